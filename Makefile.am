@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# One non-recursive build: each folder's Makefile.inc adds to the lists that start here.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -I$(top_srcdir) $(UCX_CPPFLAGS) $(VERBS_CPPFLAGS) $(HWLOC_CFLAGS)
+AM_CFLAGS = -std=gnu11 -fvisibility=hidden $(WARNING_FLAGS)
+AM_CXXFLAGS = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden $(WARNING_FLAGS)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+lib_LTLIBRARIES =
+pkglib_LTLIBRARIES =
+check_LTLIBRARIES =
+include_HEADERS =
+dist_man_MANS =
+CLEANFILES =
+EXTRA_DIST = LICENSE autogen.sh dev tools/dev .clang-format .clang-tidy setup.cfg
+
+# Definitions that single targets get, which clang-tidy needs in order to parse their sources.
+TIDY_CPPFLAGS =
+
+# libengine knows nothing of UCX. libplugin is the rest of the plug-in, and contains libengine;
+# the module and the unit tests both link it.
+noinst_LTLIBRARIES = libengine.la libplugin.la
+libengine_la_SOURCES =
+libengine_la_LIBADD = $(VERBS_LIBS)
+libplugin_la_SOURCES =
+libplugin_la_LIBADD = libengine.la $(UCX_LIBS) $(HWLOC_LIBS)
+
+include engine/Makefile.inc
+include abi/Makefile.inc
+include md/Makefile.inc
+include iface/Makefile.inc
+include ep/Makefile.inc
+include uct_mlx4/Makefile.inc
+include tests/Makefile.inc
+include tests/engine/Makefile.inc
+include tests/uct/Makefile.inc
+
+.PHONY: print-tidy-flags
+print-tidy-flags:
+	@printf '%s\n' $(DEFS) $(AM_CPPFLAGS) $(TIDY_CPPFLAGS) $(CPPFLAGS)

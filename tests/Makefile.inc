@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# pytest runs every test, the GoogleTest binaries among them.
+EXTRA_DIST += tests/conftest.py tests/harness tests/self
+
+check_PROGRAMS += tests/self/outcomes
+tests_self_outcomes_SOURCES = tests/self/outcomes.cpp
+tests_self_outcomes_LDADD = $(GTEST_LIBS)
+
+.PHONY: test-programs
+test-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)
+
+check-local: test-programs
+	MLX4_BUILD_DIR=$(abs_builddir) $(PYTHON) -B -m pytest $(srcdir)/tests $(PYTEST_FLAGS)
