@@ -36,6 +36,7 @@ include iface/Makefile.inc
 include ep/Makefile.inc
 include uct_mlx4/Makefile.inc
 include tests/Makefile.inc
+include tests/abi/Makefile.inc
 include tests/engine/Makefile.inc
 include tests/uct/Makefile.inc
 

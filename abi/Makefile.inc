@@ -1,2 +1,26 @@
 # SPDX-License-Identifier: BSD-3-Clause
-libplugin_la_SOURCES +=
+libplugin_la_SOURCES += \
+	abi/async.h \
+	abi/completion.h \
+	abi/component.h \
+	abi/config.h \
+	abi/guard.h \
+	abi/iface.h \
+	abi/iface_ops.h \
+	abi/md.h \
+	abi/mpool.h \
+	abi/raw_async.h \
+	abi/raw_iface.h \
+	abi/raw_md.h \
+	abi/rcache.h \
+	abi/slot.h \
+	abi/topo.h \
+	abi/ucx.h \
+	abi/async.cpp \
+	abi/component.cpp \
+	abi/guard.cpp \
+	abi/iface.cpp \
+	abi/iface_ops.cpp \
+	abi/md.cpp \
+	abi/rcache.cpp \
+	abi/topo.cpp

@@ -2,7 +2,6 @@
 """Chooses which tiers of tests run, and prints the closing count."""
 
 
-
 def pytest_addoption(parser):
     parser.addoption("--ci", action="store_true", help="also run the tests marked 'ci'")
     parser.addoption("--full", action="store_true", help="run every test")

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Finds how the loaded libucs lays out its asynchronous context, and locks it accordingly.
+#include "abi/async.h"
+
+#include "abi/guard.h"
+
+#include <atomic>
+
+namespace mlx4::abi {
+namespace {
+
+using checked_context = raw::async_context<true>;
+using plain_context = raw::async_context<false>;
+
+enum class layout { unknown, plain, checked };
+
+// No installed header tells whether UCX has assertions, so see where it stores the mode.
+layout probe_layout() noexcept {
+    constexpr size_t ample_size = 1024;
+    constexpr ucs_async_mode_t mode = UCS_ASYNC_MODE_POLL;
+    static_assert(mode != 0, "the mode must stand out from the zeroed buffer");
+
+    union {
+        char bytes[ample_size];
+        plain_context plain;
+        checked_context checked;
+    } probe{};
+    if (raw::async_context_init(&probe, mode) != UCS_OK) {
+        return layout::unknown;
+    }
+    const layout found = probe.plain.mode == mode     ? layout::plain
+                         : probe.checked.mode == mode ? layout::checked
+                                                      : layout::unknown;
+    raw::async_context_cleanup(&probe);
+    return found;
+}
+
+layout loaded_layout() noexcept {
+    static const layout found = probe_layout();
+    return found;
+}
+
+// In signal and poll modes, handlers are held off by a count.
+int& block_count(checked_context& context, ucs_async_mode_t mode) noexcept {
+    return mode == UCS_ASYNC_MODE_SIGNAL ? context.signal.block_count : context.poll_block;
+}
+
+} // namespace
+
+bool async_layout_is_known() noexcept {
+    return loaded_layout() != layout::unknown;
+}
+
+async_context::async_context(ucs_async_context_t* context)
+    : context_(context), with_assertions_(loaded_layout() == layout::checked) {
+    const auto read = [this](const auto* fields) {
+        missed_ = &fields->missed;
+        mode_ = fields->mode;
+    };
+    if (with_assertions_) {
+        read(reinterpret_cast<const checked_context*>(context));
+    } else {
+        read(reinterpret_cast<const plain_context*>(context));
+    }
+}
+
+void async_context::lock_in_other_modes() noexcept {
+    auto& context = *reinterpret_cast<checked_context*>(context_);
+    if (mode_ != UCS_ASYNC_MODE_THREAD_MUTEX) {
+        ++block_count(context, mode_);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        return;
+    }
+    pthread_mutex_lock(&context.mutex.lock);
+    if (with_assertions_ && context.mutex.count++ == 0) {
+        context.mutex.owner = pthread_self();
+    }
+}
+
+void async_context::unlock_in_other_modes() noexcept {
+    auto& context = *reinterpret_cast<checked_context*>(context_);
+    if (mode_ != UCS_ASYNC_MODE_THREAD_MUTEX) {
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        --block_count(context, mode_);
+        return;
+    }
+    if (with_assertions_ && --context.mutex.count == 0) {
+        context.mutex.owner = UCS_ASYNC_PTHREAD_ID_NULL;
+    }
+    pthread_mutex_unlock(&context.mutex.lock);
+}
+
+async_handler::~async_handler() {
+    if (id_ != none) {
+        ucs_async_remove_handler(id_, /*sync=*/1);
+    }
+}
+
+async_handler async_handler::timer(const async_context& context, std::chrono::nanoseconds period,
+                                   ucs_async_event_cb_t callback, void* arg) {
+    const auto interval = static_cast<ucs_time_t>(std::chrono::duration<double>(period).count() *
+                                                  raw::clocks_per_second());
+    int id = none;
+    const ucs_status_t status =
+        ucs_async_add_timer(context.mode(), interval, callback, arg, context.handle(), &id);
+    if (status != UCS_OK) {
+        throw status_error(status, "UCX refused a timer");
+    }
+    return async_handler(id);
+}
+
+async_handler async_handler::on_readable(const async_context* context, int fd,
+                                         ucs_async_event_cb_t callback, void* arg) {
+    const ucs_status_t status = ucs_async_set_event_handler(
+        context ? context->mode() : UCS_ASYNC_MODE_THREAD_MUTEX, fd, UCS_EVENT_SET_EVREAD, callback,
+        arg, context ? context->handle() : nullptr);
+    if (status != UCS_OK) {
+        throw status_error(status, "UCX refused to watch a descriptor");
+    }
+    return async_handler(fd);
+}
+
+ucs_status_t async_handler::watch(bool enabled) const noexcept {
+    return ucs_async_modify_handler(id_, enabled ? UCS_EVENT_SET_EVREAD : 0);
+}
+
+std::chrono::duration<double> from_ucs_time(ucs_time_t time) noexcept {
+    return std::chrono::duration<double>(static_cast<double>(time) / raw::clocks_per_second());
+}
+
+} // namespace mlx4::abi

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// A worker's asynchronous context: its lock, and the timers and descriptors that it serves.
+#pragma once
+
+#include "abi/raw_async.h"
+
+#include <chrono>
+#include <utility>
+
+namespace mlx4::abi {
+
+// UCX's own recursive lock, which holds off the worker's asynchronous handlers in every mode.
+// It suits std::lock_guard. Handlers are called with it held. Copies name the same lock.
+class async_context {
+public:
+    explicit async_context(ucs_async_context_t* context);
+
+    void lock() noexcept {
+        if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) [[likely]] {
+            ucs_recursive_spin_lock(spinlock());
+        } else {
+            lock_in_other_modes();
+        }
+    }
+
+    void unlock() noexcept {
+        if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) [[likely]] {
+            ucs_recursive_spin_unlock(spinlock());
+        } else {
+            unlock_in_other_modes();
+        }
+    }
+
+    // Runs the handlers whose events found the lock taken. Call it without the lock.
+    // ucp_worker_progress does this by itself; uct_worker_progress does not.
+    void run_missed_handlers() noexcept {
+        if (!missed_->empty()) [[unlikely]] {
+            __ucs_async_poll_missed(context_);
+        }
+    }
+
+    // Whether the caller is UCX's asynchronous thread or signal handler.
+    bool is_from_async() const noexcept { return raw::async_is_from_async(context_) != 0; }
+
+    ucs_async_mode_t mode() const noexcept { return mode_; }
+    ucs_async_context_t* handle() const noexcept { return context_; }
+
+private:
+    ucs_recursive_spinlock_t* spinlock() const noexcept {
+        return reinterpret_cast<ucs_recursive_spinlock_t*>(context_);
+    }
+    void lock_in_other_modes() noexcept;
+    void unlock_in_other_modes() noexcept;
+
+    ucs_async_context_t* context_;
+    const raw::missed_queue* missed_;
+    ucs_async_mode_t mode_;
+    bool with_assertions_;
+};
+
+// Owns one timer or watched descriptor. Destroying it waits for a running callback to return.
+class async_handler {
+public:
+    async_handler() = default;
+    async_handler(async_handler&& other) noexcept : id_(std::exchange(other.id_, none)) {}
+    async_handler& operator=(async_handler other) noexcept {
+        std::swap(id_, other.id_);
+        return *this;
+    }
+    ~async_handler();
+
+    // These throw status_error. With no context, `callback` runs in UCX's thread under no lock.
+    static async_handler timer(const async_context& context, std::chrono::nanoseconds period,
+                               ucs_async_event_cb_t callback, void* arg);
+    static async_handler on_readable(const async_context* context, int fd,
+                                     ucs_async_event_cb_t callback, void* arg);
+
+    // Stops or resumes watching the descriptor, and keeps the handler.
+    ucs_status_t watch(bool enabled) const noexcept;
+
+    explicit operator bool() const noexcept { return id_ != none; }
+
+private:
+    static constexpr int none = -1;
+
+    explicit async_handler(int id) : id_(id) {}
+
+    int id_ = none;
+};
+
+// Converts UCX's time unit, in which uct_iface_params_t gives the keepalive interval.
+std::chrono::duration<double> from_ucs_time(ucs_time_t time) noexcept;
+
+// Whether the loaded libucs lays its context out in one of the ways that we know.
+bool async_layout_is_known() noexcept;
+
+} // namespace mlx4::abi

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Converts between UCX's structures of optional fields and our plain ones.
+#include "abi/iface_ops.h"
+
+#include <cstring>
+
+namespace mlx4::abi::detail {
+namespace {
+
+// A member whose bit is clear may lie past the end of the caller's structure: never read it.
+template <class Params, class T>
+T if_given(const Params& params, uint64_t field, T Params::*member) noexcept {
+    return (params.field_mask & field) ? params.*member : T{};
+}
+
+bool is_own_device(uct_iface_h iface, const uct_device_addr_t* address) noexcept {
+    uct_iface_attr_t attr;
+    char own[UINT8_MAX] = {}; // the most that UCP can pack
+    return address != nullptr && uct_iface_query(iface, &attr) == UCS_OK &&
+           attr.device_addr_len <= sizeof(own) &&
+           uct_iface_get_device_address(iface, reinterpret_cast<uct_device_addr_t*>(own)) ==
+               UCS_OK &&
+           std::memcmp(own, address, attr.device_addr_len) == 0;
+}
+
+} // namespace
+
+void export_perf(const perf_estimate& from, raw::perf_attr& to) noexcept {
+    const auto give = [&to]<class T>(uint64_t field, T& member, const T& value) {
+        if (to.field_mask & field) {
+            member = value;
+        }
+    };
+    give(to.wants_send_pre_overhead, to.send_pre_overhead, from.send_pre_overhead);
+    give(to.wants_send_post_overhead, to.send_post_overhead, from.send_post_overhead);
+    give(to.wants_recv_overhead, to.recv_overhead, from.recv_overhead);
+    give(to.wants_bandwidth, to.bandwidth, from.bandwidth);
+    give(to.wants_latency, to.latency, from.latency);
+    give(to.wants_max_inflight_eps, to.max_inflight_eps, from.max_inflight_eps);
+#if MLX4_UCX_MINOR >= 17
+    give(to.wants_flags, to.flags, uint64_t{0});
+#endif
+#if MLX4_UCX_MINOR >= 19
+    give(to.wants_path_bandwidth, to.path_bandwidth, from.bandwidth);
+#endif
+}
+
+peer_address address_of(const raw::is_reachable_params& params) noexcept {
+    using p = raw::is_reachable_params;
+    return {.device = if_given(params, p::has_device_addr, &p::device_addr),
+            .iface = if_given(params, p::has_iface_addr, &p::iface_addr),
+            .device_length = if_given(params, p::has_device_addr_length, &p::device_addr_length),
+            .iface_length = if_given(params, p::has_iface_addr_length, &p::iface_addr_length)};
+}
+
+peer_address address_of(const raw::is_connected_params& params) noexcept {
+    using p = raw::is_connected_params;
+    return {.device = if_given(params, p::has_device_addr, &p::device_addr),
+            .iface = if_given(params, p::has_iface_addr, &p::iface_addr),
+            .ep = if_given(params, p::has_ep_addr, &p::ep_addr)};
+}
+
+peer_address address_of(const uct_device_addr_t* device, const uct_ep_addr_t* ep,
+                        const raw::connect_to_ep_params& params) noexcept {
+    using p = raw::connect_to_ep_params;
+    return {.device = device,
+            .ep = ep,
+            .device_length = if_given(params, p::has_device_addr_length, &p::device_addr_length),
+            .ep_length = if_given(params, p::has_ep_addr_length, &p::ep_addr_length)};
+}
+
+int answer_reachable(uct_iface_h iface, const raw::is_reachable_params& params,
+                     const char* why_not) noexcept {
+    using p = raw::is_reachable_params;
+    const bool same_device_only =
+        (params.field_mask & p::has_scope) && params.scope == p::scope_same_device;
+    if (why_not == nullptr && same_device_only &&
+        !is_own_device(iface, address_of(params).device)) {
+        why_not = "the peer is on another device";
+    }
+    char* info = if_given(params, p::has_info_string, &p::info_string);
+    if (why_not != nullptr && info != nullptr) {
+        std::snprintf(info, if_given(params, p::has_info_string_length, &p::info_string_length),
+                      "%s", why_not);
+    }
+    return why_not == nullptr;
+}
+
+} // namespace mlx4::abi::detail

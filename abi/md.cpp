@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Writes a memory domain's attributes in the form that this UCX version reads.
+#include "abi/md.h"
+
+namespace mlx4::abi::detail {
+
+void export_md_attr(const md_attr& from, raw::md_attr& to) noexcept {
+    constexpr uint64_t host = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+    constexpr uint64_t invalidation =
+        UCT_MD_FLAG_INVALIDATE | raw::md_flag_invalidate_rma | raw::md_flag_invalidate_amo;
+
+#if MLX4_UCX_MINOR >= 14
+    const uint64_t field_mask = to.field_mask;
+    to = {};
+    to.field_mask = field_mask;
+    to.cache_mem_types = host;
+    auto& caps = to;
+#else
+    to = {};
+    auto& caps = to.cap;
+#endif
+#if MLX4_UCX_MINOR >= 16
+    to.reg_alignment = 1;
+#endif
+    caps.flags = from.flags | (from.can_invalidate ? invalidation : 0);
+    caps.max_alloc = from.max_alloc;
+    caps.max_reg = from.max_reg;
+    caps.reg_mem_types = host;
+    caps.access_mem_types = host;
+    caps.alloc_mem_types = (from.flags & UCT_MD_FLAG_ALLOC) ? host : 0;
+    to.reg_cost = from.reg_cost;
+    to.rkey_packed_size = from.rkey_packed_size;
+    to.local_cpus = from.local_cpus;
+}
+
+} // namespace mlx4::abi::detail

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The base of a memory domain, and its operation table for any UCX version.
+#pragma once
+
+#include "abi/guard.h"
+#include "abi/raw_md.h"
+#include "abi/slot.h"
+
+namespace mlx4::abi {
+
+// Up to 1.15, UCP registers buffers on every use and counts on the memory domain's cache.
+inline constexpr bool md_owns_rcache = MLX4_UCX_MINOR < 16;
+
+// What a memory domain for host memory says of itself.
+struct md_attr {
+    uint64_t flags = 0; // UCT_MD_FLAG_*, but for invalidation
+    bool can_invalidate = false;
+    size_t max_alloc = 0;
+    size_t max_reg = SIZE_MAX;
+    size_t rkey_packed_size = 0;
+    ucs_linear_func_t reg_cost{};
+    ucs_cpu_set_t local_cpus{};
+};
+
+using md_ops = raw::md_ops;
+
+// A memory domain derives from this, is made by `new`, and is deleted when UCX closes it.
+class md : raw::md {
+public:
+    explicit md(const md_ops& table) noexcept : raw::md{&table, nullptr} {}
+    md(const md&) = delete;
+    md& operator=(const md&) = delete;
+
+    uct_md_h handle() noexcept { return reinterpret_cast<uct_md_h>(this); }
+
+    template <class Md>
+    static Md& from(uct_md_h handle) noexcept {
+        return static_cast<Md&>(*reinterpret_cast<md*>(handle));
+    }
+
+protected:
+    ~md() = default;
+};
+
+namespace detail {
+
+void export_md_attr(const md_attr& from, raw::md_attr& to) noexcept;
+
+template <class Md>
+struct md_slots {
+    static Md& self(uct_md_h handle) { return md::from<Md>(handle); }
+
+    static void close(uct_md_h handle) { delete &self(handle); }
+
+    static ucs_status_t query(uct_md_h handle, raw::md_attr* attr) {
+        return at_c_boundary("mlx4: query memory domain", [&] {
+            export_md_attr(self(handle).query(), *attr);
+            return UCS_OK;
+        });
+    }
+
+    static ucs_status_t mem_alloc(uct_md_h handle, size_t* length, void** address,
+                                  ucs_memory_type_t type,
+#if MLX4_UCX_MINOR >= 19
+                                  uint8_t /*sys_device*/,
+#endif
+                                  unsigned flags, const char* /*name*/, uct_mem_h* memh) {
+        if (type != UCS_MEMORY_TYPE_HOST) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+        return at_c_boundary("mlx4: allocate memory",
+                             [&] { return self(handle).mem_alloc(length, address, flags, memh); });
+    }
+
+    static ucs_status_t mem_free(uct_md_h handle, uct_mem_h memh) {
+        return at_c_boundary("mlx4: free memory", [&] { return self(handle).mem_free(memh); });
+    }
+
+    static ucs_status_t mem_advise(uct_md_h handle, uct_mem_h memh, void* address, size_t length,
+                                   unsigned advice) {
+        return at_c_boundary("mlx4: advise on memory", [&] {
+            return self(handle).mem_advise(memh, address, length, advice);
+        });
+    }
+
+#if MLX4_UCX_MINOR >= 14
+    static ucs_status_t mem_reg(uct_md_h handle, void* address, size_t length,
+                                const raw::mem_reg_params* params, uct_mem_h* memh) {
+        const unsigned flags = params->flags_or_none();
+#else
+    static ucs_status_t mem_reg(uct_md_h handle, void* address, size_t length, unsigned flags,
+                                uct_mem_h* memh) {
+#endif
+        return at_c_boundary("mlx4: register memory",
+                             [&] { return self(handle).mem_reg(address, length, flags, memh); });
+    }
+
+    static ucs_status_t mem_dereg(uct_md_h handle, const raw::mem_dereg_params* params) {
+        const auto has = [params](uint64_t field) { return (params->field_mask & field) != 0; };
+        const bool invalidate = has(params->has_flags) && (params->flags & params->invalidate);
+        uct_completion_t* done = invalidate && has(params->has_comp) ? params->comp : nullptr;
+        if (!has(params->has_memh) || params->memh == nullptr || (invalidate && done == nullptr)) {
+            return UCS_ERR_INVALID_PARAM;
+        }
+        return at_c_boundary("mlx4: deregister memory",
+                             [&] { return self(handle).mem_dereg(params->memh, done); });
+    }
+
+    static ucs_status_t mkey_pack(uct_md_h handle, uct_mem_h memh,
+#if MLX4_UCX_MINOR >= 16
+                                  void* /*address*/, size_t /*length*/,
+#endif
+                                  const raw::mkey_pack_params* params, void* buffer) {
+        if (params->flags_or_none() & raw::mkey_pack_export) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+        return at_c_boundary("mlx4: pack key",
+                             [&] { return self(handle).mkey_pack(memh, buffer); });
+    }
+};
+
+} // namespace detail
+
+// The table that calls these members of Md, any of which may throw:
+//   md_attr query();
+//   ucs_status_t mem_reg(void* address, size_t length, unsigned flags, uct_mem_h*);
+//   ucs_status_t mem_dereg(uct_mem_h, uct_completion_t* invalidated);
+//   ucs_status_t mkey_pack(uct_mem_h, void* buffer);
+// and, if it has them:
+//   ucs_status_t mem_alloc(size_t* length, void** address, unsigned flags, uct_mem_h*);
+//   ucs_status_t mem_free(uct_mem_h);
+//   ucs_status_t mem_advise(uct_mem_h, void* address, size_t length, unsigned advice);
+// `invalidated` is null unless the key must be revoked: then complete() it once no peer can use
+// the key. Without md_owns_rcache, that must happen before mem_dereg returns.
+template <class Md>
+const md_ops& make_md_ops() {
+    static constexpr md_ops table = [] {
+        using slots = detail::md_slots<Md>;
+        auto ops = unsupported_ops<md_ops>();
+        ops.close = slots::close;
+        ops.query = slots::query;
+        ops.mem_reg = slots::mem_reg;
+        ops.mem_dereg = slots::mem_dereg;
+        ops.mkey_pack = slots::mkey_pack;
+        if constexpr (requires { &Md::mem_alloc; }) {
+            ops.mem_alloc = slots::mem_alloc;
+            ops.mem_free = slots::mem_free;
+        }
+        if constexpr (requires { &Md::mem_advise; }) {
+            ops.mem_advise = slots::mem_advise;
+        }
+        return ops;
+    }();
+    return table;
+}
+
+} // namespace mlx4::abi

@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// UCX's number for a PCI device, by which UCP prefers the adapter that is near.
+#pragma once
+
+#include <cstdint>
+
+namespace mlx4::abi {
+
+using sys_device = uint8_t;
+inline constexpr sys_device unknown_sys_device = UINT8_MAX;
+
+// `pci_address` is like "0000:03:00.0"; `name` is what UCX will call the device.
+sys_device find_sys_device(const char* pci_address, const char* name) noexcept;
+
+} // namespace mlx4::abi
