@@ -15,6 +15,7 @@ pkglib_LTLIBRARIES =
 check_LTLIBRARIES =
 include_HEADERS =
 dist_man_MANS =
+noinst_DATA =
 CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh dev tools/dev .clang-format .clang-tidy setup.cfg
 
@@ -35,6 +36,8 @@ include md/Makefile.inc
 include iface/Makefile.inc
 include ep/Makefile.inc
 include uct_mlx4/Makefile.inc
+include uct_mlx4/loader.inc
+include contrib/Makefile.inc
 include tests/Makefile.inc
 include tests/abi/Makefile.inc
 include tests/engine/Makefile.inc

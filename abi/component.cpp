@@ -85,12 +85,16 @@ ucs_status_t detail::export_list(const std::vector<device_resource>& devices,
                      });
 }
 
-const char* layout_mismatch() noexcept {
+const char* mismatch_with_loaded_ucx(unsigned major, unsigned minor) noexcept {
+    if (major != UCT_VERNO_MAJOR || minor != UCT_VERNO_MINOR) {
+        return "the binary in that version's folder is for UCX " UCT_VERNO_STRING;
+    }
     const size_t size = raw::base_iface_class.size;
     if (size != sizeof(raw::base_iface) && size != offsetof(raw::base_iface, stats)) {
-        return "uct_base_iface_t";
+        return "its uct_base_iface_t is not that of UCX " UCT_VERNO_STRING;
     }
-    return async_layout_is_known() ? nullptr : "ucs_async_context_t";
+    return async_layout_is_known() ? nullptr
+                                   : "its ucs_async_context_t is not that of UCX " UCT_VERNO_STRING;
 }
 
 } // namespace mlx4::abi

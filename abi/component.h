@@ -83,7 +83,7 @@ void register_transport(uct_component_h component) noexcept {
     detail::add_transport(component, entry, Transport::name, Transport::settings());
 }
 
-// Null if the loaded UCX's structures are as abi/ expects; else names the one that is not.
-const char* layout_mismatch() noexcept;
+// Null if the loaded UCX, of this version, is as abi/ was compiled to expect; else what differs.
+const char* mismatch_with_loaded_ucx(unsigned major, unsigned minor) noexcept;
 
 } // namespace mlx4::abi

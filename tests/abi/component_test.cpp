@@ -81,7 +81,7 @@ protected:
 };
 
 TEST(loaded_ucx, has_the_expected_layout) {
-    EXPECT_STREQ(abi::layout_mismatch(), nullptr);
+    EXPECT_STREQ(abi::mismatch_with_loaded_ucx(UCT_VERNO_MAJOR, UCT_VERNO_MINOR), nullptr);
 }
 
 TEST_F(toy_transport, is_listed_with_its_devices) {

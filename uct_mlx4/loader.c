@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Opens the transports that were built for whichever UCX a process turns out to use.
+//
+// This library is preloaded into every process of a job, so it is plain C, depends on no UCX,
+// and does nothing until UCX looks for its components. UCX 1.22 can also load it by itself,
+// from UCX_PLUGIN_PATH.
+#define _GNU_SOURCE
+#include "uct_mlx4/loader.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+#define VERSION_FOLDER "ucx-"
+#define TRANSPORTS "transports.so"
+
+// The two values of ucs_status_t that are returned from here.
+enum { status_ok = 0, status_no_element = -12 };
+
+typedef int (*query_components_fn)(void* components, unsigned* count);
+typedef void (*get_version_fn)(unsigned* major, unsigned* minor, unsigned* release);
+
+// Open MPI opens UCX in a local scope, where RTLD_NEXT would not find it.
+static query_components_fn real_query_components(void) {
+    void* libuct = dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    return (query_components_fn)dlsym(libuct ? libuct : RTLD_NEXT, "uct_query_components");
+}
+
+// The path of `name` in the folder of the library that holds `code`.
+static void path_beside(const void* code, const char* name, char path[PATH_MAX]) {
+    Dl_info info;
+    const char* library = dladdr(code, &info) ? info.dli_fname : "";
+    const char* slash = strrchr(library, '/');
+    snprintf(path, PATH_MAX, "%.*s%s", slash ? (int)(slash + 1 - library) : 0, library, name);
+}
+
+// Lists the UCX versions that this installation has transports for.
+static void installed_versions(char* text, size_t size) {
+    char pattern[PATH_MAX];
+    path_beside(installed_versions, VERSION_FOLDER "*/" TRANSPORTS, pattern);
+    snprintf(text, size, "(none)");
+    glob_t found;
+    if (glob(pattern, 0, NULL, &found) != 0) {
+        return;
+    }
+    for (size_t i = 0, used = 0; i < found.gl_pathc && used < size; ++i) {
+        *strrchr(found.gl_pathv[i], '/') = '\0';
+        const char* version = strrchr(found.gl_pathv[i], '-') + 1;
+        used += snprintf(text + used, size - used, "%s%s", i ? ", " : "", version);
+    }
+    globfree(&found);
+}
+
+static void give_up(const char* ucx_version, const char* why) {
+    char versions[128];
+    installed_versions(versions, sizeof(versions));
+    fprintf(stderr,
+            "uct-mlx4: installed for UCX %s, but cannot load into this program's UCX %s: %s. "
+            "Using stock transports; build uct-mlx4 with --with-ucx set to this UCX.\n",
+            versions, ucx_version, why);
+}
+
+static void load_transports(void) {
+    // Only libucp can tell the version; a program that uses UCT alone has not loaded it.
+    char path[PATH_MAX];
+    path_beside(real_query_components(), "libucp.so.0", path);
+    void* libucp = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    get_version_fn get_version = libucp ? (get_version_fn)dlsym(libucp, "ucp_get_version") : NULL;
+    if (get_version == NULL) {
+        give_up("of unknown version", dlerror());
+        return;
+    }
+    unsigned major, minor, release;
+    get_version(&major, &minor, &release);
+    char version[40], name[64];
+    snprintf(version, sizeof(version), "%u.%u.%u", major, minor, release);
+    snprintf(name, sizeof(name), VERSION_FOLDER "%u.%u/" TRANSPORTS, major, minor);
+
+    path_beside(load_transports, name, path);
+    if (access(path, F_OK) != 0) {
+        give_up(version, "there is no binary for that version");
+        return;
+    }
+    // Never closed: UCX keeps pointers into it, and it keeps UCX loaded in turn.
+    void* transports = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    __typeof__(uct_mlx4_start)* start = transports ? dlsym(transports, "uct_mlx4_start") : NULL;
+    const char* mismatch = start ? start(major, minor) : dlerror();
+    if (mismatch != NULL) {
+        give_up(version, mismatch);
+    }
+}
+
+static void load_transports_once(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_transports);
+}
+
+// UCX calls this in a library that it found on UCX_PLUGIN_PATH.
+EXPORTED int ucs_module_global_init(void) {
+    load_transports_once();
+    return status_ok;
+}
+
+// Takes the place of libuct's function when this library is preloaded.
+EXPORTED int uct_query_components(void* components, unsigned* count) {
+    const query_components_fn real = real_query_components();
+    if (real == NULL) {
+        return status_no_element;
+    }
+    load_transports_once();
+    return real(components, count);
+}
