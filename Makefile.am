@@ -37,6 +37,7 @@ include iface/Makefile.inc
 include ep/Makefile.inc
 include uct_mlx4/Makefile.inc
 include uct_mlx4/loader.inc
+include sim/Makefile.inc
 include contrib/Makefile.inc
 include tests/Makefile.inc
 include tests/abi/Makefile.inc

@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# mlx4sim: the command, the library that it preloads, and the core that both contain.
+#
+# The library enters every process of a run, whatever that was built with. So it carries its own
+# C++ runtime, exports only its hooks, and is never instrumented. Libtool can do none of this.
+
+SIM_CXXFLAGS = $(AM_CXXFLAGS) -fPIC
+SIM_LINK = $(AM_V_CXXLD)$(CXX) $(SIM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -fno-sanitize=all -o $@
+sim/%.o: override CXXFLAGS += -fno-sanitize=all
+
+noinst_LIBRARIES = sim/libcore.a
+sim_libcore_a_CXXFLAGS = $(SIM_CXXFLAGS)
+sim_libcore_a_SOURCES = \
+	sim/card/bytes.h \
+	sim/card/checksum.cpp \
+	sim/card/checksum.h \
+	sim/card/completion.cpp \
+	sim/card/completion.h \
+	sim/card/datagram.cpp \
+	sim/card/datagram.h \
+	sim/card/dma.cpp \
+	sim/card/dma.h \
+	sim/card/ethernet.cpp \
+	sim/card/events.h \
+	sim/card/jitter.h \
+	sim/card/keys.cpp \
+	sim/card/keys.h \
+	sim/card/receive.cpp \
+	sim/card/receive.h \
+	sim/card/requester.cpp \
+	sim/card/requester.h \
+	sim/card/responder.cpp \
+	sim/card/responder.h \
+	sim/card/scheduler.cpp \
+	sim/card/scheduler.h \
+	sim/card/send_ring.cpp \
+	sim/card/send_ring.h \
+	sim/card/uar.cpp \
+	sim/card/uar.h \
+	sim/card/wqe.cpp \
+	sim/card/wqe.h \
+	sim/control/inject.cpp \
+	sim/control/inject.h \
+	sim/control/tick.cpp \
+	sim/control/tick.h \
+	sim/fabric/counters.h \
+	sim/fabric/fabric.cpp \
+	sim/fabric/fabric.h \
+	sim/fabric/network.cpp \
+	sim/fabric/network.h \
+	sim/fabric/objects.h \
+	sim/fabric/os.h \
+	sim/fabric/parse.cpp \
+	sim/fabric/parse.h \
+	sim/fabric/report.cpp \
+	sim/fabric/report.h \
+	sim/fabric/settings.cpp \
+	sim/fabric/settings.h \
+	sim/fabric/table.h \
+	sim/fabric/text.h \
+	sim/kernel/channels.cpp \
+	sim/kernel/channels.h \
+	sim/kernel/command.h \
+	sim/kernel/cq.cpp \
+	sim/kernel/device.cpp \
+	sim/kernel/limits.h \
+	sim/kernel/memory.cpp \
+	sim/kernel/pinning.cpp \
+	sim/kernel/processes.cpp \
+	sim/kernel/qp.cpp \
+	sim/kernel/qp_attributes.cpp \
+	sim/kernel/resources.h \
+	sim/kernel/srq.cpp \
+	sim/kernel/stale_pages.cpp \
+	sim/kernel/stale_pages.h \
+	sim/kernel/steering.cpp \
+	sim/kernel/sysfs.cpp \
+	sim/kernel/sysfs.h \
+	sim/kernel/transitions.cpp \
+	sim/kernel/transitions.h \
+	sim/kernel/uverbs.cpp \
+	sim/kernel/uverbs.h
+
+simexecdir = $(libdir)
+simexec_PROGRAMS = libmlx4sim.so
+libmlx4sim_so_CXXFLAGS = $(SIM_CXXFLAGS)
+libmlx4sim_so_LINK = $(SIM_LINK) -shared -static-libstdc++ -static-libgcc \
+	-Wl,-soname,libmlx4sim.so -Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,now -Wl,-z,defs
+libmlx4sim_so_LDADD = sim/libcore.a -ldl
+libmlx4sim_so_SOURCES = \
+	sim/preload/api.cpp \
+	sim/preload/device_file.cpp \
+	sim/preload/device_file.h \
+	sim/preload/hook.h \
+	sim/preload/host.cpp \
+	sim/preload/paths.cpp \
+	sim/preload/placement.cpp \
+	sim/preload/placement.h \
+	sim/preload/traps.cpp \
+	sim/preload/traps.h \
+	sim/preload/x86_store.cpp \
+	sim/preload/x86_store.h
+
+SIM_PATHS = -DMLX4SIM_BINDIR='"$(bindir)"' -DMLX4SIM_LIBDIR='"$(libdir)"'
+TIDY_CPPFLAGS += $(SIM_PATHS)
+
+bin_PROGRAMS += mlx4sim
+mlx4sim_CPPFLAGS = $(AM_CPPFLAGS) $(SIM_PATHS)
+mlx4sim_LINK = $(SIM_LINK)
+mlx4sim_LDADD = sim/libcore.a
+EXTRA_mlx4sim_DEPENDENCIES = libmlx4sim.so
+mlx4sim_SOURCES = \
+	sim/cli/main.cpp \
+	sim/cli/run.cpp \
+	sim/cli/run.h \
+	sim/cli/stats.cpp \
+	sim/cli/stats.h \
+	sim/cli/supervisor.cpp \
+	sim/cli/supervisor.h
+
+include_HEADERS += sim/mlx4sim.h

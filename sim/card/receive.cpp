@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Takes receive WQEs from a QP's ring or from an SRQ's list.
+#include "sim/card/receive.h"
+
+#include "sim/card/events.h"
+#include "sim/card/keys.h"
+#include "sim/fabric/report.h"
+
+namespace mlx4sim {
+namespace {
+
+constexpr uint32_t end_of_list_lkey = 0x100;
+constexpr size_t link_offset = 2;
+
+// Reads the links of an SRQ a page at a time: software posts thousands of WQEs at once.
+class link_reader {
+public:
+    explicit link_reader(const srq& list) : list_(list) {}
+
+    uint16_t after(uint16_t index) {
+        const uint64_t offset = uint64_t{index} * list_.buffer.stride;
+        const uint64_t page = offset / sizeof page_ * sizeof page_;
+        if (page != loaded_) {
+            loaded_ = page;
+            dma_read(list_.memory(), list_.buffer.address + page, page_,
+                     std::min(sizeof page_, list_.buffer.size() - page));
+        }
+        return be16(page_ + (offset - page) + link_offset);
+    }
+
+private:
+    const srq& list_;
+    uint64_t loaded_ = UINT64_MAX;
+    uint8_t page_[4096] = {};
+};
+
+void break_list(srq& list, const text& details) {
+    if (list.memory().gone) {
+        return;
+    }
+    list.broken = true;
+    violation(list.card(), "srq-list",
+              name_of(list.card()).add(" SRQ 0x%x", static_cast<uint32_t>(list.number)), details);
+    raise_event(list, IBV_EVENT_SRQ_ERR);
+}
+
+// Follows the links of newly posted WQEs. Each must lead to a WQE that is not in the list yet.
+void take_posted(srq& list) {
+    const auto posted = static_cast<uint16_t>(dma_read_word(list.memory(), list.record));
+    if (posted == list.posted) {
+        return;
+    }
+    for (link_reader links(list); list.posted != posted && !list.memory().gone; ++list.posted) {
+        const uint16_t next = links.after(list.spare);
+        list.in_list[list.spare] = true;
+        if (next >= list.buffer.entries) {
+            return break_list(list, text("WQE %u links to %u, outside the ring", list.spare, next));
+        }
+        if (list.in_list[next]) {
+            return break_list(list, text("the list loops: WQE %u links to WQE %u, which is posted "
+                                         "already",
+                                         list.spare, next));
+        }
+        list.spare = next;
+    }
+}
+
+} // namespace
+
+next_receive::next_receive(qp& queue, srq* source)
+    : queue_(queue), source_(source),
+      posted_(source != nullptr ? read_from_list() : read_from_ring()) {}
+
+bool next_receive::read_from_ring() {
+    const receive_queue& rq = queue_.rq;
+    if (rq.buffer.entries == 0) {
+        return false;
+    }
+    const auto waiting = static_cast<uint16_t>(dma_read_word(memory(), rq.record) - rq.consumed);
+    if (waiting > rq.buffer.entries && !memory().gone) {
+        violation(queue_, "rq-overflow",
+                  text("the doorbell record announces %u WQEs in a ring of %u", waiting,
+                       rq.buffer.entries));
+        return false;
+    }
+    return waiting != 0 && dma_read(memory(), rq.buffer.at(rq.consumed), bytes_, rq.buffer.stride);
+}
+
+bool next_receive::read_from_list() {
+    srq& list = *source_;
+    if (!list.broken) {
+        take_posted(list);
+    }
+    return !list.broken && list.posted != list.consumed &&
+           dma_read(memory(), list.buffer.at(list.next), bytes_, list.buffer.stride);
+}
+
+syndrome next_receive::place(const scatter_list& message, uint64_t skip) {
+    const bool from_list = source_ != nullptr;
+    const accessor who{queue_, from_list ? *source_->domain : *queue_.domain};
+    const uint32_t segments = from_list ? source_->max_sge : queue_.rq.max_sge;
+    const uint64_t needed = skip + message.length();
+    const uint8_t* at = bytes_ + (from_list ? segment_size : 0);
+
+    scatter_list buffers;
+    for (uint32_t used = 0; buffers.length() < needed; ++used, at += segment_size) {
+        if (used == segments || be32(at + 4) == end_of_list_lkey) {
+            return syndrome::local_length;
+        }
+        const auto length =
+            static_cast<uint32_t>(std::min<uint64_t>(be32(at), needed - buffers.length()));
+        const data_segment segment{nullptr, be64(at + 8), be32(at + 4), length};
+        if (length != 0 && !map_local(who, segment, IBV_ACCESS_LOCAL_WRITE, buffers)) {
+            return syndrome::local_protection;
+        }
+    }
+    placed_ = dma_copy(message, buffers, skip);
+    return syndrome::none;
+}
+
+bool next_receive::place_inline(const scatter_list& message) {
+    const receive_queue& rq = queue_.rq;
+    if (!rq.inline_receive || message.length() > std::min(rq.buffer.stride, queue_.attr.mtu)) {
+        return false;
+    }
+    scatter_list slot;
+    slot.add(&memory(), rq.buffer.at(rq.consumed), rq.buffer.stride);
+    placed_ = dma_copy(message, slot);
+    return true;
+}
+
+void next_receive::consume_from_list() {
+    srq& list = *source_;
+    const uint16_t next = be16(bytes_ + link_offset);
+    list.in_list[list.next] = false;
+    ++list.consumed;
+    if (list.consumed == list.posted ? next != list.spare
+                                     : next >= list.buffer.entries || !list.in_list[next]) {
+        break_list(list, text("the link of WQE %u changed after it was posted", list.next));
+    }
+    list.next = next;
+    if (static_cast<uint16_t>(list.posted - list.consumed) < list.limit) {
+        list.limit = 0;
+        raise_event(list, IBV_EVENT_SRQ_LIMIT_REACHED);
+    }
+}
+
+void next_receive::complete(cqe& entry) {
+    if (source_ == nullptr) {
+        ++queue_.rq.consumed;
+        return entry.write_to(*queue_.receive_cq, queue_);
+    }
+    entry.wqe_index(source_->next);
+    consume_from_list();
+    if (queue_.type != IBV_QPT_XRC_RECV) {
+        return entry.write_to(*queue_.receive_cq, queue_);
+    }
+    entry.xrc_srq(static_cast<uint32_t>(source_->number)).write_to(*source_->xrc_cq, queue_);
+}
+
+void flush_receives(qp& queue) {
+    for (;;) {
+        next_receive slot(queue, nullptr);
+        if (!slot.posted()) {
+            return;
+        }
+        slot.fail(syndrome::flushed);
+    }
+}
+
+} // namespace mlx4sim

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Decides when the adapters do their work.
+#pragma once
+
+#include "sim/fabric/fabric.h"
+
+namespace mlx4sim {
+
+// Has a QP looked at no later than `time`.
+void wake_at(qp& queue, uint64_t time);
+
+// Fails a QP. Its queues are flushed when it is next looked at.
+void enter_error_state(qp& queue);
+
+// Does all the work that is due.
+void run_due_work();
+
+// Looks for new WQEs and arming requests of the contexts whose doorbells are not trapped.
+void poll_untrapped_queues();
+
+// Looks at a share of the trapped QPs for WQEs that were never rung. Only the ticker calls this.
+void watch_for_unrung_wqes();
+
+} // namespace mlx4sim

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// `mlx4sim run`: makes a fabric, runs a command on it and removes it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mlx4sim {
+
+struct run_options {
+    unsigned ranks_per_node = 1;
+    bool stepped = false;
+    bool jitter = false;
+    uint64_t seed = 0;
+    std::vector<std::string> settings;
+    std::optional<std::string> stats_file;
+    std::optional<std::string> trace_file;
+    char** command = nullptr;
+};
+
+// Returns the exit status. Throws std::runtime_error if the run cannot be set up.
+int run(const run_options& options);
+
+} // namespace mlx4sim

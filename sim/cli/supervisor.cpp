@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Starts the command, and is the fabric's ticker until it ends.
+#include "sim/cli/supervisor.h"
+
+#include "sim/card/scheduler.h"
+#include "sim/control/tick.h"
+#include "sim/fabric/os.h"
+
+#include <cerrno>
+#include <cstring>
+#include <stdexcept>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+namespace mlx4sim {
+namespace {
+
+constexpr uint64_t tick_period = millisecond;
+constexpr uint64_t busy_tick_period = 200 * microsecond; // while work is about to fall due
+constexpr uint64_t longest_pause = 100 * millisecond;
+
+// Returns how long to pause. Polling many queues is slow, and then gets a fifth of the time.
+uint64_t tick_once() {
+    // A process that was stopped with the lock must not keep us from its end, or from Ctrl-C.
+    const fabric_lock lock(fabric_lock::mode::give_up_soon);
+    if (!lock.held() || shared().held) {
+        return tick_period;
+    }
+    const uint64_t start = os::monotonic_ns();
+    const bool worked = tick();
+    watch_for_unrung_wqes();
+    const bool busy = worked || shared().jitter || shared().earliest_wake < now() + tick_period;
+    const uint64_t idle_cost = worked ? 0 : os::monotonic_ns() - start;
+    return std::clamp(4 * idle_cost, busy ? busy_tick_period : tick_period, longest_pause);
+}
+
+} // namespace
+
+supervisor::supervisor() {
+    sigemptyset(&handled_);
+    for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+        sigaddset(&handled_, number);
+    }
+    signal(SIGCHLD, SIG_DFL); // if it were ignored, there would be no status to wait for
+    sigprocmask(SIG_BLOCK, &handled_, &original_mask_);
+}
+
+pid_t supervisor::start(char** command) const {
+    constexpr int not_found = 127;
+    constexpr int not_executable = 126;
+    const pid_t child = fork();
+    if (child < 0) {
+        throw std::runtime_error(text("cannot fork: %s", strerror(errno)).c_str());
+    }
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL); // without its ticker, the command would hang
+        sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
+        execvp(command[0], command);
+        const int error = errno;
+        os::complain(text("cannot run %s: %s", command[0], strerror(error)));
+        _exit(error == ENOENT ? not_found : not_executable);
+    }
+    return child;
+}
+
+int supervisor::run(char** command) {
+    constexpr int signal_base = 128;
+    const pid_t child = start(command);
+    int status = 0;
+    for (;;) {
+        const timespec pause{0, static_cast<long>(tick_once())};
+        siginfo_t info{};
+        const int number = sigtimedwait(&handled_, &info, &pause);
+        if (number == SIGCHLD && waitpid(child, &status, WNOHANG) == child) {
+            return WIFSIGNALED(status) ? signal_base + WTERMSIG(status) : WEXITSTATUS(status);
+        }
+        // What comes from the terminal has reached the command already.
+        if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) {
+            kill(child, number);
+        }
+    }
+}
+
+} // namespace mlx4sim

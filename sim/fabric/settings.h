@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// What `--set` can change about a node.
+#pragma once
+
+#include "sim/fabric/text.h"
+
+#include <cstdint>
+#include <string_view>
+
+namespace mlx4sim {
+
+inline constexpr unsigned max_nodes = 256;
+inline constexpr unsigned max_adapters = 4;
+inline constexpr unsigned ports_per_adapter = 2;
+inline constexpr unsigned pkey_table_size = 128;
+inline constexpr unsigned max_vlans = 7;
+inline constexpr unsigned max_lmc = 4;
+inline constexpr uint64_t unlimited = UINT64_MAX;
+
+enum class card_model : uint8_t { cx3, cx3_pro, cx3_vf, cx2 };
+enum class link_kind : uint8_t { ib, eth, down };
+enum class blueflame_mode : uint8_t { on, off, single_map };
+
+// What tells the models apart.
+struct model_traits {
+    uint16_t pci_device;
+    uint16_t firmware[3];
+    const char* board;
+    uint8_t link_speed;    // as verbs encodes it
+    bool virtual_function; // no BlueFlame, windows or timestamps
+    bool masked_atomics;
+    bool roce_v2;
+};
+const model_traits& traits_of(card_model model);
+
+template <class T, unsigned capacity>
+struct short_list {
+    T values[capacity];
+    unsigned size;
+
+    const T* begin() const { return values; }
+    const T* end() const { return values + size; }
+    // For a list with one value per adapter, whose last value stands for the rest.
+    T at_or_last(unsigned index) const { return values[index < size ? index : size - 1]; }
+};
+using pkey_list = short_list<uint16_t, pkey_table_size>;
+
+struct settings {
+    card_model model = card_model::cx3;
+    unsigned adapters = 1;
+    bool infinihost = false;
+    link_kind links[ports_per_adapter] = {link_kind::ib, link_kind::down};
+    unsigned subnets[ports_per_adapter] = {0, 0};
+    unsigned lmc = 0;
+    unsigned mtu = 0; // 0: the link layer's usual one
+    uint64_t max_msg_sz = 1U << 30;
+    pkey_list pkeys = {{0xffff}, 1};
+    short_list<uint16_t, max_vlans> vlans = {{}, 0};
+    unsigned cqe_size = 64;
+    blueflame_mode blueflame = blueflame_mode::on;
+    bool xrc = true;
+    unsigned first_qpn = 0x200;
+    short_list<uint16_t, max_adapters> numa_node = {{0}, 1};
+    short_list<uint16_t, max_adapters> pcie_gen = {{3}, 1};
+    short_list<uint16_t, max_adapters> pcie_width = {{8}, 1};
+    uint64_t memlock = unlimited;
+    uint64_t mtt_bytes = unlimited;
+    uint64_t max_qps = unlimited;
+    uint64_t max_xrcds = unlimited;
+    double ud_loss = 0;
+    double ud_dup = 0;
+    double ud_reorder = 0;
+    bool stale_pages_violate = false;
+
+    const model_traits& traits() const { return traits_of(model); }
+    unsigned driver_abi() const { return cqe_size == 32 ? 3 : 4; }
+    bool has_blueflame() const {
+        return blueflame != blueflame_mode::off && !traits().virtual_function;
+    }
+};
+
+bool parse_pkeys(std::string_view value, pkey_list& pkeys);
+
+// Applies "[nodeN.]KEY=VALUE" to the fabric. Returns what is wrong with it, or nothing.
+text apply_setting(std::string_view assignment);
+
+// Prints every key with its values.
+void list_settings(FILE* out);
+
+} // namespace mlx4sim

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Event files: FIFOs, so that any process can signal any other.
+#include "sim/kernel/channels.h"
+
+#include "sim/card/events.h"
+#include "sim/fabric/os.h"
+#include "sim/fabric/report.h"
+
+#include <cerrno>
+#include <cstring>
+#include <rdma/ib_user_verbs.h>
+
+namespace mlx4sim {
+namespace {
+
+text path_of(uint64_t channel) {
+    return text("%s/channel%llu", shared().directory.c_str(),
+                static_cast<unsigned long long>(channel));
+}
+
+// Opened for reading too, so that it neither blocks nor raises SIGPIPE once its owner has gone.
+int open_for_adapter(uint64_t channel) {
+    return channel != 0 ? os::open(path_of(channel).c_str(), O_RDWR | O_NONBLOCK) : -1;
+}
+
+// The kernel's queues have no limit. Ours grow as far as the bounce buffer can filter them.
+bool post(uint64_t channel, const void* event, size_t size) {
+    const int fd = open_for_adapter(channel);
+    if (fd < 0) {
+        return false;
+    }
+    const bool posted =
+        os::write(fd, event, size) > 0 ||
+        (fcntl(fd, F_SETPIPE_SZ, sizeof(fabric::bounce)) > 0 && os::write(fd, event, size) > 0);
+    os::close(fd);
+    return posted;
+}
+
+bool post_async(const context& ctx, uint64_t element, ibv_event_type type) {
+    const ib_uverbs_async_event_desc event{element, type, 0};
+    return post(ctx.async_channel, &event, sizeof event);
+}
+
+void post_async(const context& ctx, event_source& source, ibv_event_type type) {
+    source.queued += post_async(ctx, source.user_handle, type) ? 1 : 0;
+}
+
+// Both kinds of event start with the object's handle.
+uint32_t withdraw(uint64_t channel, const event_source& source, size_t event_size) {
+    const int fd = source.queued != 0 ? open_for_adapter(channel) : -1;
+    if (fd < 0) {
+        return 0;
+    }
+    uint8_t* events = shared().bounce;
+    const auto size =
+        static_cast<size_t>(std::max(os::read(fd, events, sizeof(fabric::bounce)), 0L));
+    size_t kept = 0;
+    for (size_t at = 0; at < size; at += event_size) {
+        if (memcmp(events + at, &source.user_handle, sizeof source.user_handle) != 0) {
+            memmove(events + kept, events + at, event_size);
+            kept += event_size;
+        }
+    }
+    os::write(fd, events, kept);
+    os::close(fd);
+    return source.queued - static_cast<uint32_t>((size - kept) / event_size);
+}
+
+} // namespace
+
+int open_channel(uint64_t& channel) {
+    const text fresh = path_of(0);
+    mkfifo(fresh.c_str(), 0600);
+    const int fd = os::open(fresh.c_str(), O_RDWR);
+    if (struct stat status{}; fd >= 0 && os::fstat(fd, &status) == 0) {
+        channel = status.st_ino;
+        rename(fresh.c_str(), path_of(channel).c_str());
+    }
+    return fd;
+}
+
+uint64_t channel_behind(int fd) {
+    struct stat status {};
+    return os::fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode) &&
+                   syscall(SYS_faccessat, AT_FDCWD, path_of(status.st_ino).c_str(), F_OK) == 0
+               ? status.st_ino
+               : 0;
+}
+
+void remove_channel(uint64_t channel) {
+    unlink(path_of(channel).c_str());
+}
+
+uint32_t withdraw_completion_events(uint64_t channel, const event_source& source) {
+    return withdraw(channel, source, sizeof(ib_uverbs_comp_event_desc));
+}
+
+uint32_t withdraw_async_events(const context& ctx, const event_source& source) {
+    return withdraw(ctx.async_channel, source, sizeof(ib_uverbs_async_event_desc));
+}
+
+void raise_event(qp& queue, ibv_event_type type) {
+    for (qp_handle* holder = queue.handles; holder != nullptr; holder = holder->next) {
+        post_async(*holder->ctx, holder->events, type);
+    }
+}
+
+void raise_event(cq& queue, ibv_event_type type) {
+    post_async(*queue.ctx, queue.events, type);
+}
+
+void raise_event(srq& queue, ibv_event_type type) {
+    post_async(*queue.ctx, queue.events, type);
+}
+
+void raise_event(adapter& card, unsigned port_number, ibv_event_type type) {
+    for (const context& ctx : shared().contexts) {
+        if (ctx.card == &card) {
+            post_async(ctx, port_number, type);
+        }
+    }
+}
+
+void raise_completion_event(cq& queue) {
+    const ib_uverbs_comp_event_desc event{queue.completions.user_handle};
+    queue.completions.queued += post(queue.channel, &event, sizeof event) ? 1 : 0;
+}
+
+} // namespace mlx4sim

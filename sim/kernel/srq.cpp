@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The commands for shared receive queues and XRC domains.
+#include "sim/fabric/os.h"
+#include "sim/kernel/channels.h"
+#include "sim/kernel/command.h"
+#include "sim/kernel/limits.h"
+#include "sim/kernel/resources.h"
+
+#include <bit>
+#include <rdma/mlx4-abi.h>
+
+namespace mlx4sim {
+namespace {
+
+constexpr number_range srq_numbers{0x40, 0x40 + limits::srqs};
+
+struct srq_request {
+    uint64_t user_handle;
+    uint32_t pd_handle, max_wr, max_sge;
+    xrcd_handle* xrc;
+    cq* completions;
+};
+
+int create(command& asked, const srq_request& in) {
+    const auto driver = asked.take<mlx4_ib_create_srq>();
+    pd* domain = asked.lookup(shared().pds, in.pd_handle);
+    if (domain == nullptr || in.max_wr > limits::srq_wrs || in.max_sge > limits::srq_sges) {
+        return EINVAL;
+    }
+    if (shared().srqs.full()) {
+        return ENOMEM;
+    }
+    const ring buffer{driver.buf_addr, std::bit_ceil(in.max_wr + 1),
+                      std::max(32U, std::bit_ceil(16 * (in.max_sge + 1)))};
+    if (const int error = pin_queue(asked.ctx, buffer.address, buffer.size(), driver.db_addr)) {
+        return error;
+    }
+    srq& queue = create_numbered(shared().srqs, asked.ctx, asked.card().next_srqn, srq_numbers);
+    queue.buffer = buffer;
+    queue.record = driver.db_addr;
+    queue.max_sge = in.max_sge;
+    queue.events.user_handle = in.user_handle;
+    queue.domain = domain;
+    ++domain->users;
+    if (in.xrc != nullptr) {
+        queue.xrc = in.xrc;
+        queue.xrc_cq = in.completions;
+        ++in.xrc->users;
+        ++in.completions->users;
+    }
+    count(asked.card(), counter::srqs);
+
+    const auto srqn = static_cast<uint32_t>(queue.number);
+    ib_uverbs_create_srq_resp out{};
+    out.srq_handle = shared().srqs.slot_of(queue);
+    out.max_wr = buffer.entries - 1;
+    out.max_sge = in.max_sge;
+    out.srqn = in.xrc != nullptr ? srqn : 0;
+    asked.put(out);
+    asked.put(mlx4_ib_create_srq_resp{srqn, 0});
+    return 0;
+}
+
+xrcd* domain_of_inode(const adapter& card, const struct stat& file) {
+    for (xrcd& domain : shared().xrcds) {
+        if (domain.card == &card && domain.device == file.st_dev && domain.inode == file.st_ino) {
+            return &domain;
+        }
+    }
+    return nullptr;
+}
+
+// The kernel holds the inode, so that its number cannot pass to another file. A descriptor of the
+// opener's does the same here.
+int hold_inode(int fd) {
+    return fd < 0 ? -1 : os::open(text("/proc/self/fd/%d", fd).c_str(), O_PATH);
+}
+
+} // namespace
+
+int create_srq(command& asked) {
+    const auto in = asked.take<ib_uverbs_create_srq>();
+    return create(asked, {in.user_handle, in.pd_handle, in.max_wr, in.max_sge, nullptr, nullptr});
+}
+
+int create_xsrq(command& asked) {
+    const auto in = asked.take<ib_uverbs_create_xsrq>();
+    srq_request wanted{in.user_handle, in.pd_handle, in.max_wr, in.max_sge, nullptr, nullptr};
+    if (in.srq_type == IBV_SRQT_XRC) {
+        wanted.xrc = asked.lookup(shared().xrcd_handles, in.xrcd_handle);
+        wanted.completions = asked.lookup(shared().cqs, in.cq_handle);
+        if (wanted.xrc == nullptr || wanted.completions == nullptr) {
+            return EINVAL;
+        }
+    } else if (in.srq_type != IBV_SRQT_BASIC) {
+        return EOPNOTSUPP;
+    }
+    return create(asked, wanted);
+}
+
+int modify_srq(command& asked) {
+    const auto in = asked.take<ib_uverbs_modify_srq>();
+    srq* queue = asked.lookup(shared().srqs, in.srq_handle);
+    if (queue == nullptr || (in.attr_mask & IBV_SRQ_MAX_WR) != 0) {
+        return EINVAL;
+    }
+    if ((in.attr_mask & IBV_SRQ_LIMIT) != 0) {
+        if (in.srq_limit >= queue->buffer.entries) {
+            return EINVAL;
+        }
+        queue->limit = in.srq_limit;
+    }
+    return 0;
+}
+
+int query_srq(command& asked) {
+    const srq* queue = asked.lookup(shared().srqs, asked.take<ib_uverbs_query_srq>().srq_handle);
+    if (queue == nullptr) {
+        return EINVAL;
+    }
+    asked.put(ib_uverbs_query_srq_resp{queue->buffer.entries - 1, queue->max_sge, queue->limit, 0});
+    return 0;
+}
+
+void release(srq& queue) {
+    adapter& card = queue.card();
+    unpin_queue(*queue.ctx, queue.buffer.address, queue.buffer.size(), queue.record);
+    --queue.domain->users;
+    if (queue.xrc != nullptr) {
+        --queue.xrc->users;
+        --queue.xrc_cq->users;
+    }
+    // As in the driver, the next SRQ gets this one's number.
+    card.next_srqn = std::min(card.next_srqn, static_cast<uint32_t>(queue.number));
+    count(card, counter::srqs, -1);
+    erase_owned(shared().srqs, queue);
+}
+
+int destroy_srq(command& asked) {
+    srq* queue = asked.lookup(shared().srqs, asked.take<ib_uverbs_destroy_srq>().srq_handle);
+    if (queue == nullptr || queue->users != 0) {
+        return queue == nullptr ? EINVAL : EBUSY;
+    }
+    asked.put(ib_uverbs_destroy_srq_resp{withdraw_async_events(asked.ctx, queue->events)});
+    release(*queue);
+    return 0;
+}
+
+int open_xrcd(command& asked) {
+    const auto in = asked.take<ib_uverbs_open_xrcd>();
+    const auto fd = static_cast<int>(in.fd);
+    adapter& card = asked.card();
+    if (!asked.set().xrc) {
+        return EOPNOTSUPP;
+    }
+    struct stat file {};
+    xrcd* domain = nullptr;
+    if (fd != -1) {
+        if (os::fstat(fd, &file) != 0) {
+            return EBADF;
+        }
+        domain = domain_of_inode(card, file);
+        if (domain == nullptr ? (in.oflags & O_CREAT) == 0 : (in.oflags & O_EXCL) != 0) {
+            return domain == nullptr ? EAGAIN : EINVAL;
+        }
+    }
+    const bool at_limit =
+        static_cast<uint64_t>(card.counted[counter::xrcds]) >= asked.set().max_xrcds;
+    if (shared().xrcd_handles.full() ||
+        (domain == nullptr && (at_limit || shared().xrcds.full()))) {
+        return ENOMEM;
+    }
+    if (domain == nullptr) {
+        domain = shared().xrcds.insert();
+        domain->card = &card;
+        domain->device = file.st_dev;
+        domain->inode = file.st_ino;
+        count(card, counter::xrcds);
+    }
+    xrcd_handle& handle = create_owned(shared().xrcd_handles, asked.ctx);
+    handle.domain = domain;
+    handle.inode_fd = hold_inode(fd);
+    ++domain->handles;
+    asked.put(shared().xrcd_handles.slot_of(handle));
+    return 0;
+}
+
+void release(xrcd_handle& handle) {
+    if (handle.inode_fd >= 0 && !handle.memory().gone) {
+        os::close(handle.inode_fd);
+    }
+    if (--handle.domain->handles == 0) {
+        count(handle.card(), counter::xrcds, -1);
+        shared().xrcds.erase(*handle.domain);
+    }
+    erase_owned(shared().xrcd_handles, handle);
+}
+
+int close_xrcd(command& asked) {
+    xrcd_handle* handle =
+        asked.lookup(shared().xrcd_handles, asked.take<ib_uverbs_close_xrcd>().xrcd_handle);
+    if (handle == nullptr || handle->users != 0) {
+        return handle == nullptr ? EINVAL : EBUSY;
+    }
+    release(*handle);
+    return 0;
+}
+
+} // namespace mlx4sim
