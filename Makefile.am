@@ -5,6 +5,7 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -I$(top_srcdir) $(UCX_CPPFLAGS) $(VERBS_CPPFLAGS) $(HWLOC_CFLAGS)
 AM_CFLAGS = -std=gnu11 -fvisibility=hidden $(WARNING_FLAGS)
 AM_CXXFLAGS = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden $(WARNING_FLAGS)
+AM_LDFLAGS = $(RUNPATH_LDFLAGS)
 
 bin_PROGRAMS =
 noinst_PROGRAMS =
@@ -39,6 +40,7 @@ include uct_mlx4/Makefile.inc
 include uct_mlx4/loader.inc
 include sim/Makefile.inc
 include contrib/Makefile.inc
+include bench/Makefile.inc
 include tests/Makefile.inc
 include tests/abi/Makefile.inc
 include tests/engine/Makefile.inc

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# The benchmark reaches the plug-in as any UCT program does, through libuct and the loader.
+EXTRA_PROGRAMS += bench/uct_bench
+bench_uct_bench_SOURCES = \
+	bench/footprint.cpp \
+	bench/footprint.h \
+	bench/main.cpp \
+	bench/meter.h \
+	bench/rig.cpp \
+	bench/rig.h \
+	bench/rows.cpp \
+	bench/rows.h
+bench_uct_bench_LDADD = $(UCX_LIBS) $(BENCHMARK_LIBS)
+CLEANFILES += bench/uct_bench
+
+.PHONY: bench-programs
+bench-programs: all bench/uct_bench

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// One measuring method for one transport. ./dev bench runs this under mlx4sim.
+#include "bench/footprint.h"
+#include "bench/rows.h"
+#include "sim/mlx4sim.h"
+
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+#include <stdexcept>
+
+namespace {
+
+using namespace bench;
+using words = std::span<char*>;
+
+constexpr const char* usage =
+    "usage: mlx4sim run [--stepped] -- uct_bench METHOD TRANSPORT ...\n"
+    "  count TRANSPORT ROW...       instructions; stepped, under callgrind\n"
+    "  time TRANSPORT ROW...        host nanoseconds; stepped\n"
+    "  bus TRANSPORT ROW...         the adapter's counters; not stepped\n"
+    "  footprint TRANSPORT NODES RANKS_PER_NODE\n";
+
+const row& row_named(const std::string& name) {
+    const auto rows = all_rows();
+    const auto found =
+        std::find_if(rows.begin(), rows.end(), [&](const row& r) { return r.name == name; });
+    if (found == rows.end()) {
+        throw std::runtime_error("no row is called " + name);
+    }
+    return *found;
+}
+
+// Calls `method` for each named row that the transport can do, on a rig of its own.
+void for_each_row(const std::string& transport, words names, void (*method)(const row&, rig&)) {
+    for (const char* name : names) {
+        const row& chosen = row_named(name);
+        rig r(transport, chosen.endpoints);
+        if ((r.sender.attr.cap.flags & chosen.needs) == chosen.needs) {
+            method(chosen, r);
+        }
+    }
+}
+
+meter repeat(const row& chosen, rig& r) {
+    meter m;
+    for (int i = 0; i < chosen.iterations; ++i) {
+        chosen.iteration(r, m);
+    }
+    return m;
+}
+
+void count_row(const row& chosen, rig& r) {
+    count_instructions(chosen.name, chosen.iterations, [&](meter& m) { chosen.iteration(r, m); });
+}
+
+// Both nodes count, so credits and acknowledgements are included.
+void print_bus_work(const row& chosen, rig& r) {
+    repeat(chosen, r);
+    std::map<std::string, int64_t> before;
+    for (const char* counter : {"mmio_writes", "mmio_bytes", "dma_reads", "send_cqes", "cqes"}) {
+        before[counter] = mlx4sim_counter(counter, MLX4SIM_ALL);
+    }
+    const auto operations = static_cast<double>(repeat(chosen, r).operations);
+    for (const auto& [counter, start] : before) {
+        const int64_t growth = mlx4sim_counter(counter.c_str(), MLX4SIM_ALL) - start;
+        std::printf("result %s %s %g\n", chosen.name, counter.c_str(),
+                    static_cast<double>(growth) / operations);
+    }
+}
+
+// An iteration's time is that of one operation, less the clock's own cost.
+void time_row(benchmark::State& state, const std::string& transport, const row* chosen) {
+    using seconds = std::chrono::duration<double>;
+    rig r(transport, chosen->endpoints);
+    repeat(*chosen, r);
+    for ([[maybe_unused]] const auto iteration : state) {
+        const meter empty = repeat(row_named("nothing"), r);
+        const meter m = repeat(*chosen, r);
+        const seconds net =
+            seconds(m.elapsed) - seconds(empty.elapsed) * m.brackets / empty.brackets;
+        state.SetIterationTime(net.count() / static_cast<double>(m.operations));
+    }
+}
+
+void time_rows(const std::string& transport, words names) {
+    constexpr int iterations = 4, repetitions = 15;
+    for (const char* name : names) {
+        benchmark::RegisterBenchmark(name, time_row, transport, &row_named(name))
+            ->UseManualTime()
+            ->Iterations(iterations)
+            ->Repetitions(repetitions)
+            ->ReportAggregatesOnly();
+    }
+    benchmark::RunSpecifiedBenchmarks();
+}
+
+bool run(const std::string& method, const std::string& transport, words rest) {
+    if (method == "count") {
+        for_each_row(transport, rest, count_row);
+    } else if (method == "bus") {
+        for_each_row(transport, rest, print_bus_work);
+    } else if (method == "time") {
+        time_rows(transport, rest);
+    } else if (method == "footprint" && rest.size() == 2) {
+        const footprint f = all_to_all_footprint(transport, std::stoi(rest[0]), std::stoi(rest[1]));
+        std::printf(
+            "result rank qps %g\nresult rank pinned_bytes %.0f\nresult rank heap_bytes %.0f\n",
+            f.qps, f.pinned_bytes, f.heap_bytes);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+} // namespace
+
+int main(int argc, char** argv) try {
+    benchmark::Initialize(&argc, argv);
+    if (mlx4sim_step == nullptr || argc < 4 || !run(argv[1], argv[2], words(argv + 3, argc - 3))) {
+        std::fputs(usage, stderr);
+        return 2;
+    }
+    return 0;
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "uct_bench: %s\n", error.what());
+    return 1;
+}

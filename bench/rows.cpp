@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Each row makes one UCT call, or a few, inside the meter. The adapter works outside it.
+#include "bench/rows.h"
+
+#include "sim/mlx4sim.h"
+
+#include <cstring>
+
+namespace bench {
+namespace {
+
+constexpr uint64_t header = 0x1122334455667788;
+constexpr char payload[64] = "payload";
+
+template <unsigned length>
+ucs_status_t am_short(uct_ep_h ep) {
+    return uct_ep_am_short(ep, rank::am_id, header, payload, length);
+}
+
+ucs_status_t am_bcopy(uct_ep_h ep) {
+    const auto pack = [](void* buffer, void*) {
+        std::memcpy(buffer, &header, sizeof(header));
+        return sizeof(header);
+    };
+    const ssize_t packed = uct_ep_am_bcopy(ep, rank::am_id, pack, nullptr, 0);
+    return packed >= 0 ? UCS_OK : static_cast<ucs_status_t>(packed);
+}
+
+// Posts until the transport accepts. A refused attempt is charged too.
+template <class Post>
+ucs_status_t post(rig& r, meter& m, Post call) {
+    uct_ep_h ep = r.next_endpoint();
+    for (;; r.settle()) {
+        ucs_status_t status = UCS_OK;
+        m.measure([&] { status = call(ep); });
+        if (status != UCS_ERR_NO_RESOURCE) {
+            check(status, "post");
+            return status;
+        }
+    }
+}
+
+// Posts up to `count` short messages within one bracket, and returns how many were accepted.
+int post_burst(rig& r, meter& m, int count) {
+    uct_ep_h ep = r.next_endpoint();
+    int posted = 0;
+    m.measure([&] {
+        while (posted < count && am_short<8>(ep) == UCS_OK) {
+            ++posted;
+        }
+    });
+    return posted;
+}
+
+void finish(rig& r, meter& m, int operations) {
+    m.operations += operations;
+    r.settle();
+}
+
+template <ucs_status_t (*send)(uct_ep_h)>
+void lone_message(rig& r, meter& m) {
+    post(r, m, [](uct_ep_h ep) { return send(ep); });
+    finish(r, m, 1);
+}
+
+void put_short(rig& r, meter& m) {
+    post(r, m, [address = r.remote.address(), rkey = r.remote.rkey()](uct_ep_h ep) {
+        return uct_ep_put_short(ep, payload, sizeof(uint64_t), address, rkey);
+    });
+    finish(r, m, 1);
+}
+
+// The post, and the progress calls until its completion has been called.
+template <class Post>
+void with_completion(rig& r, meter& m, Post call) {
+    uct_completion_t done{[](uct_completion_t*) {}, 1, UCS_OK};
+    if (post(r, m, [&](uct_ep_h ep) { return call(ep, &done); }) == UCS_INPROGRESS) {
+        while (done.count > 0) {
+            mlx4sim_step();
+            m.measure([worker = r.sender.worker()] { uct_worker_progress(worker); });
+        }
+    }
+    check(done.status, "complete");
+    finish(r, m, 1);
+}
+
+template <auto transfer>
+void zero_copy(rig& r, meter& m) {
+    with_completion(r, m, [&r, iov = r.local.iov()](uct_ep_h ep, uct_completion_t* done) {
+        return transfer(ep, &iov, 1, r.remote.address(), r.remote.rkey(), done);
+    });
+}
+
+void fetch_add(rig& r, meter& m) {
+    uint64_t old = 0;
+    with_completion(r, m, [&](uct_ep_h ep, uct_completion_t* done) {
+        return uct_ep_atomic64_fetch(ep, UCT_ATOMIC_OP_ADD, 1, &old, r.remote.address(),
+                                     r.remote.rkey(), done);
+    });
+}
+
+void idle_progress(rig& r, meter& m) {
+    m.measure([worker = r.receiver.worker()] { uct_worker_progress(worker); });
+    ++m.operations;
+}
+
+template <int count>
+void receive(rig& r, meter& m) {
+    meter unmeasured;
+    const int posted = post_burst(r, unmeasured, count);
+    for (const long goal = r.receiver.received + posted; r.receiver.received < goal;) {
+        mlx4sim_step();
+        m.measure([worker = r.receiver.worker()] { uct_worker_progress(worker); });
+    }
+    finish(r, m, posted);
+}
+
+void posts_in_a_row(rig& r, meter& m) {
+    finish(r, m, post_burst(r, m, 32));
+}
+
+// The receiver runs before the sender reaps, so that its credits are part of what is reaped.
+void send_and_reap(rig& r, meter& m) {
+    const int posted = post_burst(r, m, 64);
+    while (mlx4sim_step() + r.receiver.progress() > 0 || mlx4sim_step() > 0) {
+    }
+    m.measure([worker = r.sender.worker()] {
+        while (uct_worker_progress(worker) > 0) {
+        }
+    });
+    finish(r, m, posted);
+}
+
+// Multiples of every queue length and batch size, so that rare paths get their true share.
+constexpr int singles = 1024;
+constexpr int bursts = 64;
+constexpr int many = 1024;
+
+constexpr row rows[] = {
+    {"nothing", [](rig&, meter& m) { measure_nothing(m); }, singles},
+    {"am_short_8", lone_message<am_short<8>>, singles},
+    {"am_short_24", lone_message<am_short<24>>, singles},
+    {"am_short_64", lone_message<am_short<64>>, singles},
+    {"am_bcopy_8", lone_message<am_bcopy>, singles},
+    {"put_short_8", put_short, singles, UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PUT_SHORT},
+    {"put_zcopy", zero_copy<uct_ep_put_zcopy>, singles, UCT_IFACE_FLAG_PUT_ZCOPY},
+    {"get_zcopy", zero_copy<uct_ep_get_zcopy>, singles, UCT_IFACE_FLAG_GET_ZCOPY},
+    {"fetch_add_64", fetch_add, singles, UCT_IFACE_FLAG_ATOMIC_DEVICE},
+    {"idle_progress", idle_progress, singles},
+    {"receive_1", receive<1>, singles},
+    {"receive_16", receive<16>, bursts},
+    {"post_32", posts_in_a_row, bursts},
+    {"send_and_reap_64", send_and_reap, bursts},
+    {"am_short_8_many", lone_message<am_short<8>>, 2 * many, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"receive_1_many", receive<1>, 2 * many, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"idle_progress_many", idle_progress, singles, UCT_IFACE_FLAG_AM_SHORT, many},
+};
+
+} // namespace
+
+std::span<const row> all_rows() {
+    return rows;
+}
+
+} // namespace bench
