@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
+dist_pkgdata_DATA = contrib/forward-loader.tune
 examplesdir = $(pkgdatadir)/examples
 dist_examples_DATA = contrib/examples/mpi_ring.c contrib/examples/shmem_counter.c
 

@@ -20,13 +20,16 @@ AC_DEFUN([MLX4_CHECK_COMPILER], [
 ])
 
 # MLX4_FLAGS_FOR_PREFIX(NAME, DIR): sets NAME_CPPFLAGS and NAME_LIBS to search DIR, unless it
-# is a place where the compiler looks anyway.
+# is a place where the compiler looks anyway. The run path is kept apart, since libtool does not
+# pass one on from a convenience library.
 AC_DEFUN([MLX4_FLAGS_FOR_PREFIX], [
     AS_CASE([$2], ['' | yes | /usr | /usr/], [], [
         mlx4_libdir=$2/lib
         AS_IF([test -d "$2/lib64"], [mlx4_libdir=$2/lib64])
         $1_CPPFLAGS="-isystem $2/include"
-        $1_LIBS="-L$mlx4_libdir -Wl,-rpath,$mlx4_libdir"])
+        $1_LIBS="-L$mlx4_libdir"
+        RUNPATH_LDFLAGS="$RUNPATH_LDFLAGS -Wl,-rpath,$mlx4_libdir"])
+    AC_SUBST([RUNPATH_LDFLAGS])
     AC_SUBST([$1_CPPFLAGS])
     AC_SUBST([$1_LIBS])
 ])
@@ -35,7 +38,7 @@ AC_DEFUN([MLX4_FLAGS_FOR_PREFIX], [
 AC_DEFUN([MLX4_TRY_LINK], [
     AC_MSG_CHECKING([for $1])
     mlx4_saved_CPPFLAGS=$CPPFLAGS mlx4_saved_LIBS=$LIBS
-    CPPFLAGS="$$1_CPPFLAGS $CPPFLAGS" LIBS="$$1_LIBS $LIBS"
+    CPPFLAGS="$$1_CPPFLAGS $CPPFLAGS" LIBS="$RUNPATH_LDFLAGS $$1_LIBS $LIBS"
     AC_LINK_IFELSE([AC_LANG_PROGRAM([[$2]], [[$3]])],
         [AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no]); AC_MSG_ERROR([$4])])
     CPPFLAGS=$mlx4_saved_CPPFLAGS LIBS=$mlx4_saved_LIBS

@@ -16,7 +16,7 @@ transports_LTLIBRARIES = transports.la
 transports_la_SOURCES = uct_mlx4/loader_entry.cpp
 transports_la_LIBADD = libplugin.la
 transports_la_LDFLAGS = -module -avoid-version -export-symbols-regex '^uct_mlx4_start$$' \
-	-Wl,--no-undefined
+	-Wl,--no-undefined $(AM_LDFLAGS)
 
 # The same layout in the build tree, where env.sh points at it.
 noinst_DATA += env.sh
@@ -26,4 +26,4 @@ env.sh: contrib/env.sh.in libuct_mlx4.la transports.la Makefile
 	$(AM_V_at)$(LN_S) -f $(abs_builddir)/.libs/libuct_mlx4.so.0 lib/uct-mlx4/
 	$(AM_V_at)$(LN_S) -f $(abs_builddir)/.libs/transports.so lib/uct-mlx4/ucx-$(UCX_VERSION)/
 	$(AM_V_GEN)sed -e 's|@bindir[@]|$(abs_builddir)|' -e 's|@pkglibdir[@]|$(abs_builddir)/lib/uct-mlx4|' \
-		$(srcdir)/contrib/env.sh.in >$@
+		-e 's|@pkgdatadir[@]|$(abs_srcdir)/contrib|' $(srcdir)/contrib/env.sh.in >$@

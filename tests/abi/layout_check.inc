@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Compiles only if abi/ agrees with UCX's private headers. test_layout.py compiles it as C++,
+// with UCX's source on the include path; that is why it is no ordinary source file.
+extern "C" {
+#include <ucs/async/async.h>
+#include <uct/base/uct_iface.h>
+#include <uct/base/uct_md.h>
+}
+
+#include "abi/config.h"
+#include "abi/raw_async.h"
+
+using namespace mlx4::abi::raw;
+
+template <class Result, class... Args>
+constexpr int arity(Result (*)(Args...)) { return sizeof...(Args); }
+
+#define SIZE(ours, theirs) static_assert(sizeof(ours) == sizeof(theirs));
+#define AT(ours, member, theirs, path) \
+    static_assert(offsetof(ours, member) == offsetof(theirs, path) && \
+                  sizeof(ours::member) == sizeof(((theirs*)0)->path));
+#define MEMBER(types, member) AT(types##_ours, member, types##_theirs, member)
+#define PAIR(types, ours, theirs) using types##_ours = ours; using types##_theirs = theirs;
+#define EACH(check, types, ...) UCS_PP_FOREACH(check, types, __VA_ARGS__)
+#define SLOT(types, member) MEMBER(types, member) \
+    static_assert(arity(decltype(types##_ours::member){}) == arity(decltype(types##_theirs::member){}));
+#define VALUE(ours, theirs) static_assert(uint64_t(ours) == uint64_t(theirs));
+
+PAIR(comp, component, uct_component_t)
+SIZE(component, uct_component_t)
+EACH(MEMBER, comp, name, cm_open, rkey_ptr, md_config, cm_config, tl_list, list, flags)
+EACH(SLOT, comp, query_md_resources, md_open, rkey_unpack, rkey_release, md_vfs_init)
+
+PAIR(transport, tl, uct_tl_t)
+SIZE(tl, uct_tl_t)
+EACH(MEMBER, transport, name, config, list)
+EACH(SLOT, transport, query_devices, iface_open)
+
+PAIR(device, tl_device_resource, uct_tl_device_resource_t)
+SIZE(tl_device_resource, uct_tl_device_resource_t)
+EACH(MEMBER, device, name, type, sys_device)
+
+PAIR(domain, md, uct_md_t)
+SIZE(md, uct_md_t)
+SIZE(mlx4::abi::md_config, uct_md_config_t)
+EACH(MEMBER, domain, ops, component)
+
+PAIR(domain_ops, md_ops, uct_md_ops_t)
+SIZE(md_ops, uct_md_ops_t)
+EACH(MEMBER, domain_ops, mem_query, detect_memory_type)
+EACH(SLOT, domain_ops, close, query, mem_alloc, mem_free, mem_advise, mem_reg, mem_dereg, mkey_pack)
+
+PAIR(dereg, mem_dereg_params, uct_md_mem_dereg_params_t)
+EACH(MEMBER, dereg, field_mask, flags, memh, comp)
+VALUE(mem_dereg_params::has_memh, UCT_MD_MEM_DEREG_FIELD_MEMH)
+VALUE(mem_dereg_params::has_flags, UCT_MD_MEM_DEREG_FIELD_FLAGS)
+VALUE(mem_dereg_params::has_comp, UCT_MD_MEM_DEREG_FIELD_COMPLETION)
+VALUE(mem_dereg_params::invalidate, UCT_MD_MEM_DEREG_FLAG_INVALIDATE)
+AT(mkey_pack_params, flags, uct_md_mkey_pack_params_t, flags)
+
+PAIR(base, base_iface, uct_base_iface_t)
+EACH(MEMBER, base, super, internal_ops, md, worker, am, am_tracer, am_tracer_arg, err_handler)
+EACH(MEMBER, base, err_handler_arg, err_handler_flags, prog, progress_flags, config)
+EACH(MEMBER, base, config.failure_level, config.max_num_eps)
+static_assert(sizeof(base_iface) >= sizeof(uct_base_iface_t));
+
+PAIR(handler, am_handler, uct_am_handler_t)
+EACH(MEMBER, handler, cb, arg, flags)
+PAIR(work, worker, uct_priv_worker_t)
+EACH(MEMBER, work, async, thread_mode)
+PAIR(settings, iface_config, uct_iface_config_t)
+SIZE(iface_config, uct_iface_config_t)
+EACH(MEMBER, settings, alloc_methods, failure, max_num_eps)
+
+PAIR(internal, iface_internal_ops, uct_iface_internal_ops_t)
+SIZE(iface_internal_ops, uct_iface_internal_ops_t)
+MEMBER(internal, ep_query)
+EACH(SLOT, internal, iface_estimate_perf, iface_vfs_refresh, ep_invalidate)
+
+PAIR(perf, perf_attr, uct_perf_attr_t)
+SIZE(perf_attr, uct_perf_attr_t)
+EACH(MEMBER, perf, operation, send_pre_overhead, send_post_overhead, recv_overhead, bandwidth)
+EACH(MEMBER, perf, latency, max_inflight_eps)
+VALUE(ep_operation::get_zcopy, UCT_EP_OP_GET_ZCOPY)
+VALUE(ep_operation::atomic_fetch, UCT_EP_OP_ATOMIC_FETCH)
+VALUE(ep_operation::unspecified, UCT_EP_OP_LAST)
+VALUE(perf_attr::has_operation, UCT_PERF_ATTR_FIELD_OPERATION)
+VALUE(perf_attr::wants_send_pre_overhead, UCT_PERF_ATTR_FIELD_SEND_PRE_OVERHEAD)
+VALUE(perf_attr::wants_send_post_overhead, UCT_PERF_ATTR_FIELD_SEND_POST_OVERHEAD)
+VALUE(perf_attr::wants_recv_overhead, UCT_PERF_ATTR_FIELD_RECV_OVERHEAD)
+VALUE(perf_attr::wants_bandwidth, UCT_PERF_ATTR_FIELD_BANDWIDTH)
+VALUE(perf_attr::wants_latency, UCT_PERF_ATTR_FIELD_LATENCY)
+VALUE(perf_attr::wants_max_inflight_eps, UCT_PERF_ATTR_FIELD_MAX_INFLIGHT_EPS)
+
+using context = async_context<UCS_ENABLE_ASSERT>;
+AT(context, mode, ucs_async_context_t, mode)
+AT(context, missed, ucs_async_context_t, missed)
+AT(context, mutex, ucs_async_context_t, thread.mutex)
+AT(context, spinlock, ucs_async_context_t, thread.spinlock)
+AT(context, signal.block_count, ucs_async_context_t, signal.block_count)
+#if UCS_ENABLE_ASSERT
+AT(context, mutex.owner, ucs_async_context_t, thread.mutex.owner)
+AT(context, mutex.count, ucs_async_context_t, thread.mutex.count)
+#endif
+
+#if MLX4_UCX_MINOR >= 14
+AT(missed_queue, queue.ptail, ucs_mpmc_queue_t, queue.ptail)
+PAIR(attr, md_attr, uct_md_attr_v2_t)
+SIZE(md_attr, uct_md_attr_v2_t)
+EACH(MEMBER, attr, max_alloc, max_reg, flags, reg_mem_types, cache_mem_types, alloc_mem_types)
+EACH(MEMBER, attr, access_mem_types, reg_cost, rkey_packed_size, local_cpus, global_id)
+AT(mem_reg_params, flags, uct_md_mem_reg_params_t, flags)
+VALUE(mkey_pack_export, UCT_MD_MKEY_PACK_FLAG_EXPORT)
+SLOT(internal, ep_connect_to_ep_v2)
+PAIR(link, connect_to_ep_params, uct_ep_connect_to_ep_params_t)
+EACH(MEMBER, link, device_addr_length, ep_addr_length)
+#else
+AT(missed_queue, producer, ucs_mpmc_queue_t, producer)
+AT(missed_queue, consumer, ucs_mpmc_queue_t, consumer)
+#endif
+
+#if MLX4_UCX_MINOR >= 15
+VALUE(md_flag_invalidate_rma, UCT_MD_FLAG_INVALIDATE_RMA)
+VALUE(md_flag_invalidate_amo, UCT_MD_FLAG_INVALIDATE_AMO)
+SLOT(internal, iface_is_reachable_v2)
+PAIR(reach, is_reachable_params, uct_iface_is_reachable_params_t)
+EACH(MEMBER, reach, device_addr, iface_addr, info_string, info_string_length, scope)
+VALUE(is_reachable_params::has_scope, UCT_IFACE_IS_REACHABLE_FIELD_SCOPE)
+VALUE(is_reachable_params::scope_same_device, UCT_IFACE_REACHABILITY_SCOPE_DEVICE)
+#endif
+
+#if MLX4_UCX_MINOR >= 16
+MEMBER(attr, reg_alignment)
+SLOT(comp, rkey_compare)
+SLOT(internal, ep_is_connected)
+PAIR(connected, is_connected_params, uct_ep_is_connected_params_t)
+EACH(MEMBER, connected, device_addr, iface_addr, ep_addr)
+#endif
+
+#if MLX4_UCX_MINOR >= 17
+VALUE(perf_attr::wants_flags, UCT_PERF_ATTR_FIELD_FLAGS)
+#endif
+
+#if MLX4_UCX_MINOR >= 18
+EACH(MEMBER, reach, device_addr_length, iface_addr_length)
+VALUE(is_reachable_params::has_iface_addr_length, UCT_IFACE_IS_REACHABLE_FIELD_IFACE_ADDR_LENGTH)
+#endif
+
+#if MLX4_UCX_MINOR >= 19
+MEMBER(perf, path_bandwidth)
+VALUE(perf_attr::wants_path_bandwidth, UCT_PERF_ATTR_FIELD_PATH_BANDWIDTH)
+#endif
+
+#if MLX4_UCX_HAS_IFACE_QUERY_V2
+SLOT(internal, iface_query_v2)
+#endif
