@@ -40,15 +40,18 @@ ucs_status_t post(rig& r, meter& m, Post call) {
     }
 }
 
-// Posts up to `count` short messages within one bracket, and returns how many were accepted.
-int post_burst(rig& r, meter& m, int count) {
-    uct_ep_h ep = r.next_endpoint();
+// Returns how many of `count` short messages were accepted.
+[[gnu::always_inline]] inline int post_burst(uct_ep_h ep, int count) {
     int posted = 0;
-    m.measure([&] {
-        while (posted < count && am_short<8>(ep) == UCS_OK) {
-            ++posted;
-        }
-    });
+    while (posted < count && am_short<8>(ep) == UCS_OK) {
+        ++posted;
+    }
+    return posted;
+}
+
+int measure_burst(rig& r, meter& m, int count) {
+    int posted = 0;
+    m.measure([&, ep = r.next_endpoint()] { posted = post_burst(ep, count); });
     return posted;
 }
 
@@ -106,8 +109,7 @@ void idle_progress(rig& r, meter& m) {
 
 template <int count>
 void receive(rig& r, meter& m) {
-    meter unmeasured;
-    const int posted = post_burst(r, unmeasured, count);
+    const int posted = post_burst(r.next_endpoint(), count);
     for (const long goal = r.receiver.received + posted; r.receiver.received < goal;) {
         mlx4sim_step();
         m.measure([worker = r.receiver.worker()] { uct_worker_progress(worker); });
@@ -116,12 +118,12 @@ void receive(rig& r, meter& m) {
 }
 
 void posts_in_a_row(rig& r, meter& m) {
-    finish(r, m, post_burst(r, m, 32));
+    finish(r, m, measure_burst(r, m, 32));
 }
 
 // The receiver runs before the sender reaps, so that its credits are part of what is reaped.
 void send_and_reap(rig& r, meter& m) {
-    const int posted = post_burst(r, m, 64);
+    const int posted = measure_burst(r, m, 64);
     while (mlx4sim_step() + r.receiver.progress() > 0 || mlx4sim_step() > 0) {
     }
     m.measure([worker = r.sender.worker()] {
