@@ -85,7 +85,8 @@ simexecdir = $(libdir)
 simexec_PROGRAMS = libmlx4sim.so
 libmlx4sim_so_CXXFLAGS = $(SIM_CXXFLAGS)
 libmlx4sim_so_LINK = $(SIM_LINK) -shared -static-libstdc++ -static-libgcc \
-	-Wl,-soname,libmlx4sim.so -Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,now -Wl,-z,defs
+	-Wl,-soname,libmlx4sim.so -Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,now -Wl,-z,defs \
+	-Wl,--version-script=$(srcdir)/sim/preload/versions.map
 libmlx4sim_so_LDADD = sim/libcore.a -ldl
 libmlx4sim_so_SOURCES = \
 	sim/preload/api.cpp \
@@ -118,4 +119,5 @@ mlx4sim_SOURCES = \
 	sim/cli/supervisor.cpp \
 	sim/cli/supervisor.h
 
+EXTRA_DIST += sim/preload/versions.map
 include_HEADERS += sim/mlx4sim.h

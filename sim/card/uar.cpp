@@ -19,10 +19,10 @@ constexpr uint32_t register_size = 2 * blueflame_half_size;
 constexpr size_t narrowest_blueflame_store = 8;
 
 // Runs `action` as the adapter, and then all the work that is due. A failed device hears nothing.
-void as_adapter(context& ctx, int64_t stores, size_t bytes, auto&& action) {
+void as_adapter(context& ctx, int64_t writes, size_t bytes, auto&& action) {
     const fabric_lock lock(fabric_lock::mode::in_signal_handler);
     if (ctx.live && !ctx.card->failed) {
-        count(*ctx.card, counter::mmio_writes, stores);
+        count(*ctx.card, counter::mmio_writes, writes);
         count(*ctx.card, counter::mmio_bytes, static_cast<int64_t>(bytes));
         action();
         run_due_work();
@@ -135,8 +135,7 @@ void store_to_blueflame(context& ctx, uint32_t offset, std::span<const uint8_t> 
     reg.filled = static_cast<uint16_t>(position + data.size());
     const uint64_t whole = round_up((reg.bytes[7] & 0x3fU) * uint64_t{segment_size}, chunk_size);
     if (reg.filled >= std::clamp<uint64_t>(whole, chunk_size, blueflame_half_size)) {
-        // The CPU combines the stores into one bus write for each 64 bytes.
-        as_adapter(ctx, reg.filled / chunk_size, reg.filled, [&] { accept_copy(ctx, reg); });
+        as_adapter(ctx, 1, reg.filled, [&] { accept_copy(ctx, reg); });
         reg.filled = 0;
     }
 }

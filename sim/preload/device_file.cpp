@@ -123,6 +123,14 @@ void* map_page(context& ctx, void* hint, size_t length, int protection, int flag
     return address;
 }
 
+void warn_of_unseen_doorbells() {
+    static std::atomic_flag said;
+    if (!said.test_and_set()) {
+        os::complain(text("something has diverted mmap (UCX_MEM_MMAP_HOOK_MODE=reloc does), so "
+                          "doorbells cannot be trapped: queues are polled, as with --stepped"));
+    }
+}
+
 int disguise(int fd, struct stat* status, int result) {
     if (const context* ctx = result == 0 ? context_behind(fd) : nullptr) {
         status->st_mode = S_IFCHR | 0666;
@@ -163,6 +171,8 @@ MLX4SIM_HOOK(ssize_t, write, (int fd, const void* data, size_t size)) {
     start_unmap_watcher(ctx);
     if (ctx.trapped) {
         keep_trap_handler();
+    } else if (ctx.objects != 0 && can_trap_stores && !shared().stepped) {
+        warn_of_unseen_doorbells();
     }
     const fabric_lock lock;
     const int error = run_command(ctx, {static_cast<const uint8_t*>(data), size});
@@ -179,18 +189,22 @@ MLX4SIM_HOOK(int, close, (int fd)) {
     return MLX4SIM_NEXT(close)(fd);
 }
 
-MLX4SIM_HOOK(void*, mmap,
+// UCX and Open MPI overwrite the code of whichever mmap dlsym finds. Ours is a non-default version
+// of the symbol: calls bind to it, but dlsym passes it over.
+MLX4SIM_HOOK(void*, mlx4sim_mmap,
              (void* hint, size_t length, int protection, int flags, int fd, off_t offset)) {
+    const auto real_mmap = hidden_definition<hook_mlx4sim_mmap>("mmap");
     if (context* ctx = (flags & MAP_ANONYMOUS) == 0 ? context_behind(fd) : nullptr) {
-        return map_page(*ctx, hint, length, protection, flags, fd, offset, MLX4SIM_NEXT(mmap));
+        return map_page(*ctx, hint, length, protection, flags, fd, offset, real_mmap);
     }
-    return MLX4SIM_NEXT(mmap)(hint, length, protection, flags, fd, offset);
+    return real_mmap(hint, length, protection, flags, fd, offset);
 }
-
-MLX4SIM_HOOK(void*, mmap64,
-             (void* hint, size_t length, int protection, int flags, int fd, off_t offset)) {
-    return hook_mmap(hint, length, protection, flags, fd, offset);
-}
+#if defined(__x86_64__)
+__asm__(".symver mlx4sim_mmap, mmap@GLIBC_2.2.5");
+__asm__(".symver mlx4sim_mmap, mmap64@GLIBC_2.2.5");
+#else
+__asm__(".globl mmap\n.set mmap, mlx4sim_mmap");
+#endif
 
 MLX4SIM_HOOK(int, fstat, (int fd, struct stat* status)) {
     return disguise(fd, status, MLX4SIM_NEXT(fstat)(fd, status));
