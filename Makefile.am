@@ -18,7 +18,7 @@ include_HEADERS =
 dist_man_MANS =
 noinst_DATA =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh dev tools/dev .clang-format .clang-tidy setup.cfg
+EXTRA_DIST = LICENSE autogen.sh dev tools/dev .clang-format .clang-tidy setup.cfg docs
 
 # Definitions that single targets get, which clang-tidy needs in order to parse their sources.
 TIDY_CPPFLAGS =

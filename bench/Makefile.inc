@@ -11,6 +11,7 @@ bench_uct_bench_SOURCES = \
 	bench/rows.cpp \
 	bench/rows.h
 bench_uct_bench_LDADD = $(UCX_LIBS) $(BENCHMARK_LIBS)
+EXTRA_DIST += $(srcdir)/bench/*.py $(srcdir)/bench/*.json bench/shmem_and_mpi.cpp
 CLEANFILES += bench/uct_bench
 
 .PHONY: bench-programs

@@ -1,22 +1,27 @@
 # SPDX-License-Identifier: BSD-3-Clause
 dist_pkgdata_DATA = contrib/forward-loader.tune
+dist_pkgdata_SCRIPTS = contrib/run-osu
+dist_man_MANS += docs/mlx4sim.1
 examplesdir = $(pkgdatadir)/examples
-dist_examples_DATA = contrib/examples/mpi_ring.c contrib/examples/shmem_counter.c
+dist_examples_DATA = \
+	contrib/examples/job.slurm \
+	contrib/examples/mpi_ring.c \
+	contrib/examples/shmem_counter.c
+EXTRA_DIST += contrib/env.sh.in contrib/modulefile.in contrib/packaging
 
-# These name the installation's folders, which are final only at 'make install'.
-environment_files = env.sh
-EXTRA_DIST += $(environment_files:%=contrib/%.in)
+# These two name the installation's folders, which are final only at 'make install'.
+installed_env_sh = $(DESTDIR)$(pkgdatadir)/env.sh
+installed_modules = $(DESTDIR)$(pkgdatadir)/modulefiles/$(PACKAGE)
+fill_in_folders = sed -e 's|@bindir[@]|$(bindir)|' -e 's|@pkglibdir[@]|$(pkglibdir)|' \
+	-e 's|@pkgdatadir[@]|$(pkgdatadir)|'
 
 install-data-local:
-	$(MKDIR_P) '$(DESTDIR)$(pkgdatadir)'
-	for file in $(environment_files); do \
-		sed -e 's|@bindir[@]|$(bindir)|' -e 's|@pkglibdir[@]|$(pkglibdir)|' \
-			-e 's|@pkgdatadir[@]|$(pkgdatadir)|' -e 's|@mandir[@]|$(mandir)|' \
-			$(srcdir)/contrib/$$file.in >'$(DESTDIR)$(pkgdatadir)'/$$file || exit; \
-		chmod 644 '$(DESTDIR)$(pkgdatadir)'/$$file; \
-	done
+	$(MKDIR_P) '$(installed_modules)'
+	$(fill_in_folders) $(srcdir)/contrib/env.sh.in >'$(installed_env_sh)'
+	$(fill_in_folders) $(srcdir)/contrib/modulefile.in >'$(installed_modules)/$(VERSION)'
+	chmod 644 '$(installed_env_sh)' '$(installed_modules)/$(VERSION)'
 
 uninstall-local:
-	cd '$(DESTDIR)$(pkgdatadir)' && rm -f $(environment_files)
+	rm -f '$(installed_env_sh)' '$(installed_modules)/$(VERSION)'
 
 TIDY_CPPFLAGS += $$(mpicc --showme:compile | sed 's/-I/-isystem /g') -DOMPI_SKIP_MPICXX

@@ -1,6 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # pytest runs every test, the GoogleTest binaries among them.
-EXTRA_DIST += tests/conftest.py tests/harness tests/self
+EXTRA_DIST += \
+	tests/conftest.py \
+	$(srcdir)/tests/*/*.py \
+	$(srcdir)/tests/jobs/*.cpp \
+	$(srcdir)/tests/jobs/*.h \
+	tests/abi/layout_check.inc \
+	tests/ucx_suite/suite.mk
 
 check_PROGRAMS += tests/self/outcomes
 tests_self_outcomes_SOURCES = tests/self/outcomes.cpp
@@ -11,3 +17,7 @@ test-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)
 
 check-local: test-programs
 	MLX4_BUILD_DIR=$(abs_builddir) $(PYTHON) -B -m pytest $(srcdir)/tests $(PYTEST_FLAGS)
+
+# What the tests themselves build.
+clean-local:
+	rm -rf programs ucx-1.*

@@ -11,6 +11,8 @@ from .stack import DEBIAN, Stack
 # More than start-up self-tests and wire-up post, and fewer than any test program does.
 LEAST_WQES = 150
 
+COMPLAINT = re.compile(r"UCX +(WARN|ERROR)|Warning|uct-mlx4:|mlx4sim:")
+
 
 @dataclass(frozen=True)
 class Transport:
@@ -33,7 +35,7 @@ OURS = (RC, UD, XRC)
 
 
 def assert_quiet(result: Result) -> None:
-    assert not re.search(r"UCX +(WARN|ERROR)|uct-mlx4:|mlx4sim:", result.output), str(result)
+    assert not COMPLAINT.search(result.output), str(result)
 
 
 def run_over(transport: Transport, ranks: int, command: Command, *, stack: Stack = DEBIAN,

@@ -83,18 +83,22 @@ def make(build: Path, *targets: str, configure: Optional[Command] = None) -> Non
         timeout=BUILD_TIMEOUT)
 
 
-@functools.cache
-def conda_prefix(version: str) -> Path:
-    """Installs conda-forge's UCX of this version, if that has not been done."""
-    prefix = CACHE / f"ucx-{version}"
-    if not (prefix / "bin/ucx_info").exists():
+def conda_install(name: str, *packages: str) -> Path:
+    """The prefix of a conda-forge environment, which is created on first use."""
+    prefix = CACHE / name
+    if not list(prefix.glob(f"conda-meta/{packages[0].split('=')[0]}-*.json")):
         if shutil.which("micromamba") is None:
-            pytest.skip(f"UCX {version} comes from conda-forge, and micromamba is not installed")
-        mpi = ["openmpi=5"] if version == NEWEST else []
-        run(["micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge",
-             f"ucx={version}", *mpi], timeout=DOWNLOAD_TIMEOUT)
-        if list(prefix.glob("conda-meta/rdma-core-2?.*")):  # too old; the system's will serve
-            run(["micromamba", "remove", "-q", "-y", "-p", prefix, "--force", "rdma-core"])
+            pytest.skip(f"{name} comes from conda-forge, and micromamba is not installed")
+        run(["micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", *packages],
+            timeout=DOWNLOAD_TIMEOUT)
+    return prefix
+
+
+def conda_prefix(version: str) -> Path:
+    mpi = ["openmpi=5"] if version == NEWEST else []
+    prefix = conda_install(f"ucx-{version}", f"ucx={version}", *mpi)
+    if list(prefix.glob("conda-meta/rdma-core-2?.*")):  # too old; the system's will serve
+        run(["micromamba", "remove", "-q", "-y", "-p", prefix, "--force", "rdma-core"])
     return prefix
 
 

@@ -31,5 +31,11 @@ def test_open_mpi_5(transport, program):
 
 
 @pytest.mark.ci
+def test_no_stale_registration_on_open_mpi_5():
+    run_checks(RC, "mpi_p2p", ranks=2, stack=conda_stack(NEWEST),
+               sim=["--set", "stale_pages=violation"])
+
+
+@pytest.mark.ci
 def test_atomics_complete_while_the_target_sleeps_on_open_mpi_5():
     run_checks(RC, "shmem_sleeping_target", ranks=3, stack=conda_stack(NEWEST))

@@ -95,10 +95,13 @@ def test_env_sh_is_idempotent_and_keeps_the_users_choices():
     assert not any(name.startswith("UCX_") for name in once)
 
 
-def test_env_sh_does_no_harm_without_an_adapter(tmp_path):
-    job = ["mpirun", *MPIRUN_OPTIONS, "-n", 2, DEBIAN.compile("contrib/examples/mpi_ring.c")]
-    result = run(sourcing(BUILD / "env.sh", job), env={**MPI_ENVIRONMENT, "SYSFS_PATH": tmp_path})
-    assert "0 bytes wrong" in result.stdout and result.stderr == ""
+@pytest.mark.parametrize("launcher, example, verdict", [
+    ("mpirun", "mpi_ring", "0 bytes wrong"), ("oshrun", "shmem_counter", "each exactly once")])
+def test_env_sh_does_no_harm_without_an_adapter(tmp_path, launcher, example, verdict):
+    job = [launcher, *MPIRUN_OPTIONS, "-n", 2, DEBIAN.compile(f"contrib/examples/{example}.c")]
+    env = {**MPI_ENVIRONMENT, "SYSFS_PATH": tmp_path, "UCX_NET_DEVICES": "lo"}
+    result = run(sourcing(BUILD / "env.sh", job), env=env)
+    assert verdict in result.stdout and result.stderr == ""
 
 
 def test_mpirun_takes_the_loader_to_other_hosts(tmp_path):

@@ -22,9 +22,9 @@ lint() {
     local build_dir=$1 status=0
     lint_paths=("${@:2}")
     files_matching '\.(c|cpp|h)$' | xargs -r clang-format --dry-run --Werror || status=1
-    files_matching '(\.sh|\.sh\.in|^dev|^\.ci/run)$' | xargs -r shellcheck -x || status=1
-    files_matching '\.py$' | xargs -r flake8 || status=1
-    files_matching '\.py$' | xargs -r mypy --no-error-summary || status=1
+    files_matching '(\.sh|\.sh\.in|\.slurm|^dev|^\.ci/run)$' | xargs -r shellcheck -x || status=1
+    files_matching '(\.py|/run-osu)$' | xargs -r flake8 || status=1
+    files_matching '(\.py|/run-osu)$' | xargs -r mypy --no-error-summary || status=1
     tidy_files '\.cpp$' c++20 "$build_dir" || status=1
     tidy_files '\.c$' gnu11 "$build_dir" || status=1
     return $status

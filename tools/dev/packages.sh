@@ -8,6 +8,8 @@ packages_for() {
         ibverbs-providers libhwloc-dev ;;
     mpi) echo openmpi-bin libopenmpi-dev ucx-utils ibverbs-utils python3 ;;
     test) echo libgtest-dev libgmock-dev python3-pytest python3-pyverbs perftest hpcc dpkg-dev ;;
+    deb) echo debhelper ;;
+    ci) echo git environment-modules ;;
     bench) echo libbenchmark-dev valgrind python3-pytest ;;
     lint) echo git clang-format clang-tidy shellcheck flake8 mypy ;;
     esac
@@ -39,5 +41,5 @@ need() {
     say "installing ${missing[*]}"
     "${sudo[@]}" apt-get update -qq || say "some package lists could not be updated; going on"
     quietly "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y --no-install-recommends "${missing[@]}"
+        apt-get install -y --no-remove --no-install-recommends "${missing[@]}"
 }
