@@ -26,10 +26,23 @@ TIDY_CPPFLAGS =
 # libengine knows nothing of UCX. libplugin is the rest of the plug-in, and contains libengine;
 # the module and the unit tests both link it.
 noinst_LTLIBRARIES = libengine.la libplugin.la
-libengine_la_SOURCES =
+nodist_libengine_la_SOURCES = engine_unit.cpp
 libengine_la_LIBADD = $(VERBS_LIBS)
-libplugin_la_SOURCES =
+nodist_libplugin_la_SOURCES = iface_unit.cpp ep_unit.cpp
 libplugin_la_LIBADD = libengine.la $(UCX_LIBS) $(HWLOC_LIBS)
+
+# Their sources are compiled as three units. That parses the headers three times and not fifty,
+# which counts when there is one build for each UCX version.
+write_unit = printf '%s\n' $$sources | sed -n 's/.*\.cpp$$/%:include "&"/p' >$@
+engine_unit.cpp: Makefile
+	$(AM_V_GEN)sources='$(engine_sources)'; $(write_unit)
+iface_unit.cpp: Makefile
+	$(AM_V_GEN)sources='$(abi_sources) $(md_sources) $(iface_sources)'; $(write_unit)
+ep_unit.cpp: Makefile
+	$(AM_V_GEN)sources='$(ep_sources) $(component_sources)'; $(write_unit)
+CLEANFILES += engine_unit.cpp iface_unit.cpp ep_unit.cpp
+EXTRA_DIST += $(engine_sources) $(abi_sources) $(md_sources) $(iface_sources) $(ep_sources) \
+	$(component_sources)
 
 include engine/Makefile.inc
 include abi/Makefile.inc

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Creates completion queues, arms them and cleans them.
+#include "engine/cq.h"
+
+#include "engine/error.h"
+#include "engine/qp.h"
+
+#include <fcntl.h>
+
+namespace mlx4::engine {
+
+comp_channel_ptr create_comp_channel(ibv_context* context) {
+    comp_channel_ptr channel(ibv_create_comp_channel(context));
+    if (!channel || fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0) {
+        fail_to("create a completion channel", errno);
+    }
+    return channel;
+}
+
+completion_queue::completion_queue(ibv_context* context, unsigned entries,
+                                   ibv_comp_channel* channel) {
+    ibv_device_attr limits{};
+    if (int err = ibv_query_device(context, &limits)) {
+        fail_to("query the adapter", err);
+    }
+    check_limit("CQ length", entries, "max_cqe", limits.max_cqe);
+    cq_.reset(ibv_create_cq(context, static_cast<int>(entries), nullptr, channel, 0));
+    if (!cq_) {
+        fail_to("create a CQ", errno);
+    }
+    mlx4dv_obj object{};
+    layout_.comp_mask = MLX4DV_CQ_MASK_UAR;
+    object.cq = {.in = cq_.get(), .out = &layout_};
+    if (int err = mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ)) {
+        fail_to("locate a CQ's ring", err);
+    }
+}
+
+cq_reader::cq_reader(const mlx4dv_cq& layout, ibv_cq* cq) noexcept : cq_(cq) {
+    stride_ = layout.cqe_size;
+    stride_shift_ = std::countr_zero(stride_);
+    entries_ = layout.cqe_cnt;
+    cqn_ = layout.cqn;
+    // Only the 64-byte entry keeps its content in the second half.
+    first_ = static_cast<std::byte*>(layout.buf.buf) + (stride_ == 64 ? sizeof(cqe) : 0);
+    next_ = reinterpret_cast<const cqe*>(first_);
+    end_ = reinterpret_cast<const cqe*>(first_ + entries_ * stride_);
+    consumer_record_ = reinterpret_cast<be32*>(layout.set_ci_db);
+    arm_record_ = reinterpret_cast<be32*>(layout.arm_db);
+    doorbell_ = reinterpret_cast<be64*>(static_cast<std::byte*>(layout.cq_uar) + MLX4_CQ_DOORBELL);
+}
+
+cqe& cq_reader::entry_at(unsigned distance) const noexcept {
+    return *reinterpret_cast<cqe*>(first_ + ((index() + distance) & (entries_ - 1)) * stride_);
+}
+
+const cqe* cq_reader::look_ahead(unsigned distance) const noexcept {
+    if (distance >= entries_) {
+        return nullptr;
+    }
+    const cqe& entry = entry_at(distance);
+    if (!is_ours(entry, ((index() + distance) & entries_) != 0 ? cqe::owner : 0)) {
+        return nullptr;
+    }
+    order_dma_reads();
+    return &entry;
+}
+
+// Rule: the owner bit belongs to the slot's lap, not to the entry.
+void cq_reader::move_entry(unsigned from, unsigned to) noexcept {
+    cqe& target = entry_at(to);
+    const uint8_t owner = target.owner_opcode & cqe::owner;
+    target = entry_at(from);
+    target.owner_opcode = (target.owner_opcode & ~cqe::owner) | owner;
+}
+
+void cq_reader::skip(unsigned count) noexcept {
+    if (count == 0) {
+        return;
+    }
+    while (count-- > 0) {
+        take();
+    }
+    order_dma_writes();
+    publish();
+}
+
+void cq_reader::arm(wake_on condition) noexcept {
+    constexpr unsigned sequence_shift = 28;
+    const uint32_t command =
+        (arm_sequence_ & 3U) << sequence_shift | static_cast<uint32_t>(condition);
+    const uint32_t consumer = index() & number_mask;
+    store_once(*arm_record_, be32(command | consumer));
+    order_dma_writes_before_mmio();
+    store_once(*doorbell_, be64(static_cast<uint64_t>(command | cqn_) << 32 | consumer));
+    // The caller's next look at the ring must not be answered from before the doorbell.
+    __sync_synchronize();
+}
+
+unsigned cq_reader::consume_events() noexcept {
+    unsigned events = 0;
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    while (ibv_get_cq_event(cq_->channel, &cq, &context) == 0) {
+        ++events;
+    }
+    if (events > 0) {
+        ibv_ack_cq_events(cq_, events);
+        arm_sequence_ += events;
+    }
+    return events;
+}
+
+} // namespace mlx4::engine

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Puts completions and work requests into words, for error messages.
+#pragma once
+
+#include "engine/cqe.h"
+
+#include <infiniband/verbs.h>
+
+#include <string>
+
+namespace mlx4::engine {
+
+const char* name_of(opcode op) noexcept;
+const char* name_of(syndrome cause) noexcept;
+
+// What to check, where the syndrome points at something; otherwise empty.
+const char* advice_for(syndrome cause) noexcept;
+
+std::string describe(const cqe& entry);
+std::string describe_wqe(const std::byte* wqe, ibv_qp_type type);
+
+} // namespace mlx4::engine

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Byte order as a type: a field of the adapter's cannot be read or written without converting it.
+#pragma once
+
+#include <bit>
+#include <concepts>
+#include <cstdint>
+
+namespace mlx4 {
+
+template <std::unsigned_integral T>
+constexpr T swap_if_little_endian(T value) noexcept {
+    if constexpr (std::endian::native == std::endian::big || sizeof(T) == 1) {
+        return value;
+    } else if constexpr (sizeof(T) == 2) {
+        return __builtin_bswap16(value);
+    } else if constexpr (sizeof(T) == 4) {
+        return __builtin_bswap32(value);
+    } else {
+        return __builtin_bswap64(value);
+    }
+}
+
+template <std::unsigned_integral T>
+class be {
+public:
+    be() = default;
+    constexpr explicit be(T host) noexcept : raw_(swap_if_little_endian(host)) {}
+
+    static constexpr be from_raw(T raw) noexcept { return std::bit_cast<be>(raw); }
+
+    constexpr T host() const noexcept { return swap_if_little_endian(raw_); }
+    constexpr T raw() const noexcept { return raw_; }
+
+    // Bitwise operations do not care about byte order, so they need no conversion.
+    constexpr be operator|(be other) const noexcept { return from_raw(raw_ | other.raw_); }
+    constexpr be operator&(be other) const noexcept { return from_raw(raw_ & other.raw_); }
+    constexpr bool operator==(const be&) const noexcept = default;
+
+private:
+    T raw_;
+};
+
+using be16 = be<uint16_t>;
+using be32 = be<uint32_t>;
+using be64 = be<uint64_t>;
+
+} // namespace mlx4

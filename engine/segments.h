@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Writes the segments of a send WQE in the order that the adapter's prefetch demands.
+//
+// Rule: the adapter takes a chunk for valid as soon as its first word is no stamp, so in every
+// chunk after the first that word, always a length, is written last.
+#pragma once
+
+#include "engine/barrier.h"
+#include "engine/wqe.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace mlx4::engine {
+
+template <typename Segment>
+MLX4_INLINE Segment& segment_at(std::byte* wqe, size_t offset) noexcept {
+    return *reinterpret_cast<Segment*>(wqe + offset);
+}
+
+template <size_t Width>
+MLX4_INLINE void copy_both_ends(std::byte* to, const std::byte* from, size_t length) noexcept {
+    std::memcpy(to, from, Width);
+    std::memcpy(to + length - Width, from + length - Width, Width);
+}
+
+// Copies at most one chunk without a call or a loop, touching no byte outside either range.
+MLX4_INLINE void copy_short(void* target, const void* source, size_t length) noexcept {
+    auto* to = static_cast<std::byte*>(target);
+    const auto* from = static_cast<const std::byte*>(source);
+    if (length - 8 <= 8) [[likely]] {
+        copy_both_ends<8>(to, from, length);
+    } else if (length > 32) {
+        copy_both_ends<32>(to, from, length);
+    } else if (length > 16) {
+        copy_both_ends<16>(to, from, length);
+    } else if (length >= 4) {
+        copy_both_ends<4>(to, from, length);
+    } else if (length > 0) {
+        to[0] = from[0];
+        to[length / 2] = from[length / 2];
+        to[length - 1] = from[length - 1];
+    }
+}
+
+MLX4_INLINE void close_inline(std::byte* segment, unsigned length) noexcept {
+    order_dma_writes();
+    store_once(segment_at<be32>(segment, 0), be32(inline_flag | length));
+}
+
+MLX4_INLINE void write_data(data_seg& segment, const void* address, uint32_t length,
+                            be32 lkey) noexcept {
+    segment.lkey = lkey;
+    segment.address = be64(reinterpret_cast<uintptr_t>(address));
+    order_dma_writes();
+    // The adapter may read a length of 0 as 2 GiB; an empty inline segment is safe.
+    store_once(segment.length, be32(length != 0 ? length : inline_flag));
+}
+
+// Inline data that ends in the chunk in which it starts. The caller has written the first
+// `written` bytes. Returns the WQE's length in units.
+MLX4_INLINE unsigned write_inline_one_chunk(std::byte* wqe, unsigned offset, unsigned written,
+                                            const void* data, unsigned length) noexcept {
+    copy_short(wqe + offset + inline_header + written, data, length);
+    close_inline(wqe + offset, written + length);
+    return (offset + inline_header + written + length + wqe_unit - 1) / wqe_unit;
+}
+
+// The same for data that is known to fill the first chunk and to end in the second.
+template <unsigned Offset, unsigned Written>
+MLX4_INLINE unsigned write_inline_two_chunks(std::byte* wqe, const void* data,
+                                             unsigned length) noexcept {
+    constexpr unsigned first = inline_capacity(Offset, wqe_chunk);
+    constexpr unsigned taken = first - Written;
+    const auto* from = static_cast<const std::byte*>(data);
+    copy_both_ends<taken >= 32 ? 32 : 16>(wqe + Offset + inline_header + Written, from, taken);
+    segment_at<be32>(wqe, Offset) = be32(inline_flag | first);
+    return write_inline_one_chunk(wqe, wqe_chunk, 0, from + taken, length - taken);
+}
+
+// Inline data of any length, from any number of pieces.
+class inline_writer {
+public:
+    inline_writer(std::byte* wqe, unsigned offset) noexcept : wqe_(wqe), segment_(offset) {}
+
+    void append(const void* data, size_t length) noexcept {
+        const auto* from = static_cast<const std::byte*>(data);
+        while (length > 0) {
+            const unsigned end = segment_ + inline_header + filled_;
+            const unsigned room = wqe_chunk - segment_ % wqe_chunk - inline_header - filled_;
+            const unsigned step = std::min<size_t>(length, room);
+            copy_short(wqe_ + end, from, step);
+            from += step;
+            length -= step;
+            filled_ += step;
+            if (step == room) {
+                close_inline(wqe_ + segment_, filled_);
+                segment_ = end + step;
+                filled_ = 0;
+            }
+        }
+    }
+
+    // Returns the WQE's length in units.
+    unsigned finish() noexcept {
+        if (filled_ == 0) {
+            return units_for(segment_);
+        }
+        close_inline(wqe_ + segment_, filled_);
+        return units_for(segment_ + inline_header + filled_);
+    }
+
+private:
+    std::byte* wqe_;
+    unsigned segment_; // the offset of the open segment's header
+    unsigned filled_ = 0;
+};
+
+} // namespace mlx4::engine

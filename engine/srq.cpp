@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Creates shared receive queues and keeps their lists.
+#include "engine/srq.h"
+
+#include "engine/error.h"
+#include "engine/qp.h"
+
+namespace mlx4::engine {
+namespace {
+
+srq_ptr create_srq(const srq_spec& spec) {
+    ibv_srq_init_attr_ex attr{};
+    attr.attr = {.max_wr = spec.depth, .max_sge = spec.segments, .srq_limit = 0};
+    attr.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD;
+    attr.srq_type = IBV_SRQT_BASIC;
+    attr.pd = spec.pd;
+    if (spec.domain != nullptr) {
+        attr.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+        attr.srq_type = IBV_SRQT_XRC;
+        attr.xrcd = spec.domain;
+        attr.cq = spec.cq;
+    }
+    srq_ptr srq(ibv_create_srq_ex(spec.pd->context, &attr));
+    if (!srq) {
+        fail_to("create an SRQ", errno);
+    }
+    return srq;
+}
+
+} // namespace
+
+shared_receive_queue::shared_receive_queue(const ibv_device_attr& limits, const srq_spec& spec) {
+    check_limit("SRQ length", spec.depth, "max_srq_wr", limits.max_srq_wr);
+    check_limit("SRQ scatter list length", spec.segments, "max_srq_sge", limits.max_srq_sge);
+    srq_ = create_srq(spec);
+
+    mlx4dv_srq layout{};
+    mlx4dv_obj object{};
+    object.srq = {.in = srq_.get(), .out = &layout};
+    if (int err = mlx4dv_init_obj(&object, MLX4DV_OBJ_SRQ)) {
+        fail_to("locate an SRQ's ring", err);
+    }
+    if (int err = spec.domain != nullptr ? ibv_get_srq_num(srq_.get(), &number_) : 0) {
+        fail_to("read an SRQ's number", err);
+    }
+    base_ = static_cast<std::byte*>(layout.buf.buf);
+    record_ = reinterpret_cast<be32*>(layout.db);
+    stride_shift_ = layout.wqe_shift;
+    slots_ = layout.tail + 1;
+    // The adapter starts at WQE 0. libmlx4 has linked each WQE to the next, which makes the
+    // others a free list as they stand.
+    tail_ = &link_at(0);
+    first_free_ = 1;
+    free_count_ = slots_ - 1;
+}
+
+std::optional<uint16_t> shared_receive_queue::take_free() noexcept {
+    if (free_count_ == 0) {
+        return std::nullopt;
+    }
+    const uint16_t index = first_free_;
+    first_free_ = link_at(index).next.host();
+    --free_count_;
+    return index;
+}
+
+void shared_receive_queue::release(uint16_t index) noexcept {
+    link_at(index).next = be16(first_free_);
+    first_free_ = index;
+    ++free_count_;
+}
+
+std::optional<uint16_t> shared_receive_queue::post(scatter_list list) noexcept {
+    const unsigned room = (1U << stride_shift_) / sizeof(data_seg) - 1;
+    const auto next = list.size() <= room ? take_free() : std::nullopt;
+    if (!next) {
+        return std::nullopt;
+    }
+    const auto index = (reinterpret_cast<std::byte*>(tail_) - base_) >> stride_shift_;
+    write_scatter_list(reinterpret_cast<data_seg*>(tail_ + 1), room, list);
+    append(be16(*next), link_at(*next));
+    return static_cast<uint16_t>(index);
+}
+
+void shared_receive_queue::arm_limit(unsigned limit) {
+    check_limit("SRQ limit", limit, "SRQ length", capacity());
+    ibv_srq_attr attr{.max_wr = 0, .max_sge = 0, .srq_limit = limit};
+    if (int err = ibv_modify_srq(srq_.get(), &attr, IBV_SRQ_LIMIT)) {
+        fail_to("arm an SRQ's limit", err);
+    }
+}
+
+} // namespace mlx4::engine
