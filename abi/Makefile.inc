@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-libplugin_la_SOURCES += \
+abi_sources = \
 	abi/async.h \
 	abi/completion.h \
 	abi/component.h \
@@ -8,7 +8,6 @@ libplugin_la_SOURCES += \
 	abi/iface.h \
 	abi/iface_ops.h \
 	abi/md.h \
-	abi/mpool.h \
 	abi/raw_async.h \
 	abi/raw_iface.h \
 	abi/raw_md.h \

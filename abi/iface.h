@@ -11,6 +11,13 @@ namespace mlx4::abi {
 
 using internal_ops = raw::iface_internal_ops;
 
+// From 1.18 a transport says that it reaches other nodes.
+#if MLX4_UCX_MINOR >= 18
+inline constexpr uint64_t iface_flag_inter_node = UCT_IFACE_FLAG_INTER_NODE;
+#else
+inline constexpr uint64_t iface_flag_inter_node = 0;
+#endif
+
 // An interface derives from this. An endpoint derives from a bare uct_ep_t.
 class base_iface {
 public:

@@ -87,3 +87,19 @@ int answer_reachable(uct_iface_h iface, const raw::is_reachable_params& params,
 }
 
 } // namespace mlx4::abi::detail
+
+namespace mlx4::abi {
+
+peer_address address_of(const uct_ep_params_t& params) noexcept {
+    peer_address peer{
+        .device = detail::if_given(params, UCT_EP_PARAM_FIELD_DEV_ADDR, &uct_ep_params_t::dev_addr),
+        .iface =
+            detail::if_given(params, UCT_EP_PARAM_FIELD_IFACE_ADDR, &uct_ep_params_t::iface_addr)};
+#if MLX4_UCX_MINOR >= 18
+    peer.iface_length = detail::if_given(params, UCT_EP_PARAM_FIELD_IFACE_ADDR_LENGTH,
+                                         &uct_ep_params_t::iface_addr_length);
+#endif
+    return peer;
+}
+
+} // namespace mlx4::abi

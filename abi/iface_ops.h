@@ -17,6 +17,9 @@ namespace mlx4::abi {
 
 using ep_operation = raw::ep_operation;
 
+// From 1.14 UCX's own transports count the bus in their estimates. UCP compares ours with theirs.
+inline constexpr bool estimates_include_bus = MLX4_UCX_MINOR >= 14;
+
 // Times are in seconds, bandwidth in bytes a second.
 struct perf_estimate {
     double send_pre_overhead = 0;
@@ -36,6 +39,9 @@ struct peer_address {
     size_t iface_length = 0;
     size_t ep_length = 0;
 };
+
+// The addresses that come with uct_ep_create.
+peer_address address_of(const uct_ep_params_t&) noexcept;
 
 namespace detail {
 

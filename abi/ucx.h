@@ -14,6 +14,7 @@ extern "C" {
 #include <ucs/config/parser.h>
 #include <ucs/datastruct/list.h>
 #include <ucs/debug/log_def.h>
+#include <ucs/sys/string.h>
 #include <ucs/type/class.h>
 #include <ucs/type/spinlock.h>
 #include <uct/api/uct.h>

@@ -1,2 +1,24 @@
 # SPDX-License-Identifier: BSD-3-Clause
-libplugin_la_SOURCES +=
+md_sources = \
+	md/device.cpp \
+	md/device.h \
+	md/device_events.cpp \
+	md/device_events.h \
+	md/locality.cpp \
+	md/locality.h \
+	md/memory_domain.cpp \
+	md/memory_domain.h \
+	md/pinning.cpp \
+	md/pinning.h \
+	md/port.cpp \
+	md/port.h \
+	md/port_address.cpp \
+	md/port_address.h \
+	md/region_table.h \
+	md/remote_key.h \
+	md/self_test.cpp \
+	md/self_test.h \
+	md/settings.cpp \
+	md/settings.h \
+	md/wire.cpp \
+	md/wire.h

@@ -1,2 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
-libplugin_la_SOURCES +=
+component_sources = \
+	uct_mlx4/component.cpp \
+	uct_mlx4/component.h \
+	uct_mlx4/operations.cpp \
+	uct_mlx4/operations.h \
+	uct_mlx4/setting_types.cpp \
+	uct_mlx4/setting_types.h \
+	uct_mlx4/settings.cpp \
+	uct_mlx4/settings.h

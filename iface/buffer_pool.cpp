@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Maps and registers a pool's chunks.
+#include "iface/buffer_pool.h"
+
+#include "engine/error.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+namespace mlx4 {
+namespace {
+
+constexpr size_t round_up(size_t value, size_t step) noexcept {
+    return (value + step - 1) / step * step;
+}
+
+} // namespace
+
+void pool_memory::unmap::operator()(void* pages) const noexcept {
+    munmap(pages, bytes);
+}
+
+pool_memory::pool_memory(const device& adapter, const pool_geometry& geometry) noexcept
+    : device_(adapter), geometry_(geometry) {}
+
+pool_memory::fresh_elements pool_memory::add_chunk() {
+    const unsigned allowed = geometry_.max_count - count_;
+    const unsigned wanted = std::min(
+        count_ == 0 ? geometry_.first_count : std::min(count_, geometry_.max_growth), allowed);
+    const size_t stride = round_up(geometry_.element_size, geometry_.alignment);
+    const size_t bytes = round_to_pages(wanted * stride + geometry_.alignment - 1);
+
+    chunks_.reserve(chunks_.size() + 1);
+    chunk fresh{{device_.place().map_pages(bytes), unmap{bytes}}, {}};
+    if (!fresh.pages) {
+        fail(ENOMEM, "cannot allocate %zu bytes for %s: %m", bytes, geometry_.name);
+    }
+    fresh.memory = device_.register_memory(fresh.pages.get(), bytes, IBV_ACCESS_LOCAL_WRITE);
+
+    const auto start = reinterpret_cast<uintptr_t>(fresh.pages.get());
+    const size_t lead = round_up(start + geometry_.align_offset, geometry_.alignment) -
+                        geometry_.align_offset - start;
+    const fresh_elements elements{
+        .first = static_cast<std::byte*>(fresh.pages.get()) + lead,
+        .stride = stride,
+        .count = static_cast<unsigned>(std::min<size_t>((bytes - lead) / stride, allowed)),
+        .lkey = fresh.memory.key};
+    count_ += elements.count;
+    chunks_.push_back(std::move(fresh));
+    return elements;
+}
+
+pool_memory::fresh_elements pool_memory::try_add_chunk() noexcept {
+    try {
+        return can_grow() ? add_chunk() : fresh_elements{};
+    } catch (const std::exception& refused) {
+        ucs_warn("%s: going on with only %u %s: %s", device_.name(), count_, geometry_.name,
+                 refused.what());
+        geometry_.max_count = count_;
+        return {};
+    }
+}
+
+} // namespace mlx4

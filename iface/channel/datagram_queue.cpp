@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Creates, stocks and restarts a UD QP.
+#include "iface/channel/datagram_queue.h"
+
+#include "engine/error.h"
+#include "iface/await.h"
+
+namespace mlx4 {
+namespace {
+
+constexpr unsigned idle_buffers = 16;
+constexpr unsigned signal_period = 32;
+
+} // namespace
+
+datagram_queue::datagram_queue(interface& iface, engine::blueflame& reg,
+                               const receive_layout& layout, const sizes& wanted)
+    : blueflame_(reg), wanted_posted_(std::min(idle_buffers, wanted.max_posted)),
+      max_posted_(wanted.max_posted), buffer_bytes_(prefix + layout.payload_size),
+      qkey_(wanted.qkey), iface_(iface),
+      buffers_(iface.adapter(), layout, wanted_posted_, wanted.max_buffers, &iface.lock(),
+               iface.signal()),
+      events_(engine::create_comp_channel(iface.adapter().context())),
+      cq_(iface.adapter().create_cq(wanted.send_slots * 2 + max_posted_, events_.get())),
+      reader_(cq_),
+      qp_(iface.adapter().create_qp({.type = IBV_QPT_UD,
+                                     .send_cq = cq_.get(),
+                                     .receive_cq = cq_.get(),
+                                     .send_depth = wanted.send_slots - engine::headroom_for(stride),
+                                     .send_segments = 1 + packet::max_pieces,
+                                     .receive_depth = max_posted_})) {
+    receives_ = engine::receive_ring(qp_.get());
+    start_qp();
+    if (sends_.stride() != stride) {
+        fail(ENOTSUP, "libmlx4 chose a stride of %u for a UD QP, not %u", sends_.stride(), stride);
+    }
+}
+
+void datagram_queue::start_qp() {
+    const port& local = iface_.local_port();
+    engine::bind_to_port(qp_.get(), local.number(), local.pkey_index(), qkey_);
+    sends_ = engine::send_ring(qp_.get());
+    last_signalled_ = 0;
+    publish();
+    engine::make_ready(qp_.get());
+}
+
+void datagram_queue::restart() {
+    run_ = 0;
+    if (int err = engine::force_state(qp_.get(), IBV_QPS_RESET)) {
+        fail_to("reset a UD QP", err);
+    }
+    retired_ += sends_.outstanding();
+    reader_.clean([](const engine::cqe&) { return true; });
+    while (receives_.posted() > 0) {
+        buffers_.put(buffers_.buffer_of(payload_in(take_received())));
+    }
+    receives_.restart();
+    start_qp();
+}
+
+uint32_t datagram_queue::start_run() noexcept {
+    const unsigned period = std::min(signal_period, sends_.capacity() / 2);
+    unsigned since_signal = static_cast<uint16_t>(sends_.head() - last_signalled_);
+    const bool signal = since_signal >= period;
+    if (signal) {
+        last_signalled_ = sends_.head();
+        since_signal = 0;
+    }
+    run_ = std::min({period - since_signal, sends_.room(), sends_.left_in_lap() + 1});
+    sends_.prepare(run_);
+    return signal ? engine::ctrl_seg::signal : 0;
+}
+
+void datagram_queue::send_copy(const engine::datagram_seg& to, std::span<const std::byte> bytes,
+                               uint32_t flags) noexcept {
+    std::array<std::byte, max_inline> padded{};
+    std::ranges::copy(bytes, padded.begin());
+    send_inline(to, padded.data(), bytes.size(), flags);
+}
+
+uint32_t datagram_queue::send_gathered(const engine::datagram_seg& to, packet& item,
+                                       uint32_t flags) noexcept {
+    const uint32_t post = retired_ + sends_.outstanding();
+    std::byte* const wqe = begin(to, flags);
+    auto* segments = &engine::segment_at<engine::data_seg>(wqe, payload_offset);
+    for (unsigned i = item.pieces; i > 0; --i) {
+        const engine::data_seg& piece = item.user_pieces()[i - 1];
+        engine::write_data(segments[i], reinterpret_cast<const void*>(piece.address.host()),
+                           piece.length.host(), piece.lkey);
+    }
+    engine::write_data(segments[0], &item.header, sizeof item.header + item.length, item.lkey);
+    const unsigned units = payload_offset / engine::wqe_unit + 1 + item.pieces;
+    finish(wqe, units, (units * engine::wqe_unit + engine::wqe_chunk - 1) / engine::wqe_chunk,
+           flags | engine::ctrl_seg::signal);
+    return post;
+}
+
+bool datagram_queue::await(uint32_t post) const noexcept {
+    // A datagram needs nothing from its receiver, so this takes microseconds.
+    constexpr std::chrono::milliseconds patience(200);
+    return is_done(post) || iface_.adapter().events().device_failed() ||
+           await_wqe(reader_, sends_, sends_.tail() + (post - retired_), patience);
+}
+
+void datagram_queue::drain() noexcept {
+    if (sends_.outstanding() == 0 || sends_.room() == 0) {
+        return;
+    }
+    run_ = 0;
+    sends_.prepare(1);
+    auto& ctrl = engine::segment_at<engine::ctrl_seg>(sends_.next_slot(), 0);
+    ctrl.qpn_size = sends_.qpn_and_size(1);
+    ctrl.srqn_flags = be32(engine::ctrl_seg::signal);
+    sends_.hand_over(engine::opcode::nop);
+    sends_.ring_doorbell();
+    await(retired_ + sends_.outstanding() - 1);
+}
+
+void datagram_queue::expect_burst(unsigned packets) noexcept {
+    constexpr unsigned margin = 4;
+    wanted_posted_ = std::clamp(std::bit_ceil(packets * margin), wanted_posted_, max_posted_);
+}
+
+void datagram_queue::top_up() noexcept {
+    while (receives_.posted() < wanted_posted_) {
+        receive_buffer* buffer = buffers_.get_or_wait();
+        if (buffer == nullptr) {
+            return;
+        }
+        const auto start = reinterpret_cast<uintptr_t>(buffers_.payload_of(*buffer) - prefix);
+        receives_.post_single({be32(buffer_bytes_), buffer->lkey, be64(start)});
+    }
+}
+
+} // namespace mlx4

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// A UD QP with its own CQ and receive buffers. It sends and receives, and promises nothing.
+#pragma once
+
+#include "engine/receive_ring.h"
+#include "engine/send_ring.h"
+#include "iface/channel/link.h"
+#include "iface/interface.h"
+
+namespace mlx4 {
+
+class datagram_queue {
+public:
+    static constexpr unsigned stride = 256;
+    static constexpr unsigned payload_offset =
+        sizeof(engine::ctrl_seg) + sizeof(engine::datagram_seg);
+    static constexpr unsigned max_inline = engine::inline_capacity(payload_offset, stride);
+    static constexpr unsigned prefix = engine::grh_bytes + sizeof(packet_header);
+
+    struct sizes {
+        uint32_t qkey;
+        unsigned send_slots;
+        unsigned max_posted;
+        unsigned max_buffers;
+    };
+
+    datagram_queue(interface& iface, engine::blueflame& reg, const receive_layout& layout,
+                   const sizes& wanted);
+
+    uint32_t qpn() const noexcept { return qp_->qp_num; }
+    uint32_t qkey() const noexcept { return qkey_; }
+    int event_fd() const noexcept { return events_->fd; }
+    engine::cq_reader& reader() noexcept { return reader_; }
+    receive_pool& buffers() noexcept { return buffers_; }
+
+    // Sending. `flags` are those of the control segment.
+    MLX4_INLINE bool has_room() noexcept { return run_ > 0 || sends_.room() > 0; }
+
+    // Reads whole chunks from `bytes`, so max_inline of them must be readable.
+    MLX4_INLINE void send_inline(const engine::datagram_seg& to, const void* bytes, unsigned length,
+                                 uint32_t flags) noexcept {
+        constexpr unsigned per_chunk = engine::wqe_chunk - engine::inline_header;
+        std::byte* const wqe = begin(to, flags);
+        const auto* from = static_cast<const std::byte*>(bytes);
+        std::byte* chunk = wqe + payload_offset;
+        unsigned chunks = 2;
+        for (; length > per_chunk; length -= per_chunk, from += per_chunk, ++chunks) {
+            engine::copy_both_ends<32>(chunk + engine::inline_header, from, per_chunk);
+            engine::close_inline(chunk, per_chunk);
+            chunk += engine::wqe_chunk;
+        }
+        engine::copy_both_ends<32>(chunk + engine::inline_header, from, per_chunk);
+        engine::close_inline(chunk, length);
+        finish(wqe, engine::units_for(chunk - wqe + engine::inline_header + length), chunks, flags);
+    }
+
+    // The same from a buffer of any size.
+    void send_copy(const engine::datagram_seg& to, std::span<const std::byte> bytes,
+                   uint32_t flags) noexcept;
+
+    // Always signalled. Returns the number of the post.
+    uint32_t send_gathered(const engine::datagram_seg& to, packet& item, uint32_t flags) noexcept;
+
+    bool is_done(uint32_t post) const noexcept { return precedes(post, retired_); }
+    uint32_t last_done() const noexcept { return retired_ - 1; }
+    bool await(uint32_t post) const noexcept;
+    // Waits until the adapter has sent all that was posted.
+    void drain() noexcept;
+    uint32_t post_of(const engine::cqe& entry) const noexcept {
+        return retired_ + static_cast<uint16_t>(entry.wqe_index.host() - sends_.tail());
+    }
+    void retire(const engine::cqe& entry) noexcept {
+        retired_ += sends_.retire_through(entry.wqe_index.host());
+    }
+
+    // Receiving. The buffer of the next receive CQE, which goes back by repost() or replace().
+    MLX4_INLINE engine::data_seg take_received() noexcept {
+        return *receives_.wqe(receives_.complete());
+    }
+    MLX4_INLINE static std::byte* payload_in(const engine::data_seg& buffer) noexcept {
+        return reinterpret_cast<std::byte*>(buffer.address.host()) + prefix;
+    }
+    MLX4_INLINE void repost(const engine::data_seg& buffer) noexcept {
+        receives_.post_single(buffer);
+    }
+
+    // Whether a received buffer can be kept, and enough be left to hear acknowledgements.
+    MLX4_INLINE bool can_spare_a_buffer() noexcept {
+        constexpr unsigned reserve = 2;
+        return receives_.posted() > reserve || buffers_.ensure_free();
+    }
+
+    // Posts buffers in place of those that were kept, and tells the adapter of all that changed.
+    MLX4_INLINE void publish() noexcept {
+        if (receives_.posted() < wanted_posted_) [[unlikely]] {
+            top_up();
+        }
+        receives_.publish();
+        reader_.publish();
+    }
+
+    // Keeps enough buffers posted for bursts of several times this size.
+    void expect_burst(unsigned packets) noexcept;
+
+    // After an error CQE: resets the QP, losing what was in it. Throws if the adapter refuses.
+    void restart();
+
+private:
+    MLX4_INLINE std::byte* begin(const engine::datagram_seg& to, uint32_t& flags) noexcept {
+        if (run_ == 0) [[unlikely]] {
+            flags |= start_run();
+        }
+        std::byte* wqe = sends_.next_slot();
+        engine::segment_at<engine::datagram_seg>(wqe, sizeof(engine::ctrl_seg)) = to;
+        return wqe;
+    }
+
+    MLX4_INLINE void finish(std::byte* wqe, unsigned units, unsigned chunks,
+                            uint32_t flags) noexcept {
+        auto& ctrl = engine::segment_at<engine::ctrl_seg>(wqe, 0);
+        ctrl.qpn_size = sends_.qpn_and_size(units);
+        ctrl.srqn_flags = be32(flags);
+        ctrl.immediate = be32(0);
+        sends_.note_long_wqe();
+        if (--run_ > 0) [[likely]] {
+            sends_.hand_over_within_lap<stride>(wqe, engine::opcode::send);
+        } else {
+            sends_.hand_over(engine::opcode::send);
+        }
+        sends_.announce(blueflame_, wqe, chunks);
+    }
+
+    // Prepares a run of posts, of which only the last may turn the lap. Returns the first's flags.
+    uint32_t start_run() noexcept;
+    void start_qp();
+    void top_up() noexcept;
+
+    engine::send_ring sends_;
+    unsigned run_ = 0;
+    uint32_t retired_ = 0;
+    uint16_t last_signalled_ = 0;
+    engine::blueflame& blueflame_;
+    engine::receive_ring receives_;
+    unsigned wanted_posted_;
+    unsigned max_posted_;
+    uint32_t buffer_bytes_;
+    uint32_t qkey_;
+    interface& iface_;
+    receive_pool buffers_;
+    engine::comp_channel_ptr events_;
+    engine::completion_queue cq_;
+    engine::cq_reader reader_;
+    engine::qp_ptr qp_;
+};
+
+} // namespace mlx4

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The one clock and the one source of random numbers behind all protocol decisions. A test may
+// replace them, and then a run replays exactly.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <limits>
+
+namespace mlx4 {
+
+using duration = std::chrono::nanoseconds;
+
+extern std::atomic<duration (*)()> protocol_clock;
+extern std::atomic<uint64_t (*)()> protocol_random;
+
+inline duration protocol_now() noexcept {
+    return protocol_clock.load(std::memory_order_relaxed)();
+}
+
+inline uint64_t random_number() noexcept {
+    return protocol_random.load(std::memory_order_relaxed)();
+}
+
+inline constexpr double forever = std::numeric_limits<double>::infinity();
+
+// Saturates at about a year, which stands for "never".
+duration from_seconds(double seconds) noexcept;
+
+inline double to_seconds(duration time) noexcept {
+    return std::chrono::duration<double>(time).count();
+}
+
+} // namespace mlx4

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Opens the port of an interface, describes it to UCP, and reports failures.
+#include "iface/interface.h"
+
+#include "engine/error.h"
+
+namespace mlx4 {
+namespace {
+
+uint8_t port_number_of(const iface_request& request) {
+    const device& adapter = request.domain.adapter();
+    const char* wanted = abi::iface_params(request.params).device_name;
+    for (uint8_t number = 1; number <= adapter.limits().phys_port_cnt; ++number) {
+        if (format("%s:%d", adapter.name(), number) == wanted) {
+            return number;
+        }
+    }
+    fail(ENODEV, "%s is not a port of %s", wanted, adapter.name());
+}
+
+} // namespace
+
+interface::interface(const iface_request& request, const ib_settings& settings,
+                     const transport_costs& costs)
+    : base_iface(request.ops, request.internal_ops, request.domain.handle(), request.worker,
+                 request.params, settings.base, request.transport),
+      blueflame_(request.domain.adapter()), lock_(async()), domain_(request.domain),
+      check_(request.prefix),
+      port_(adapter(), port_number_of(request), domain_.settings(), settings.port, check_),
+      name_(format("%s/%s", request.transport, port_.name().c_str())), costs_(costs),
+      tested_(tested_capabilities(adapter(), port_)) {
+    adapter().events().subscribe(*this);
+}
+
+interface::~interface() {
+    adapter().events().unsubscribe(*this);
+}
+
+void interface::acquire_blueflame() noexcept {
+    if (!tested_.blueflame_failed) {
+        blueflame_.acquire();
+    }
+}
+
+const char* interface::why_unreachable(const abi::peer_address& peer) const noexcept {
+    if (const char* why = why_unreadable(peer.iface, peer.iface_length, sizeof(port_address))) {
+        ucs_diag("%s: cannot use a peer's address: %s", name(), why);
+        return why;
+    }
+    return port_.address().why_cannot_reach(read_address<port_address>(peer.iface, 0));
+}
+
+void interface::check_reachable(const port_address& peer) const {
+    if (const char* why = port_.address().why_cannot_reach(peer)) {
+        fail(EHOSTUNREACH, "%s cannot reach %s: %s", name(), peer.describe().c_str(), why);
+    }
+}
+
+void interface::query_common(uct_iface_attr_t& attr) const noexcept {
+    constexpr size_t pcie_payload = 512;
+    query_base(attr);
+    attr.device_addr_len = sizeof device_address;
+    attr.cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
+                     UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_EP_CHECK |
+                     UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | abi::iface_flag_inter_node;
+    attr.cap.event_flags =
+        UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+    attr.cap.am.opt_zcopy_align = attr.cap.put.opt_zcopy_align = attr.cap.get.opt_zcopy_align =
+        pcie_payload;
+    attr.cap.am.align_mtu = attr.cap.put.align_mtu = attr.cap.get.align_mtu =
+        mtu_bytes(port_.connected_mtu(port_.address()));
+
+    const abi::perf_estimate perf = estimate_perf(abi::ep_operation::unspecified);
+    attr.overhead = costs_.overhead;
+    attr.latency = perf.latency;
+    attr.bandwidth = perf.bandwidth;
+    attr.priority = 12; // breaks ties with UCX's own transports, which have at most 11 here
+}
+
+abi::perf_estimate interface::estimate_perf(abi::ep_operation operation) const noexcept {
+    // UCX's nominal figures for the bus: telling the adapter, a CQE, and the adapter's fetch of a
+    // payload that is not inline.
+    constexpr double doorbell = 40e-9;
+    constexpr double completion = 20e-9;
+    constexpr double fetch = 350e-9;
+    using enum abi::ep_operation;
+    const bool zcopy = operation == am_zcopy || operation == put_zcopy || operation == get_zcopy;
+    const bool bcopy = operation == am_bcopy || operation == put_bcopy || operation == get_bcopy;
+    const double bus = abi::estimates_include_bus ? 1 : 0;
+    return {.send_pre_overhead = costs_.overhead,
+            .send_post_overhead = bus * (doorbell + (zcopy ? completion : 0)),
+            .recv_overhead = costs_.overhead,
+            .bandwidth = {.dedicated = 0, .shared = port_.bandwidth(costs_.header_bytes)},
+            .latency = {.c = port_.latency() + costs_.extra_latency +
+                             bus * (zcopy || bcopy ? fetch : 0),
+                        .m = 0}};
+}
+
+void interface::report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer,
+                               const char* why) noexcept {
+    const ucs_status_t handled = handle_ep_error(ep, status);
+    const ucs_log_level_t level =
+        handled == UCS_OK ? failure_log_level(handled, status) : UCS_LOG_LEVEL_FATAL;
+    try {
+        const std::string diagnosis = port_.diagnose();
+        ucs_log(level, "%s: connection to %s QP 0x%x failed: %s%s%s", name(),
+                peer.port.describe().c_str(), peer.qpn, why, diagnosis.empty() ? "" : "; ",
+                diagnosis.c_str());
+    } catch (const std::bad_alloc&) {
+        ucs_log(level, "%s: a connection failed: %s", name(), why);
+    }
+}
+
+ucs_status_t interface::refuse(const char* why) const noexcept {
+    ucs_error("%s: %s", name(), why);
+    return UCS_ERR_INVALID_PARAM;
+}
+
+ucs_status_t interface::refuse_excess(const char* what, size_t value, size_t limit) const noexcept {
+    ucs_error("%s: %s %zu is above the limit, %zu", name(), what, value, limit);
+    return UCS_ERR_INVALID_PARAM;
+}
+
+} // namespace mlx4

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// What the interfaces of all three transports share: the port, the lock, and waking the user.
+#pragma once
+
+#include "abi/iface_ops.h"
+#include "iface/attention.h"
+#include "iface/clock.h"
+#include "iface/settings.h"
+#include "md/memory_domain.h"
+#include "md/self_test.h"
+
+namespace mlx4 {
+
+// The arguments of uct_iface_open, and the tables that uct_mlx4/ made for the transport.
+struct iface_request {
+    const char* transport;
+    const char* prefix; // of its settings
+    const uct_iface_ops_t& ops;
+    const abi::internal_ops& internal_ops;
+    memory_domain& domain;
+    uct_worker_h worker;
+    const uct_iface_params_t& params;
+};
+
+// What a transport costs, for UCP's choices. Seconds.
+struct transport_costs {
+    double overhead;
+    double extra_latency;
+    unsigned header_bytes;
+};
+
+struct peer_name {
+    port_address port{};
+    uint32_t qpn = 0;
+};
+
+// Borrows a BlueFlame register when first asked to.
+class blueflame_lease : public engine::blueflame {
+public:
+    explicit blueflame_lease(device& adapter) noexcept : device_(adapter) {}
+    ~blueflame_lease() { device_.give_back(*this); }
+    blueflame_lease(const blueflame_lease&) = delete;
+    blueflame_lease& operator=(const blueflame_lease&) = delete;
+
+    void acquire() noexcept {
+        if (!std::exchange(asked_, true)) {
+            static_cast<engine::blueflame&>(*this) = device_.borrow_blueflame();
+        }
+    }
+
+private:
+    device& device_;
+    bool asked_ = false;
+};
+
+class interface : public abi::base_iface, public event_listener {
+public:
+    // Every transport's device address: all else is in the interface and endpoint addresses.
+    static constexpr uint8_t device_address = wire_version;
+
+    memory_domain& domain() const noexcept { return domain_; }
+    device& adapter() const noexcept { return domain_.adapter(); }
+    const port& local_port() const noexcept { return port_; }
+    const self_test_result& tested() const noexcept { return tested_; }
+    const range_check& check() const noexcept { return check_; }
+    const char* name() const noexcept { return name_.c_str(); } // "rc_mlx4/mlx4_0:1"
+
+    // UCX's lock, which keeps the asynchronous thread out. It is recursive.
+    abi::async_context& lock() noexcept { return lock_; }
+    attention& signal() noexcept { return attention_; }
+
+    // Every interface address starts with the port's.
+    const char* why_unreachable(const abi::peer_address& peer) const noexcept;
+    // Throws if the peer cannot be reached.
+    void check_reachable(const port_address& peer) const;
+
+    abi::perf_estimate estimate_perf(abi::ep_operation operation) const noexcept;
+
+    // Tells the user that an endpoint has failed, and logs why. The endpoint may be destroyed
+    // meanwhile. A failure that nobody handles ends the process, as with UCX's own transports:
+    // its peers would wait for ever.
+    void report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer,
+                        const char* why) noexcept;
+
+    // Logs a caller's mistake and returns UCS_ERR_INVALID_PARAM.
+    MLX4_COLD ucs_status_t refuse(const char* why) const noexcept;
+    MLX4_COLD ucs_status_t refuse_excess(const char* what, size_t value,
+                                         size_t limit) const noexcept;
+
+    void on_device_event() noexcept override { attention_.raise(); }
+
+protected:
+    interface(const iface_request& request, const ib_settings& settings,
+              const transport_costs& costs);
+    ~interface();
+
+    void query_common(uct_iface_attr_t& attr) const noexcept;
+
+    // Whoever uses the register is one thread at a time: the worker's, or the lock's holder.
+    void acquire_blueflame() noexcept;
+
+    attention attention_;
+    blueflame_lease blueflame_;
+
+private:
+    abi::async_context lock_;
+    memory_domain& domain_;
+    range_check check_;
+    port port_;
+    std::string name_;
+    transport_costs costs_;
+    self_test_result tested_;
+};
+
+} // namespace mlx4

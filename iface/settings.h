@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The interfaces' settings as UCX's parser fills them. uct_mlx4/settings.cpp has their names.
+#pragma once
+
+#include "md/port.h"
+
+namespace mlx4 {
+
+// Also set by UCX_IB_*.
+struct ib_settings {
+    abi::iface_config base;
+    port_settings port;
+    size_t seg_size;
+    unsigned long tx_queue_len;
+    unsigned long tx_max_bufs;
+    unsigned long tx_bufs_grow;
+    size_t tx_inline_resp;
+    unsigned long rx_queue_len;
+    unsigned long rx_max_bufs;
+    unsigned long rx_max_poll;
+};
+
+// Also set by UCX_RC_*.
+struct rc_settings {
+    ib_settings ib;
+    unsigned long max_rd_atomic;
+    double timeout;
+    unsigned long retry_count;
+    double rnr_timeout;
+    unsigned long rnr_retry_count;
+    int fc_enable;
+    unsigned long fc_wnd_size;
+    unsigned long tx_cq_moderation;
+    unsigned long tx_cq_len;
+};
+
+// Of rc_mlx4 and xrc_mlx4.
+struct reliable_settings {
+    rc_settings rc;
+    double channel_timeout;
+    double close_timeout;
+};
+
+struct ud_settings {
+    // Also set by UCX_UD_*.
+    struct inherited {
+        ib_settings ib;
+        double timeout;
+        double timer_tick;
+        double timer_backoff;
+        double async_timer_tick;
+        unsigned long max_window;
+    } ud;
+    double close_timeout;
+};
+
+} // namespace mlx4

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Delivery, completions and pending requests for ud_mlx4, from either thread.
+#include "iface/ud_iface.h"
+
+#include "engine/error.h"
+
+namespace mlx4 {
+namespace {
+
+constexpr uint32_t data_qkey = 0x1ee7da7a;
+
+// A peer's MTU may be larger than ours, and its messages arrive in fragments then.
+constexpr unsigned longest_message = mtu_bytes(IBV_MTU_4096) - sizeof(packet_header);
+
+channel_options options_of(const range_check& check, const ud_settings& settings) {
+    const auto& ud = settings.ud;
+    const ib_settings& ib = ud.ib;
+    const unsigned max_buffers =
+        check.count_or("RX_MAX_BUFS", ib.rx_max_bufs, 8, UINT_MAX, UINT_MAX);
+    const unsigned slots = check.count_or("TX_QUEUE_LEN", ib.tx_queue_len, 1, 8192, 256);
+    const unsigned posted = check.count_or("RX_QUEUE_LEN", ib.rx_queue_len, 8, 8192, 1024);
+    if (!(ud.timer_backoff >= 1 && ud.timer_backoff <= 16)) {
+        fail(EINVAL, "%s is %g, but must be from 1 to 16", check.variable("TIMER_BACKOFF").c_str(),
+             ud.timer_backoff);
+    }
+    return {.queue = {.qkey = data_qkey,
+                      .send_slots = std::max(32U, std::bit_ceil(slots)),
+                      .max_posted = std::min(posted, max_buffers),
+                      .max_buffers = max_buffers},
+            .max_large_packets =
+                check.count_or("TX_MAX_BUFS", ib.tx_max_bufs, 1, UINT_MAX, UINT_MAX),
+            .large_growth = check.count_or("TX_BUFS_GROW", ib.tx_bufs_grow, 1, 1U << 16, 128),
+            .max_poll = check.count_or("RX_MAX_POLL", ib.rx_max_poll, 1, 1024, 16),
+            .max_window = check.count_or("MAX_WINDOW", ud.max_window, 1, 4096, 256),
+            .peer_timeout = from_seconds(check.seconds("TIMEOUT", ud.timeout, 0.1, forever)),
+            .resend_timeout = from_seconds(check.seconds("TIMER_TICK", ud.timer_tick, 1e-6, 3600)),
+            .backoff = ud.timer_backoff,
+            .close_timeout =
+                from_seconds(check.seconds("CLOSE_TIMEOUT", settings.close_timeout, 0, 3600))};
+}
+
+ud_member& member_of(window_waiter& hook) noexcept {
+    return static_cast<ud_member&>(hook);
+}
+
+} // namespace
+
+ud_iface::ud_iface(const iface_request& request, const settings& chosen)
+    : interface(request, chosen.ud.ib,
+                {.overhead = 50e-9, .extra_latency = 30e-9, .header_bytes = 24}),
+      max_message_(
+          std::min(check().count_or("SEG_SIZE", chosen.ud.ib.seg_size, 256, 1U << 20, 4096),
+                   mtu_bytes(local_port().address().mtu)) -
+          sizeof(packet_header)),
+      max_backlog_(options_of(check(), chosen).queue.max_posted),
+      channel_(*this, *this, blueflame_,
+               receive_layout(request.params, datagram_queue::prefix, longest_message),
+               options_of(check(), chosen)) {
+    const double period =
+        check().seconds("ASYNC_TIMER_TICK", chosen.ud.async_timer_tick, 1e-3, 3600);
+    const std::lock_guard guard(lock());
+    channel_.listen();
+    timer_ = abi::async_handler::timer(
+        lock(), from_seconds(period),
+        [](int, ucs_event_set_types_t, void* self) {
+            static_cast<ud_iface*>(self)->serve_asynchronously(true);
+        },
+        this);
+}
+
+ud_iface::~ud_iface() {
+    timer_ = {};
+    const std::lock_guard guard(lock());
+    channel_.close(); // which ends all links, so no endpoint is left waiting on one
+    for (member_list* members : {&idle_, &ready_, &later_}) {
+        members->for_each([](window_waiter& ep) { delete &member_of(ep); });
+    }
+}
+
+void ud_iface::query(uct_iface_attr_t& attr) const noexcept {
+    query_common(attr);
+    attr.cap.flags |= UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CB_ASYNC;
+    attr.iface_addr_len = sizeof(channel_address);
+    attr.cap.am.max_short = channel::max_inline_payload;
+    attr.cap.am.max_bcopy = attr.cap.am.max_zcopy = max_message_;
+    attr.cap.am.max_hdr = max_header;
+    attr.cap.am.max_iov = packet::max_pieces;
+}
+
+void ud_iface::admit(ud_member& ep, const channel_address& peer) {
+    acquire_blueflame();
+    channel_.attach(ep, peer);
+    rest(ep);
+}
+
+void ud_iface::wake(ud_member& ep) noexcept {
+    ready_.push_back(ep);
+    if (!is_serving_) {
+        attention_.raise();
+    }
+}
+
+void ud_iface::retry_later(ud_member& ep) noexcept {
+    later_.push_back(ep);
+    attention_.raise();
+}
+
+void ud_iface::on_acknowledged(traffic& flow) noexcept {
+    ready_.take_all_from(flow.waiters);
+    if (!ready_.empty() || std::exchange(wakes_for_sends_, false)) {
+        attention_.raise();
+    }
+}
+
+void ud_iface::on_finished(link_user* owner, uct_completion_t& completion,
+                           ucs_status_t status) noexcept {
+    try {
+        due_.push_back({owner, &completion, status});
+        attention_.raise();
+    } catch (const std::bad_alloc&) {
+        abi::complete(completion, status);
+    }
+}
+
+bool ud_iface::has_completions_of(const link_user& owner) const noexcept {
+    return std::ranges::any_of(
+        due_, [&](const due_completion& due) { return due.owner == &owner && due.completion; });
+}
+
+// A callback may add to the list, and so move it.
+void ud_iface::complete_now(const link_user& owner) noexcept {
+    for (size_t i = 0; i < due_.size(); ++i) {
+        if (due_[i].owner == &owner && due_[i].completion != nullptr) {
+            abi::complete(*std::exchange(due_[i].completion, nullptr), due_[i].status);
+        }
+    }
+}
+
+unsigned ud_iface::call_completions() noexcept {
+    size_t count = 0;
+    for (; count < due_.size(); ++count) {
+        if (uct_completion_t* completion = std::exchange(due_[count].completion, nullptr)) {
+            abi::complete(*completion, due_[count].status);
+        }
+    }
+    due_.clear();
+    return count;
+}
+
+MLX4_INLINE disposition ud_iface::deliver(const message& item) noexcept {
+    if (invoke_am(item.kind, item.data, item.length, UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS)
+        [[likely]] {
+        return disposition::done;
+    }
+    channel_.buffers().leave_with_user(item.data);
+    return disposition::kept;
+}
+
+disposition ud_iface::on_message(link&, const message& item, bool must_accept) noexcept {
+    if (backlog_.empty() && (!is_asynchronous_ || am_handler_is_async(item.kind))) {
+        return deliver(item);
+    }
+    if (backlog_length_ >= max_backlog_ && !must_accept) {
+        return disposition::refused;
+    }
+    receive_buffer& buffer = channel_.buffers().buffer_of(item.data);
+    buffer.kind = item.kind;
+    buffer.length = item.length;
+    backlog_.push_back(buffer);
+    ++backlog_length_;
+    attention_.raise();
+    return disposition::kept;
+}
+
+unsigned ud_iface::deliver_backlog() noexcept {
+    const unsigned count = std::exchange(backlog_length_, 0);
+    receive_pool& pool = channel_.buffers();
+    while (!backlog_.empty()) {
+        receive_buffer& buffer = backlog_.pop_front();
+        if (deliver({buffer.kind, pool.payload_of(buffer), buffer.length}) == disposition::done) {
+            pool.put(buffer);
+        }
+    }
+    return count;
+}
+
+unsigned ud_iface::serve_members() noexcept {
+    unsigned callbacks = 0;
+    is_serving_ = true;
+    ready_.take_all_from(later_);
+    while (!ready_.empty()) {
+        ud_member& ep = member_of(ready_.front());
+        if (is_asynchronous_ && !ep.can_be_served_asynchronously()) {
+            retry_later(ep);
+        } else {
+            rest(ep);
+            callbacks += ep.serve();
+        }
+    }
+    is_serving_ = false;
+    return callbacks;
+}
+
+unsigned ud_iface::attend() noexcept {
+    attention_.lower();
+    if (adapter().events().device_failed()) {
+        channel_.tick();
+    }
+    unsigned events = deliver_backlog();
+    channel_.resume();
+    events += call_completions();
+    return events + serve_members();
+}
+
+unsigned ud_iface::progress() noexcept {
+    const std::lock_guard guard(lock());
+    unsigned events = 0;
+    if (!backlog_.empty()) [[unlikely]] {
+        events = deliver_backlog();
+    }
+    events += channel_.poll([this](link&, const message& item) { return deliver(item); });
+    if (attention_.wanted()) [[unlikely]] {
+        events += attend();
+    }
+    return events;
+}
+
+// False if packets kept coming.
+bool ud_iface::serve_asynchronously(bool ticked) noexcept {
+    is_asynchronous_ = true;
+    const bool quiet = channel_.poll_and_arm(attention_.user_sleeps());
+    if (ticked) {
+        channel_.tick();
+    }
+    if (!is_serving_) {
+        serve_members();
+    }
+    is_asynchronous_ = false;
+    return quiet;
+}
+
+ucs_status_t ud_iface::flush(unsigned, uct_completion_t* completion) noexcept {
+    if (completion != nullptr) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    const std::lock_guard guard(lock());
+    const bool waiting = channel_.is_waiting(nullptr, true);
+    return waiting || !due_.empty() || !ready_.empty() ? UCS_INPROGRESS : UCS_OK;
+}
+
+// The asynchronous thread gets the adapter's event, and wakes the user if there is work for it.
+ucs_status_t ud_iface::arm(unsigned events) noexcept {
+    const std::lock_guard guard(lock());
+    wakes_for_sends_ = (events & UCT_EVENT_SEND_COMP) != 0;
+    if (wakes_for_sends_) {
+        channel_.report_acknowledgements();
+    }
+    const bool may_sleep = attention_.prepare_to_sleep() && serve_asynchronously(false);
+    return may_sleep && !attention_.is_raised() ? UCS_OK : UCS_ERR_BUSY;
+}
+
+} // namespace mlx4

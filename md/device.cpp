@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Finds and opens adapters, and explains what they refuse.
+#include "md/device.h"
+
+#include "engine/error.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <span>
+
+namespace mlx4 {
+namespace {
+
+// The size of the ring that libmlx4 asked for last, for the message if the kernel refuses it.
+thread_local size_t last_ring_bytes = 0;
+
+class device_list {
+public:
+    device_list() : list_(ibv_get_device_list(&count_), ibv_free_device_list) {}
+
+    std::span<ibv_device*> all() const noexcept {
+        return {list_.get(), list_ ? static_cast<size_t>(count_) : 0};
+    }
+
+private:
+    int count_ = 0;
+    std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list_;
+};
+
+adapter_listing identify(ibv_device* adapter) {
+    constexpr unsigned mellanox = 0x15b3;
+    constexpr unsigned older_connectx[] = {0x6340, 0x634a, 0x6354, 0x6368, 0x6372, 0x6732,
+                                           0x673c, 0x6746, 0x6750, 0x675a, 0x6764, 0x676e};
+    const auto pci_id = [&](const char* file) {
+        const std::string text = read_line(std::string(adapter->ibdev_path) + "/device/" + file);
+        return static_cast<unsigned>(std::strtoul(text.c_str(), nullptr, 16));
+    };
+    const unsigned id = pci_id("vendor") == mellanox ? pci_id("device") : 0;
+    return {.name = ibv_get_device_name(adapter),
+            .pci_device_id = id,
+            .is_mlx4 = (id >= 0x1002 && id <= 0x1010) ||
+                       std::ranges::find(older_connectx, id) != std::end(older_connectx)};
+}
+
+engine::context_ptr open_context(const char* name) {
+    const device_list devices;
+    for (ibv_device* adapter : devices.all()) {
+        if (std::strcmp(ibv_get_device_name(adapter), name) == 0 && identify(adapter).is_mlx4) {
+            engine::context_ptr context(ibv_open_device(adapter));
+            if (!context) {
+                fail(errno, "cannot open the adapter: %m; check the rights on /dev/infiniband/%s",
+                     adapter->dev_name);
+            }
+            return context;
+        }
+    }
+    fail(ENODEV, "there is no mlx4 adapter of that name");
+}
+
+bool is_out_of_memory(int code) noexcept {
+    return code == ENOMEM || code == EPERM; // the second, if no locked memory is allowed at all
+}
+
+template <typename Create>
+auto with_ring(const std::string& otherwise, Create&& create) {
+    last_ring_bytes = 0;
+    try {
+        return create();
+    } catch (const error& refused) {
+        if (!is_out_of_memory(refused.code().value())) {
+            throw;
+        }
+        fail(ENOMEM, "%s: %s", refused.what(),
+             explain_pin_failure(last_ring_bytes, otherwise).c_str());
+    }
+}
+
+} // namespace
+
+std::vector<adapter_listing> list_adapters() {
+    const device_list devices;
+    std::vector<adapter_listing> found;
+    std::ranges::transform(devices.all(), std::back_inserter(found), identify);
+    return found;
+}
+
+void* device::ring_allocator::allocate(size_t bytes, void* self) noexcept {
+    auto& allocator = *static_cast<ring_allocator*>(self);
+    bytes = round_to_pages(bytes);
+    last_ring_bytes += bytes;
+    void* ring = allocator.place.map_pages(bytes);
+    if (ring == nullptr) {
+        return nullptr;
+    }
+    try {
+        const std::lock_guard guard(allocator.lock);
+        allocator.rings.emplace(ring, bytes);
+        return ring;
+    } catch (const std::bad_alloc&) {
+        munmap(ring, bytes);
+        errno = ENOMEM;
+        return nullptr;
+    }
+}
+
+void device::ring_allocator::release(void* ring, void* self) noexcept {
+    auto& allocator = *static_cast<ring_allocator*>(self);
+    const int cause = errno; // libmlx4 frees a ring on its way out of a refused command
+    const std::lock_guard guard(allocator.lock);
+    if (const auto entry = allocator.rings.extract(ring)) {
+        munmap(ring, entry.mapped().size());
+    }
+    errno = cause;
+}
+
+device::device(const char* name, bool use_blueflame) : device(open_context(name), use_blueflame) {}
+
+device::device(engine::context_ptr context, bool use_blueflame)
+    : rings_(context->device), context_(std::move(context)) {
+    mlx4dv_ctx_allocators allocators{ring_allocator::allocate, ring_allocator::release, &rings_};
+    if (int err = mlx4dv_set_context_attr(context_.get(), MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS,
+                                          &allocators)) {
+        fail_to("give libmlx4 an allocator", err);
+    }
+    if (int err = ibv_query_device(context_.get(), &limits_)) {
+        fail_to("query the adapter", err);
+    }
+    pd_.reset(ibv_alloc_pd(context_.get()));
+    if (!pd_) {
+        fail_to("allocate a protection domain", errno);
+    }
+    if (use_blueflame) {
+        with_ring("the adapter is out of CQs", [&] { blueflame_.emplace(context_.get()); });
+    }
+    events_.emplace(context_.get());
+}
+
+engine::blueflame device::borrow_blueflame() noexcept {
+    if (!has_blueflame()) {
+        return {};
+    }
+    const engine::blueflame reg = blueflame_->borrow();
+    if (!reg) {
+        ucs_diag("%s: all BlueFlame registers of this context are in use; the next interface "
+                 "rings doorbells",
+                 name());
+    }
+    return reg;
+}
+
+void device::give_back(engine::blueflame& reg) noexcept {
+    if (blueflame_) {
+        blueflame_->give_back(reg);
+    }
+}
+
+registration device::register_memory(void* address, size_t length, unsigned access) const {
+    engine::mr_ptr mr(ibv_reg_mr(pd(), address, length, access));
+    if (!mr) {
+        const int code = errno;
+        const std::string why = is_out_of_memory(code)
+                                    ? explain_pin_failure(length, out_of_translation_entries)
+                                : code == EFAULT ? "check that all of it is mapped and writable"
+                                                 : "the kernel refused";
+        fail(code == ENOMEM ? ENOMEM : EIO, "cannot register %zu bytes at %p: %s: %s", length,
+             address, std::strerror(code), why.c_str());
+    }
+    const be32 key(mr->lkey);
+    const size_t offset_in_page = reinterpret_cast<uintptr_t>(address) % round_to_pages(1);
+    return {std::move(mr), pinned_bytes(round_to_pages(offset_in_page + length)), key};
+}
+
+engine::completion_queue device::create_cq(unsigned entries, ibv_comp_channel* channel) const {
+    return with_ring(
+        format("the adapter is out of CQs (it has %d) or of MTT space", limits_.max_cq),
+        [&] { return engine::completion_queue(context(), entries, channel); });
+}
+
+engine::shared_receive_queue device::create_srq(engine::srq_spec spec) const {
+    spec.pd = pd();
+    return with_ring(
+        format("the adapter is out of SRQs (it has %d) or of MTT space", limits_.max_srq),
+        [&] { return engine::shared_receive_queue(limits_, spec); });
+}
+
+std::string device::out_of_qps(ibv_qp_type type) const {
+    return format("the adapter is out of QPs (it has %d) or of MTT space; %s", limits_.max_qp,
+                  type == IBV_QPT_RC && has_xrc()
+                      ? "xrc_mlx4 needs far fewer: set UCX_TLS=xrc_mlx4,sm,self or lower "
+                        "UCX_RC_MLX4_MAX_NUM_EPS"
+                  : type != IBV_QPT_UD ? "ud_mlx4 needs only one: set UCX_TLS=ud_mlx4,sm,self"
+                                       : "run fewer processes on this node");
+}
+
+engine::qp_ptr device::create_qp(engine::qp_spec spec) const {
+    spec.pd = pd();
+    return with_ring(out_of_qps(spec.type), [&] { return engine::create_qp(limits_, spec); });
+}
+
+engine::qp_ptr device::create_xrc_target(ibv_xrcd* domain) const {
+    return with_ring(out_of_qps(IBV_QPT_XRC_RECV),
+                     [&] { return engine::create_xrc_target(domain); });
+}
+
+} // namespace mlx4

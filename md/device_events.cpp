@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// What each asynchronous event means to us.
+#include "md/device_events.h"
+
+#include "engine/error.h"
+
+#include <fcntl.h>
+
+namespace mlx4 {
+
+device_events::device_events(ibv_context* context) : context_(context) {
+    if (fcntl(context->async_fd, F_SETFL, O_NONBLOCK) != 0) {
+        fail_to("watch the adapter's events", errno);
+    }
+    handler_ = abi::async_handler::on_readable(
+        nullptr, context->async_fd,
+        [](int, ucs_event_set_types_t, void* self) { static_cast<device_events*>(self)->drain(); },
+        this);
+}
+
+void device_events::subscribe(event_listener& listener) {
+    const std::lock_guard guard(lock_);
+    listeners_.push_back(&listener);
+}
+
+void device_events::unsubscribe(event_listener& listener) noexcept {
+    const std::lock_guard guard(lock_);
+    std::erase(listeners_, &listener);
+}
+
+void device_events::drain() noexcept {
+    ibv_async_event event{};
+    errno = 0;
+    while (ibv_get_async_event(context_, &event) == 0) {
+        dispatch(event);
+        ibv_ack_async_event(&event);
+    }
+    if (errno == EIO) {
+        // The device was removed, and its descriptor would be readable for ever.
+        declare_failed();
+        handler_.watch(false);
+    }
+}
+
+void device_events::declare_failed() noexcept {
+    failed_ = true;
+    const std::lock_guard guard(lock_);
+    for (event_listener* listener : listeners_) {
+        listener->on_device_event();
+    }
+}
+
+// Most events are only noted. If one breaks a connection, the endpoint's error tells of it.
+void device_events::dispatch(const ibv_async_event& event) noexcept {
+    const char* name = ibv_get_device_name(context_->device);
+    const char* what = ibv_event_type_str(event.event_type);
+    switch (event.event_type) {
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        if (auto* watch = static_cast<last_wqe_watch*>(event.element.qp->qp_context)) {
+            watch->reached = true;
+            watch->listener->on_device_event();
+        }
+        break;
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
+        // Completions or buffers are lost, and nothing would ever time out.
+        ucs_error("%s: %s; its endpoints fail", name, what);
+        declare_failed();
+        break;
+    case IBV_EVENT_DEVICE_FATAL:
+        ucs_diag("%s: %s", name, what);
+        declare_failed();
+        break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+        ucs_diag("%s: QP 0x%x: %s", name, event.element.qp->qp_num, what);
+        break;
+    case IBV_EVENT_PKEY_CHANGE:
+        ++pkey_table_changes_;
+        [[fallthrough]];
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_GID_CHANGE:
+        ucs_diag("%s:%d: %s", name, event.element.port_num, what);
+        break;
+    default:
+        ucs_debug("%s: %s", name, what);
+        break;
+    }
+}
+
+} // namespace mlx4

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Where an adapter sits in the machine, and memory that is near it.
+#pragma once
+
+#include "abi/topo.h"
+#include "abi/ucx.h"
+
+#include <infiniband/verbs.h>
+#include <sched.h>
+
+#include <string>
+
+namespace mlx4 {
+
+struct pcie_link {
+    double gigatransfers = 0; // 0 if unknown
+    unsigned lanes = 0;
+
+    // What is left for payload, in bytes a second. Infinite if the link is unknown.
+    double bandwidth() const noexcept;
+};
+
+class locality {
+public:
+    explicit locality(ibv_device* device);
+
+    const std::string& pci_address() const noexcept { return pci_address_; }
+    abi::sys_device system_device() const noexcept { return system_device_; }
+    int numa_node() const noexcept { return numa_node_; } // negative if unknown
+    const cpu_set_t& near_cpus() const noexcept { return near_cpus_; }
+    const pcie_link& link() const noexcept { return link_; }
+
+    // Whether every CPU that the calling thread may run on is far from the adapter.
+    bool is_far() const noexcept;
+
+    // Zeroed whole pages, on the adapter's NUMA node if that has room. Null on failure.
+    void* map_pages(size_t bytes) const noexcept;
+
+private:
+    std::string pci_address_;
+    abi::sys_device system_device_ = abi::unknown_sys_device;
+    int numa_node_ = -1;
+    cpu_set_t near_cpus_{};
+    pcie_link link_;
+};
+
+// The first line of a file in sysfs or procfs; empty if there is none.
+std::string read_line(const std::string& path);
+
+size_t round_to_pages(size_t bytes) noexcept;
+
+} // namespace mlx4

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Allocation, registration and keys.
+#include "md/memory_domain.h"
+
+#include "engine/error.h"
+#include "md/remote_key.h"
+
+#include <sys/mman.h>
+
+namespace mlx4 {
+namespace {
+
+// Must come before the first registration in the process, and so before the adapter is opened.
+const char* after_fork_init(const char* name, const md_settings& settings) {
+    if (settings.ib.fork_init == UCS_NO || ibv_is_fork_initialized() != IBV_FORK_DISABLED) {
+        return name;
+    }
+    if (int err = ibv_fork_init()) {
+        if (settings.ib.fork_init == UCS_YES) {
+            fail(err,
+                 "cannot make registered memory safe from fork(): %s; set "
+                 "UCX_MLX4_FORK_INIT=try to go on without",
+                 std::strerror(err));
+        }
+        ucs_diag("%s: registered memory is not safe from fork(): %s", name, std::strerror(err));
+    }
+    return name;
+}
+
+} // namespace
+
+memory_region::~memory_region() {
+    if (listed_in != nullptr) {
+        listed_in->remove(memory.key);
+    }
+}
+
+memory_domain::memory_domain(const char* name, const md_settings& settings)
+    : abi::md(abi::make_md_ops<memory_domain>()), settings_(settings),
+      xrc_domain_(settings.xrc_domain),
+      device_(after_fork_init(name, settings), settings.blueflame != 0) {
+    settings_.xrc_domain = xrc_domain_.data();
+    if (abi::md_owns_rcache && settings.rcache != 0) {
+        try {
+            cache_.emplace("mlx4", abi::rcache_limits{}, *this);
+        } catch (const abi::status_error&) {
+            ucs_diag("%s: registrations are not cached, because UCX cannot watch for unmapped "
+                     "memory; check UCX_MEM_EVENTS",
+                     name);
+        }
+    }
+}
+
+abi::md_attr memory_domain::query() const noexcept {
+    // Nominal costs in seconds, the ones that UCX assumes for this adapter and for its cache.
+    constexpr ucs_linear_func_t registration_cost{16e-6, 0.06e-9};
+    constexpr ucs_linear_func_t lookup_cost{180e-9, 0};
+    abi::md_attr attr{.flags = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH |
+                               UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_ADVISE,
+                      .can_invalidate = true,
+                      .max_alloc = SIZE_MAX,
+                      .rkey_packed_size = sizeof(packed_key),
+                      .reg_cost = cache_ ? lookup_cost : registration_cost};
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE && cpu < UCS_CPU_SETSIZE; ++cpu) {
+        if (CPU_ISSET(cpu, &device_.place().near_cpus())) {
+            UCS_CPU_SET(cpu, &attr.local_cpus);
+        }
+    }
+    return attr;
+}
+
+ucs_status_t memory_domain::register_range(void* address, size_t length, unsigned flags,
+                                           memory_region& region) {
+    constexpr unsigned every_right = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+                                     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    try {
+        region.memory = device_.register_memory(address, length, every_right);
+    } catch (const error& refused) {
+        // Never UCS_ERR_NO_MEMORY, which UCX takes for a lack of heap.
+        ucs_log((flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0 ? UCS_LOG_LEVEL_DEBUG
+                                                           : UCS_LOG_LEVEL_ERROR,
+                "%s: %s", device_.name(), refused.what());
+        return UCS_ERR_IO_ERROR;
+    }
+    regions_.add(region.memory.key, address, length);
+    region.listed_in = &regions_;
+    return UCS_OK;
+}
+
+ucs_status_t memory_domain::mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh) {
+    if (cache_) {
+        memory_region* cached = nullptr;
+        const ucs_status_t status = cache_->get(address, length, flags, cached);
+        *memh = cached;
+        return status;
+    }
+    auto region = std::make_unique<memory_region>();
+    const ucs_status_t status = register_range(address, length, flags, *region);
+    if (status == UCS_OK) {
+        *memh = region.release();
+    }
+    return status;
+}
+
+ucs_status_t memory_domain::mem_dereg(uct_mem_h memh, uct_completion_t* invalidated) noexcept {
+    auto* region = static_cast<memory_region*>(memh);
+    if (cache_) {
+        cache_->put(*region, invalidated);
+        return UCS_OK;
+    }
+    delete region;
+    if (invalidated != nullptr) {
+        abi::complete(*invalidated, UCS_OK);
+    }
+    return UCS_OK;
+}
+
+ucs_status_t memory_domain::mem_alloc(size_t* length, void** address, unsigned flags,
+                                      uct_mem_h* memh) {
+    auto region = std::make_unique<memory_region>();
+    const size_t bytes = round_to_pages(*length);
+    const auto unmap = [bytes](void* pages) { munmap(pages, bytes); };
+    std::unique_ptr<void, decltype(unmap)> pages(device_.place().map_pages(bytes), unmap);
+    if (!pages) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    if (const ucs_status_t status = register_range(pages.get(), bytes, flags, *region)) {
+        return status;
+    }
+    *length = bytes;
+    *address = pages.release();
+    *memh = region.release();
+    return UCS_OK;
+}
+
+ucs_status_t memory_domain::mem_free(uct_mem_h memh) noexcept {
+    auto* region = static_cast<memory_region*>(memh);
+    void* const pages = region->memory.mr->addr;
+    const size_t bytes = region->memory.mr->length;
+    delete region;
+    munmap(pages, bytes);
+    return UCS_OK;
+}
+
+// The only advice is "will be needed", and a registered page is resident already.
+ucs_status_t memory_domain::mem_advise(uct_mem_h, void*, size_t, unsigned) noexcept {
+    return UCS_OK;
+}
+
+ucs_status_t memory_domain::mkey_pack(uct_mem_h memh, void* buffer) const noexcept {
+    const packed_key packed{.key = local_key_of(memh)};
+    std::memcpy(buffer, &packed, sizeof packed);
+    return UCS_OK;
+}
+
+} // namespace mlx4

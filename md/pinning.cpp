@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Compares the need for pinned memory with the limit.
+#include "md/pinning.h"
+
+#include "engine/error.h"
+#include "md/locality.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <atomic>
+#include <fstream>
+#include <utility>
+
+namespace mlx4 {
+namespace {
+
+std::atomic<size_t> pinned_by_us{0};
+
+// This also covers other users of the adapter in the process, such as UCX's own transports.
+size_t pinned_according_to_kernel() {
+    constexpr std::string_view key = "VmPin:";
+    std::ifstream status("/proc/self/status");
+    for (std::string line; std::getline(status, line);) {
+        if (line.starts_with(key)) {
+            return std::strtoul(line.c_str() + key.size(), nullptr, 10) * 1024;
+        }
+    }
+    return 0;
+}
+
+} // namespace
+
+const char* const out_of_translation_entries =
+    "the adapter may be out of address translation entries (MTT); raise mlx4_core's "
+    "log_mtts_per_seg, or register less";
+
+pinned_bytes::pinned_bytes(size_t bytes) noexcept : bytes_(bytes) {
+    pinned_by_us += bytes_;
+}
+
+pinned_bytes::pinned_bytes(pinned_bytes&& other) noexcept
+    : bytes_(std::exchange(other.bytes_, 0)) {}
+
+pinned_bytes& pinned_bytes::operator=(pinned_bytes other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+}
+
+pinned_bytes::~pinned_bytes() {
+    pinned_by_us -= bytes_;
+}
+
+std::string explain_pin_failure(size_t bytes, const std::string& otherwise) {
+    const size_t need =
+        std::max(pinned_by_us.load(), pinned_according_to_kernel()) + round_to_pages(bytes);
+    rlimit limit{};
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
+        need > limit.rlim_cur) {
+        return format("this process needs %zu bytes of locked memory and is limited to %ju; set "
+                      "'ulimit -l unlimited' for the job",
+                      need, static_cast<uintmax_t>(limit.rlim_cur));
+    }
+    return format("this process needs %zu bytes of locked memory, which it is allowed, so %s", need,
+                  otherwise.c_str());
+}
+
+} // namespace mlx4

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Counts the memory that this process has pinned, to explain why the kernel refused more.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace mlx4 {
+
+// Adds to the count while it lives.
+class pinned_bytes {
+public:
+    pinned_bytes() = default;
+    explicit pinned_bytes(size_t bytes) noexcept;
+    pinned_bytes(pinned_bytes&& other) noexcept;
+    pinned_bytes& operator=(pinned_bytes other) noexcept;
+    ~pinned_bytes();
+
+    size_t size() const noexcept { return bytes_; }
+
+private:
+    size_t bytes_ = 0;
+};
+
+// Why pinning `bytes` more may have failed for lack of memory, with the cure. It blames the limit
+// on locked memory only if the need passes it, and `otherwise` if not.
+std::string explain_pin_failure(size_t bytes, const std::string& otherwise);
+
+// The `otherwise` for a registration.
+extern const char* const out_of_translation_entries;
+
+} // namespace mlx4

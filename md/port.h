@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// One port of an adapter as an interface uses it: its GID, partition, MTU and paths.
+#pragma once
+
+#include "md/device.h"
+#include "md/port_address.h"
+#include "md/settings.h"
+
+namespace mlx4 {
+
+struct port_settings {
+    unsigned long sl;
+    unsigned long traffic_class;
+    unsigned long hop_limit;
+    unsigned long pkey;
+    int is_global;
+    int path_mtu; // 0 for the default, else an ibv_mtu less one: 512 is the smallest
+    struct {
+        ucs_range_spec_t* ranges;
+        unsigned count;
+        unsigned pad;
+    } lid_path_bits;
+};
+
+// The numbers of the ports that are up.
+std::vector<uint8_t> active_ports(const device& adapter);
+
+class port {
+public:
+    // Throws if a setting is out of range, or names a GID or partition that the port lacks.
+    port(const device& adapter, uint8_t number, const md_settings& domain,
+         const port_settings& settings, const range_check& check);
+
+    uint8_t number() const noexcept { return number_; }
+    const std::string& name() const noexcept { return name_; }
+    const port_address& address() const noexcept { return address_; }
+    unsigned gid_index() const noexcept { return gid_index_; }
+    size_t max_message() const noexcept { return attr_.max_msg_sz; }
+    unsigned path_count() const noexcept { return path_bits_.size(); }
+
+    // The index of our partition's key, which moves when the subnet manager rewrites the table.
+    uint16_t pkey_index() const;
+
+    // Our address as the peer sees it on one path: the LID has the path's bits.
+    port_address address_on_path(unsigned path) const noexcept;
+    ibv_ah_attr path_to(const port_address& peer, unsigned path = 0) const noexcept;
+    ibv_mtu connected_mtu(const port_address& peer) const noexcept;
+
+    // Nominal figures for UCP's choices: the wire's or the bus's bytes a second, and seconds.
+    double bandwidth(unsigned header_bytes) const noexcept;
+    double latency() const noexcept { return latency_; }
+
+    // What has happened to the port since it was opened, for an error message; empty if nothing.
+    std::string diagnose() const;
+
+private:
+    void choose_gid(unsigned long wanted);
+    void choose_pkey(unsigned long wanted, const range_check& check);
+    void choose_paths(const port_settings& settings, const range_check& check);
+    std::vector<uint16_t> read_pkey_table() const;
+
+    const device& device_;
+    uint8_t number_;
+    std::string name_;
+    ibv_port_attr attr_{};
+    port_address address_{};
+    unsigned gid_index_ = 0;
+    uint8_t sl_ = 0;
+    uint8_t traffic_class_ = 0;
+    uint8_t hop_limit_ = 0;
+    ibv_mtu connected_mtu_ = IBV_MTU_4096;
+    std::vector<uint8_t> path_bits_;
+    double latency_ = 0;
+    uint16_t first_pkey_index_ = 0;
+};
+
+} // namespace mlx4

@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Parsers for UCX's tables that take what people type, and nothing else. UCX's own read "12 apples"
+// as 12 and "-1" as four billion, and refuse "on" or "8k" for some types in some versions.
+#pragma once
+
+#include "abi/config.h"
+
+#include <optional>
+#include <string_view>
+
+namespace mlx4 {
+
+// A number, perhaps hexadecimal, perhaps with k, M, G or T and B; "auto"; "inf" or -1.
+std::optional<unsigned long> parse_count(std::string_view text) noexcept;
+// Hexadecimal with or without 0x, or "auto".
+std::optional<unsigned long> parse_hex(std::string_view text) noexcept;
+// y, yes, on, true or 1, and their opposites.
+std::optional<bool> parse_switch(std::string_view text) noexcept;
+// Seconds from a number with ns, us, ms, s, m or nothing; "inf".
+std::optional<double> parse_seconds(std::string_view text) noexcept;
+
+ucs_config_parser_t count_type() noexcept;   // unsigned long
+ucs_config_parser_t bytes_type() noexcept;   // size_t
+ucs_config_parser_t hex_type() noexcept;     // unsigned long
+ucs_config_parser_t switch_type() noexcept;  // int
+ucs_config_parser_t seconds_type() noexcept; // double
+
+} // namespace mlx4
