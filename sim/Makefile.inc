@@ -5,7 +5,7 @@
 # C++ runtime, exports only its hooks, and is never instrumented. Libtool can do none of this.
 
 SIM_CXXFLAGS = $(AM_CXXFLAGS) -fPIC
-SIM_LINK = $(AM_V_CXXLD)$(CXX) $(SIM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -fno-sanitize=all -o $@
+SIM_LINK = $(CXX) $(SIM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -fno-sanitize=all -o $@
 sim/%.o: override CXXFLAGS += -fno-sanitize=all
 
 noinst_LIBRARIES = sim/libcore.a
@@ -121,3 +121,5 @@ mlx4sim_SOURCES = \
 
 EXTRA_DIST += sim/preload/versions.map
 include_HEADERS += sim/mlx4sim.h
+
+include tests/sim/Makefile.inc

@@ -79,6 +79,7 @@ void power_on(adapter& card, unsigned index) {
     via.ethernet = set.links[index] == link_kind::eth;
     via.up = set.links[index] != link_kind::down && card.index < set.adapters;
     via.has_been_up = via.up;
+    via.bad_pkeys = via.bad_qkeys = 0;
     via.subnet = static_cast<uint8_t>(set.subnets[index]);
     via.mtu = set.mtu != 0 ? set.mtu : via.ethernet ? 1024 : max_mtu;
     via.pkeys = via.ethernet ? settings{}.pkeys : set.pkeys;

@@ -13,6 +13,9 @@
 
 namespace mlx4sim::os {
 
+// Linux's default ceiling, and the size of the tables that are indexed by descriptor.
+inline constexpr int max_descriptors = 1 << 20;
+
 inline int open(const char* path, int flags) {
     return static_cast<int>(syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0644));
 }

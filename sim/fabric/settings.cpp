@@ -58,6 +58,11 @@ bool store_list(short_list<uint16_t, capacity>& list, view words, uint64_t min, 
     return true;
 }
 
+bool store_mtu(settings& s, view word) {
+    s.mtu = 0;
+    return same_word(word, "auto") || store_power_of_two(s.mtu, word, 256, max_mtu);
+}
+
 bool store_vlans(settings& s, view words) {
     s.vlans = {};
     return same_word(words, "none") || store_list(s.vlans, words, 1, 4094);
@@ -95,8 +100,7 @@ constexpr key keys[] = {
      [](settings& s, view v) { return store(s.subnets[1], parse_number(v, 0, 15)); }},
     {"lmc", "0 to 4", changes::while_unused,
      [](settings& s, view v) { return store(s.lmc, parse_number(v, 0, max_lmc)); }},
-    {"mtu", "256, 512, 1024, 2048, 4096", changes::while_unused,
-     [](settings& s, view v) { return store_power_of_two(s.mtu, v, 256, 4096); }},
+    {"mtu", "auto, 256, 512, 1024, 2048, 4096", changes::while_unused, store_mtu},
     {"max_msg_sz", "4096 to 1073741824 bytes", changes::any_time,
      [](settings& s, view v) { return store_size(s.max_msg_sz, v, 4096, 1U << 30); }},
     {"pkeys", "up to 128 comma-separated hex P_Keys; 0x0000 is an empty slot", changes::while_unused,

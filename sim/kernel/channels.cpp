@@ -13,6 +13,9 @@
 namespace mlx4sim {
 namespace {
 
+// By descriptor. A forked child finds its parent's pid here.
+std::atomic<pid_t> openers[os::max_descriptors];
+
 text path_of(uint64_t channel) {
     return text("%s/channel%llu", shared().directory.c_str(),
                 static_cast<unsigned long long>(channel));
@@ -74,6 +77,7 @@ int open_channel(uint64_t& channel) {
     const int fd = os::open(fresh.c_str(), O_RDWR);
     if (struct stat status{}; fd >= 0 && os::fstat(fd, &status) == 0) {
         channel = status.st_ino;
+        openers[fd % os::max_descriptors] = getpid();
         rename(fresh.c_str(), path_of(channel).c_str());
     }
     return fd;
@@ -89,6 +93,15 @@ uint64_t channel_behind(int fd) {
 
 void remove_channel(uint64_t channel) {
     unlink(path_of(channel).c_str());
+}
+
+void remove_channel_behind(int fd) {
+    if (fd >= 0 && fd < os::max_descriptors && openers[fd] != 0 && openers[fd] == getpid()) {
+        openers[fd] = 0;
+        if (const uint64_t channel = channel_behind(fd)) {
+            remove_channel(channel);
+        }
+    }
 }
 
 uint32_t withdraw_completion_events(uint64_t channel, const event_source& source) {

@@ -14,6 +14,9 @@ uint64_t channel_behind(int fd);
 
 void remove_channel(uint64_t channel);
 
+// Call before any descriptor is closed: a channel's file goes with its opener's descriptor.
+void remove_channel_behind(int fd);
+
 // Take an object's unread events back, as its destruction must, and return how many were read.
 uint32_t withdraw_completion_events(uint64_t channel, const event_source& source);
 uint32_t withdraw_async_events(const context& ctx, const event_source& source);

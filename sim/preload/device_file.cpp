@@ -29,8 +29,7 @@ struct open_device {
     context* ctx;
     ino_t inode;
 };
-constexpr int max_descriptors = 1 << 20;
-open_device devices[max_descriptors];
+open_device devices[os::max_descriptors];
 
 int fail(int error) {
     errno = error;
@@ -39,7 +38,7 @@ int fail(int error) {
 
 // The inode shows whether the number still means our file: dup2 and close_range pass the hooks by.
 open_device* device_behind(int fd) {
-    if (fd < 0 || fd >= max_descriptors || devices[fd].opener == 0) {
+    if (fd < 0 || fd >= os::max_descriptors || devices[fd].opener == 0) {
         return nullptr;
     }
     struct stat status {};
@@ -56,7 +55,7 @@ int open_adapter(adapter& card) {
         return -1;
     }
     context* ctx = nullptr;
-    if (fd < max_descriptors &&
+    if (fd < os::max_descriptors &&
         ftruncate(fd, static_cast<off_t>(page_count * os::page_size())) == 0 &&
         os::fstat(fd, &status) == 0) {
         const fabric_lock lock;
@@ -186,6 +185,7 @@ MLX4SIM_HOOK(int, close, (int fd)) {
         const fabric_lock lock;
         close_context(*ctx);
     }
+    remove_channel_behind(fd);
     return MLX4SIM_NEXT(close)(fd);
 }
 

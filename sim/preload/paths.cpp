@@ -17,6 +17,7 @@ constexpr std::string_view emulated_prefixes[] = {
     "/sys/bus/pci/devices/" MLX4SIM_PCI_DOMAIN ":",
     "/sys/bus/pci/drivers/mlx4_core",
     "/dev/infiniband",
+    "/dev/char/231:", // where libibverbs looks next
 };
 
 class redirected {
