@@ -67,7 +67,7 @@ def start_up_file(system):
 
 def environment_after(commands, env):
     """Without the module system's own book-keeping."""
-    text = run(["bash", "-c", f"{commands} && env"], env=env).stdout
+    text = run(["bash", "-c", f"{commands} && env"], env={"PATH": "/usr/bin:/bin", **env}).stdout
     return dict(re.findall(r"^(PATH|LD_PRELOAD|OMPI_\w+|UC[TX]_\w+)=(.*)$", text, re.MULTILINE))
 
 
