@@ -45,7 +45,7 @@ footprint all_to_all_footprint(const std::string& transport, int nodes, int rank
     for (int n = 0; n < nodes; ++n) {
         homes.emplace_back(transport, n);
         for (int r = 0; r < ranks_per_node; ++r) {
-            ranks.emplace_back(homes.back());
+            ranks.emplace_back(homes.back(), nodes * ranks_per_node);
         }
     }
     for (size_t i = 0; i < ranks.size(); ++i) {

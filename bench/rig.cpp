@@ -11,6 +11,7 @@ namespace {
 
 constexpr const char* adapter = "mlx4_0";
 constexpr const char* port = "mlx4_0:1";
+constexpr int default_rc_peers = 256;
 
 uct_component_h component_of(const std::string& transport) {
     const std::string wanted = transport.ends_with("_mlx4") ? "mlx4" : "ib";
@@ -51,7 +52,7 @@ node::node(const std::string& name, int number) : transport(name), component(com
     md.reset(opened);
 }
 
-rank::rank(const node& home) {
+rank::rank(const node& home, int peers) {
     ucs_async_context_t* async = nullptr;
     check(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async), "create a context");
     async_.reset(async);
@@ -64,6 +65,9 @@ rank::rank(const node& home) {
         uct_md_iface_config_read(home.md.get(), home.transport.c_str(), nullptr, nullptr, &config),
         "read settings");
     const owned<uct_iface_config_t*, uct_config_release> owner(config);
+    if (peers > default_rc_peers) { // the one setting that a job of this size must change for RC
+        check(uct_config_modify(config, "MAX_NUM_EPS", std::to_string(peers).c_str()), "set limit");
+    }
     uct_iface_params_t params{};
     params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE;
     params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
@@ -140,7 +144,8 @@ region::~region() {
     uct_md_mem_dereg(home_.md.get(), memh_);
 }
 
-rig::rig(const std::string& transport, int endpoints) : here(transport, 0), there(transport, 1) {
+rig::rig(const std::string& transport, int endpoints)
+    : here(transport, 0), there(transport, 1), sender(here, endpoints), receiver(there, endpoints) {
     for (int i = 0; i < endpoints; ++i) {
         endpoints_.push_back(sender.connect(receiver, false));
         settle();

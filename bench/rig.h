@@ -34,7 +34,7 @@ class rank {
 public:
     static constexpr uint8_t am_id = 1;
 
-    explicit rank(const node& home);
+    rank(const node& home, int peers);
 
     // Gives each rank an endpoint to the other, and returns this one's. With `both_ways` false, the
     // peer gets one only if the transport needs it.
@@ -91,7 +91,7 @@ public:
 
     node here, there;
     region local{here}, remote{there};
-    rank sender{here}, receiver{there};
+    rank sender, receiver;
 
 private:
     std::vector<uct_ep_h> endpoints_;

@@ -6,8 +6,6 @@ from harness.jobs import OURS, RC, RC_WITH_STOCK_WIREUP, STOCK_RC, UD, XRC, run_
 from harness.stack import DEBIAN
 
 WINDOW_KINDS = ("create", "allocate", "dynamic")
-# On one host, Open MPI would rather serve windows from shared memory.
-OSC_UCX = {"OMPI_MCA_osc": "ucx"}
 SEEDS = [1, pytest.param(2, marks=pytest.mark.ci),
          *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 9))]
 LOSSY = ["--set", "ud_loss=0.05", "--set", "ud_dup=0.05", "--set", "ud_reorder=0.05"]
@@ -45,13 +43,8 @@ def test_thread_multiple(transport):
 @ours
 @pytest.mark.parametrize("seed", SEEDS)
 def test_one_sided_under_jitter(transport, seed):
-    result = run_checks(transport, "mpi_one_sided", *WINDOW_KINDS, env=OSC_UCX,
-                        sim=["--jitter", seed])
+    result = run_checks(transport, "mpi_one_sided", *WINDOW_KINDS, sim=["--jitter", seed])
     assert (result.total["atomics"] > 100) == (transport is not UD)
-
-
-def test_one_sided_reaches_the_adapter_with_no_flag():
-    assert run_checks(RC, "mpi_one_sided", "create").total["atomics"] > 100
 
 
 @ours

@@ -8,9 +8,9 @@ from harness.stack import DEBIAN
 SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 6))]
 
 # Both fail over TCP too, and both run in test_ucx_versions.py. Open MPI 4.1.4 overruns its stack in
-# a 32-bit compare-and-swap; Debian's UCX 1.13.1 emulates 64-bit fetch-and, -or and -xor wrongly.
+# a 32-bit compare-and-swap; Debian's UCX 1.13.1 emulates fetch-and, -or and -xor wrongly.
 BROKEN_IN_DEBIAN = ["cswap32"]
-BROKEN_IN_SOFTWARE = ["bits64"]
+BROKEN_IN_SOFTWARE = ["bits32", "bits64"]
 
 
 @pytest.mark.parametrize("transport", [*OURS, RC_WITH_STOCK_WIREUP], ids=str)

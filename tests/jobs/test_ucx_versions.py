@@ -27,7 +27,7 @@ def test_ucp_runs_over_the_transport(version, transport, test):
                                      "mpi_one_sided create allocate dynamic", "shmem_rma",
                                      "shmem_atomics"])
 def test_open_mpi_5(transport, program):
-    run_checks(transport, *program.split(), stack=conda_stack(NEWEST), env={"OMPI_MCA_osc": "ucx"})
+    run_checks(transport, *program.split(), stack=conda_stack(NEWEST))
 
 
 @pytest.mark.ci

@@ -95,13 +95,15 @@ def test_env_sh_is_idempotent_and_keeps_the_users_choices():
     assert not any(name.startswith("UCX_") for name in once)
 
 
-@pytest.mark.parametrize("launcher, example, verdict", [
-    ("mpirun", "mpi_ring", "0 bytes wrong"), ("oshrun", "shmem_counter", "each exactly once")])
-def test_env_sh_does_no_harm_without_an_adapter(tmp_path, launcher, example, verdict):
-    job = [launcher, *MPIRUN_OPTIONS, "-n", 2, DEBIAN.compile(f"contrib/examples/{example}.c")]
+@pytest.mark.parametrize("launcher, program", [
+    ("mpirun", "mpi_collectives"), ("mpirun", "mpi_one_sided create allocate dynamic"),
+    ("oshrun", "shmem_rma")])
+def test_env_sh_does_no_harm_without_an_adapter(tmp_path, launcher, program):
+    name, *arguments = program.split()
+    job = [launcher, *MPIRUN_OPTIONS, "-n", 2, DEBIAN.compile(f"tests/jobs/{name}.cpp"), *arguments]
     env = {**MPI_ENVIRONMENT, "SYSFS_PATH": tmp_path, "UCX_NET_DEVICES": "lo"}
     result = run(sourcing(BUILD / "env.sh", job), env=env)
-    assert verdict in result.stdout and result.stderr == ""
+    assert "all checks passed" in result.stdout and result.stderr == ""
 
 
 def test_mpirun_takes_the_loader_to_other_hosts(tmp_path):
