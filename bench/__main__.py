@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable
 
 from harness import SOURCE
+from harness.process import end_commands_on_interrupt
 from harness.stack import DEBIAN
 
 from . import chart, gate, measure, report
@@ -111,8 +112,11 @@ def record(results: report.Results) -> None:
 
 def main() -> int:
     options = parse_arguments()
+    end_commands_on_interrupt()
     try:
         results = measure_all(options)
+    except KeyboardInterrupt:
+        return 130
     except AssertionError as failure:
         print(f"bench: a measurement failed: {failure}", file=sys.stderr)
         return 1

@@ -1,6 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Chooses which tiers of tests run, and prints the closing count."""
 
+from harness.process import end_commands_on_interrupt
+
+
+def pytest_configure():
+    end_commands_on_interrupt()
+
 
 def pytest_addoption(parser):
     parser.addoption("--ci", action="store_true", help="also run the tests marked 'ci'")

@@ -66,8 +66,22 @@ def _kill_session(session: int) -> None:
                 os.kill(int(entry), signal.SIGKILL)
 
 
+_running: set[subprocess.Popen] = set()
+
+
+def end_commands_on_interrupt() -> None:
+    """Commands have sessions of their own, where Ctrl-C and a CI's SIGTERM do not reach them."""
+    def interrupt(*_: object) -> None:
+        for process in list(_running):
+            process.terminate()
+        raise KeyboardInterrupt
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+
+
 def _wait(process: subprocess.Popen, timeout: float) -> bool:
     """Returns whether the process ended in time. Either way, none of it is left."""
+    _running.add(process)
     try:
         process.wait(timeout)
         return True
@@ -79,6 +93,7 @@ def _wait(process: subprocess.Popen, timeout: float) -> bool:
             process.wait(GRACE_SECONDS)
         _kill_session(process.pid)
         process.wait()
+        _running.discard(process)
 
 
 def run(command: Command, *, env: Environment = None, timeout: float = DEFAULT_TIMEOUT,
