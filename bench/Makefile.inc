@@ -2,6 +2,7 @@
 # The benchmark reaches the plug-in as any UCT program does, through libuct and the loader.
 EXTRA_PROGRAMS += bench/uct_bench
 bench_uct_bench_SOURCES = \
+	bench/adapter.h \
 	bench/footprint.cpp \
 	bench/footprint.h \
 	bench/main.cpp \

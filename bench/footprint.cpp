@@ -2,8 +2,8 @@
 // Builds a whole job's interfaces in one process, and reads the adapters' counters.
 #include "bench/footprint.h"
 
+#include "bench/adapter.h"
 #include "bench/rig.h"
-#include "sim/mlx4sim.h"
 
 #include <malloc.h>
 
@@ -19,7 +19,7 @@ double heap_in_use() {
 }
 
 void progress_all(const std::deque<rank>& ranks) {
-    mlx4sim_step();
+    step_adapter();
     for (const rank& r : ranks) {
         r.progress();
     }

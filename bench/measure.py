@@ -30,7 +30,8 @@ def _read_dumps(folder: str, transport: str) -> dict[str, float]:
         text = dump.read_text()
         label = re.search(r"Client Request: (\w+) (\d+) (\d+)", text)
         total = re.search(r"^totals: (\d+)", text, re.MULTILINE)
-        assert label and total and int(label[2]) > 0, f"{transport}: a row measured nothing"
+        assert label and total, f"callgrind's {dump.name} is not a row's"
+        assert int(label[2]) > 0, f"{transport} accepted no operation in {label[1]}"
         counts[label[1]] = int(total[1]), int(label[2]), int(label[3])
         dump.replace(OUTPUT / f"{transport}.{label[1]}.callgrind")
     empty_total, _, empty_brackets = counts.pop("nothing")

@@ -2,7 +2,7 @@
 // Opens and connects UCT objects with their default settings.
 #include "bench/rig.h"
 
-#include "sim/mlx4sim.h"
+#include "bench/adapter.h"
 
 #include <stdexcept>
 
@@ -162,7 +162,7 @@ rig::~rig() {
 void rig::settle() {
     // Two quiet rounds, since a progress call may post a reply and still report no work.
     for (int quiet = 0; quiet < 2;) {
-        const unsigned work = mlx4sim_step() + sender.progress() + receiver.progress();
+        const unsigned work = step_adapter() + sender.progress() + receiver.progress();
         quiet = work == 0 ? quiet + 1 : 0;
     }
 }

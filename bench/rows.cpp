@@ -2,7 +2,7 @@
 // Each row makes one UCT call, or a few, inside the meter. The adapter works outside it.
 #include "bench/rows.h"
 
-#include "sim/mlx4sim.h"
+#include "bench/adapter.h"
 
 #include <cstring>
 
@@ -66,6 +66,16 @@ void lone_message(rig& r, meter& m) {
     finish(r, m, 1);
 }
 
+// With many endpoints a step of the adapter is slow, so these two share one among 16 messages.
+constexpr int scattered = 16;
+
+void scattered_messages(rig& r, meter& m) {
+    for (int i = 0; i < scattered; ++i) {
+        post(r, m, [](uct_ep_h ep) { return am_short<8>(ep); });
+    }
+    finish(r, m, scattered);
+}
+
 void put_short(rig& r, meter& m) {
     post(r, m, [address = r.remote.address(), rkey = r.remote.rkey()](uct_ep_h ep) {
         return uct_ep_put_short(ep, payload, sizeof(uint64_t), address, rkey);
@@ -79,7 +89,7 @@ void with_completion(rig& r, meter& m, Post call) {
     uct_completion_t done{[](uct_completion_t*) {}, 1, UCS_OK};
     if (post(r, m, [&](uct_ep_h ep) { return call(ep, &done); }) == UCS_INPROGRESS) {
         while (done.count > 0) {
-            mlx4sim_step();
+            step_adapter();
             m.measure([worker = r.sender.worker()] { uct_worker_progress(worker); });
         }
     }
@@ -107,11 +117,15 @@ void idle_progress(rig& r, meter& m) {
     ++m.operations;
 }
 
-template <int count>
+// `count` messages from each of the next `senders` endpoints.
+template <int count, int senders = 1>
 void receive(rig& r, meter& m) {
-    const int posted = post_burst(r.next_endpoint(), count);
+    int posted = 0;
+    for (int i = 0; i < senders; ++i) {
+        posted += post_burst(r.next_endpoint(), count);
+    }
     for (const long goal = r.receiver.received + posted; r.receiver.received < goal;) {
-        mlx4sim_step();
+        step_adapter();
         m.measure([worker = r.receiver.worker()] { uct_worker_progress(worker); });
     }
     finish(r, m, posted);
@@ -124,7 +138,7 @@ void posts_in_a_row(rig& r, meter& m) {
 // The receiver runs before the sender reaps, so that its credits are part of what is reaped.
 void send_and_reap(rig& r, meter& m) {
     const int posted = measure_burst(r, m, 64);
-    while (mlx4sim_step() + r.receiver.progress() > 0 || mlx4sim_step() > 0) {
+    while (step_adapter() + r.receiver.progress() > 0 || step_adapter() > 0) {
     }
     m.measure([worker = r.sender.worker()] {
         while (uct_worker_progress(worker) > 0) {
@@ -137,6 +151,7 @@ void send_and_reap(rig& r, meter& m) {
 constexpr int singles = 1024;
 constexpr int bursts = 64;
 constexpr int many = 1024;
+constexpr int laps = 4 * many / scattered;
 
 constexpr row rows[] = {
     {"nothing", [](rig&, meter& m) { measure_nothing(m); }, singles},
@@ -153,8 +168,8 @@ constexpr row rows[] = {
     {"receive_16", receive<16>, bursts},
     {"post_32", posts_in_a_row, bursts},
     {"send_and_reap_64", send_and_reap, bursts},
-    {"am_short_8_many", lone_message<am_short<8>>, 2 * many, UCT_IFACE_FLAG_AM_SHORT, many},
-    {"receive_1_many", receive<1>, 2 * many, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"am_short_8_many", scattered_messages, laps, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"receive_16_many", receive<1, scattered>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
     {"idle_progress_many", idle_progress, singles, UCT_IFACE_FLAG_AM_SHORT, many},
 };
 

@@ -35,7 +35,7 @@ ROWS = {
     "post_32": Row("post, 32 in a row"),
     "send_and_reap_64": Row("send and reap, bursts of 64", {"rc_mlx4": 5}),
     "am_short_8_many": Row("am_short, 1,024 endpoints"),
-    "receive_1_many": Row("receive one, 1,024 endpoints"),
+    "receive_16_many": Row("receive 16, 1,024 endpoints"),
     "idle_progress_many": Row("idle progress, 1,024 endpoints"),
     "mpi_send_recv": Row("MPI_Send + MPI_Recv, 8 B", {"rc_mlx4": 1.7}, whole_stack=True),
     "shmem_long_p": Row("shmem_long_p", {"rc_mlx4": 2}, whole_stack=True, needs_rdma=True),

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Instructions through the whole stack. One rank talks to itself through the adapter (UCX_TLS
 // lacks "self"), so that the adapter can be stepped between the calls.
+#include "bench/adapter.h"
 #include "bench/meter.h"
-#include "sim/mlx4sim.h"
 
 #include <dlfcn.h>
 #include <mpi.h>
@@ -20,13 +20,13 @@ void settle() {
         reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "opal_progress"));
     do {
         opal_progress();
-    } while (mlx4sim_step() != 0);
+    } while (bench::step_adapter() != 0);
 }
 
 void send_and_receive(bench::meter& m) {
     long out = 1, in = 0;
     m.measure([&] { MPI_Send(&out, sizeof(out), MPI_BYTE, 0, 0, MPI_COMM_WORLD); });
-    mlx4sim_step();
+    bench::step_adapter();
     m.measure(
         [&] { MPI_Recv(&in, sizeof(in), MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); });
     m.operations += in;
@@ -53,7 +53,7 @@ void count_shmem() {
     bench::count_instructions("shmem_long_p", iterations, [target](bench::meter& m) {
         const long value = *target + 1;
         m.measure([&] { shmem_long_p(target, value, 0); });
-        mlx4sim_step();
+        bench::step_adapter();
         m.operations += *target == value;
         settle();
     });
