@@ -4,13 +4,7 @@
 # The library enters every process of a run, whatever that was built with. So it carries its own
 # C++ runtime, exports only its hooks, and is never instrumented. Libtool can do none of this.
 
-SIM_CXXFLAGS = $(AM_CXXFLAGS) -fPIC
-SIM_LINK = $(CXX) $(SIM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -fno-sanitize=all -o $@
-sim/%.o: override CXXFLAGS += -fno-sanitize=all
-
-noinst_LIBRARIES = sim/libcore.a
-sim_libcore_a_CXXFLAGS = $(SIM_CXXFLAGS)
-sim_libcore_a_SOURCES = \
+sim_card_sources = \
 	sim/card/bytes.h \
 	sim/card/checksum.cpp \
 	sim/card/checksum.h \
@@ -39,10 +33,6 @@ sim_libcore_a_SOURCES = \
 	sim/card/uar.h \
 	sim/card/wqe.cpp \
 	sim/card/wqe.h \
-	sim/control/inject.cpp \
-	sim/control/inject.h \
-	sim/control/tick.cpp \
-	sim/control/tick.h \
 	sim/fabric/counters.h \
 	sim/fabric/fabric.cpp \
 	sim/fabric/fabric.h \
@@ -57,7 +47,13 @@ sim_libcore_a_SOURCES = \
 	sim/fabric/settings.cpp \
 	sim/fabric/settings.h \
 	sim/fabric/table.h \
-	sim/fabric/text.h \
+	sim/fabric/text.h
+
+sim_kernel_sources = \
+	sim/control/inject.cpp \
+	sim/control/inject.h \
+	sim/control/tick.cpp \
+	sim/control/tick.h \
 	sim/kernel/channels.cpp \
 	sim/kernel/channels.h \
 	sim/kernel/command.h \
@@ -81,14 +77,7 @@ sim_libcore_a_SOURCES = \
 	sim/kernel/uverbs.cpp \
 	sim/kernel/uverbs.h
 
-simexecdir = $(libdir)
-simexec_PROGRAMS = libmlx4sim.so
-libmlx4sim_so_CXXFLAGS = $(SIM_CXXFLAGS)
-libmlx4sim_so_LINK = $(SIM_LINK) -shared -static-libstdc++ -static-libgcc \
-	-Wl,-soname,libmlx4sim.so -Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,now -Wl,-z,defs \
-	-Wl,--version-script=$(srcdir)/sim/preload/versions.map
-libmlx4sim_so_LDADD = sim/libcore.a -ldl
-libmlx4sim_so_SOURCES = \
+sim_preload_sources = \
 	sim/preload/api.cpp \
 	sim/preload/device_file.cpp \
 	sim/preload/device_file.h \
@@ -102,15 +91,7 @@ libmlx4sim_so_SOURCES = \
 	sim/preload/x86_store.cpp \
 	sim/preload/x86_store.h
 
-SIM_PATHS = -DMLX4SIM_BINDIR='"$(bindir)"' -DMLX4SIM_LIBDIR='"$(libdir)"'
-TIDY_CPPFLAGS += $(SIM_PATHS)
-
-bin_PROGRAMS += mlx4sim
-mlx4sim_CPPFLAGS = $(AM_CPPFLAGS) $(SIM_PATHS)
-mlx4sim_LINK = $(SIM_LINK)
-mlx4sim_LDADD = sim/libcore.a
-EXTRA_mlx4sim_DEPENDENCIES = libmlx4sim.so
-mlx4sim_SOURCES = \
+sim_cli_sources = \
 	sim/cli/main.cpp \
 	sim/cli/run.cpp \
 	sim/cli/run.h \
@@ -118,6 +99,40 @@ mlx4sim_SOURCES = \
 	sim/cli/stats.h \
 	sim/cli/supervisor.cpp \
 	sim/cli/supervisor.h
+
+# Four units, so that the headers are parsed four times and not forty.
+sim_units = sim_card_unit.cpp sim_kernel_unit.cpp sim_preload_unit.cpp sim_cli_unit.cpp
+$(sim_units): Makefile
+	$(AM_V_GEN)sources='$($(@:_unit.cpp=_sources))'; $(write_unit)
+CLEANFILES += $(sim_units)
+EXTRA_DIST += $(sim_card_sources) $(sim_kernel_sources) $(sim_preload_sources) $(sim_cli_sources)
+
+SIM_CXXFLAGS = $(AM_CXXFLAGS) -fPIC
+SIM_LINK = $(CXX) $(SIM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -fno-sanitize=all -o $@
+libsimcore_a-%.o libmlx4sim_so-%.o mlx4sim-%.o: override CXXFLAGS += -fno-sanitize=all
+
+noinst_LIBRARIES = libsimcore.a
+libsimcore_a_CXXFLAGS = $(SIM_CXXFLAGS)
+nodist_libsimcore_a_SOURCES = sim_card_unit.cpp sim_kernel_unit.cpp
+
+simexecdir = $(libdir)
+simexec_PROGRAMS = libmlx4sim.so
+libmlx4sim_so_CXXFLAGS = $(SIM_CXXFLAGS)
+libmlx4sim_so_LINK = $(SIM_LINK) -shared -static-libstdc++ -static-libgcc \
+	-Wl,-soname,libmlx4sim.so -Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,now -Wl,-z,defs \
+	-Wl,--version-script=$(srcdir)/sim/preload/versions.map
+libmlx4sim_so_LDADD = libsimcore.a -ldl
+nodist_libmlx4sim_so_SOURCES = sim_preload_unit.cpp
+
+SIM_PATHS = -DMLX4SIM_BINDIR='"$(bindir)"' -DMLX4SIM_LIBDIR='"$(libdir)"'
+TIDY_CPPFLAGS += $(SIM_PATHS)
+
+bin_PROGRAMS += mlx4sim
+mlx4sim_CPPFLAGS = $(AM_CPPFLAGS) $(SIM_PATHS)
+mlx4sim_LINK = $(SIM_LINK)
+mlx4sim_LDADD = libsimcore.a
+EXTRA_mlx4sim_DEPENDENCIES = libmlx4sim.so
+nodist_mlx4sim_SOURCES = sim_cli_unit.cpp
 
 EXTRA_DIST += sim/preload/versions.map
 include_HEADERS += sim/mlx4sim.h

@@ -13,15 +13,15 @@
 namespace mlx4sim {
 namespace {
 
-namespace at {
+namespace field {
 constexpr size_t qpn = 0, immediate = 4, source = 8, sl_and_vlan = 12, link_address = 14,
                  checksum_status = 16, byte_count = 20, wqe_index = 24, vendor_syndrome = 26,
                  syndrome = 27, timestamp_low = 29, flags = 31;
-} // namespace at
+} // namespace field
 
 constexpr uint8_t owner_flag = 0x80;
 constexpr uint8_t send_flag = 0x40;
-constexpr uint8_t inline_flag = 0x20;
+constexpr uint8_t inline_receive_flag = 0x20;
 constexpr uint8_t opcode_mask = 0x1f;
 constexpr uint8_t error_opcode = 0x1e;
 constexpr uint8_t resize_opcode = 0x16;
@@ -71,7 +71,7 @@ void fill_ring(process& owner, const ring& buffer) {
 void produce(cq& queue, uint8_t (&bytes)[cqe::size]) {
     // Of the strides, only 64 bytes keeps its content in the second half.
     const uint64_t offset = queue.buffer.stride == 64 ? cqe::size : 0;
-    bytes[at::flags] |= queue.buffer.odd_lap(queue.produced) ? owner_flag : 0;
+    bytes[field::flags] |= queue.buffer.odd_lap(queue.produced) ? owner_flag : 0;
     dma_write_last_byte_last(queue.memory(), queue.buffer.at(queue.produced) + offset, bytes,
                              cqe::size);
     ++queue.produced;
@@ -107,51 +107,51 @@ void fire(cq& queue) {
 
 cqe::cqe(const qp& queue) {
     shared().junk.fill(bytes_, size);
-    const uint32_t junk = bytes_[at::qpn] & ~vlan_seen_flag;
-    put_be32(bytes_ + at::qpn, junk << 24U | queue.qpn);
-    bytes_[at::flags] = 0;
+    const uint32_t junk = bytes_[field::qpn] & ~vlan_seen_flag;
+    put_be32(bytes_ + field::qpn, junk << 24U | queue.qpn);
+    bytes_[field::flags] = 0;
 }
 
 cqe& cqe::sent(uint8_t opcode, uint32_t index) {
-    bytes_[at::flags] = send_flag | opcode;
+    bytes_[field::flags] = send_flag | opcode;
     return wqe_index(index);
 }
 
 cqe& cqe::received(receive_opcode opcode, uint32_t length) {
-    bytes_[at::flags] |= static_cast<uint8_t>(opcode);
+    bytes_[field::flags] |= static_cast<uint8_t>(opcode);
     return byte_count(length);
 }
 
 cqe& cqe::failed(syndrome why) {
     constexpr uint8_t vendor_remote_access = 0x88; // the one vendor code that is known
-    bytes_[at::flags] = (bytes_[at::flags] & send_flag) | error_opcode;
-    bytes_[at::syndrome] = static_cast<uint8_t>(why);
-    bytes_[at::vendor_syndrome] = why == syndrome::remote_access ? vendor_remote_access : 0;
+    bytes_[field::flags] = (bytes_[field::flags] & send_flag) | error_opcode;
+    bytes_[field::syndrome] = static_cast<uint8_t>(why);
+    bytes_[field::vendor_syndrome] = why == syndrome::remote_access ? vendor_remote_access : 0;
     return solicited(true);
 }
 
 cqe& cqe::wqe_index(uint32_t index) {
-    put_be16(bytes_ + at::wqe_index, index);
+    put_be16(bytes_ + field::wqe_index, index);
     return *this;
 }
 
 cqe& cqe::byte_count(uint32_t length) {
-    put_be32(bytes_ + at::byte_count, length);
+    put_be32(bytes_ + field::byte_count, length);
     return *this;
 }
 
 cqe& cqe::immediate(uint32_t value) {
-    put_be32(bytes_ + at::immediate, value);
+    put_be32(bytes_ + field::immediate, value);
     return *this;
 }
 
 cqe& cqe::xrc_srq(uint32_t srqn) {
-    put_be32(bytes_ + at::source, (be32(bytes_ + at::source) & ~mask24) | srqn);
+    put_be32(bytes_ + field::source, (be32(bytes_ + field::source) & ~mask24) | srqn);
     return *this;
 }
 
 cqe& cqe::inline_receive() {
-    bytes_[at::flags] |= inline_flag;
+    bytes_[field::flags] |= inline_receive_flag;
     return *this;
 }
 
@@ -161,25 +161,25 @@ cqe& cqe::solicited(bool wanted) {
 }
 
 cqe& cqe::source(uint32_t qpn, uint32_t path_bits, bool grh) {
-    put_be32(bytes_ + at::source, (grh ? 1U << 31 : 0) | path_bits << 24U | qpn);
+    put_be32(bytes_ + field::source, (grh ? 1U << 31 : 0) | path_bits << 24U | qpn);
     return *this;
 }
 
 cqe& cqe::infiniband_link(uint8_t sl, uint16_t slid) {
-    put_be16(bytes_ + at::sl_and_vlan, sl << 12U | (be16(bytes_ + at::sl_and_vlan) & 0xfffU));
-    put_be16(bytes_ + at::link_address, slid);
+    put_be16(bytes_ + field::sl_and_vlan, sl << 12U | (be16(bytes_ + field::sl_and_vlan) & 0xfffU));
+    put_be16(bytes_ + field::link_address, slid);
     return *this;
 }
 
 cqe& cqe::ethernet_link(uint8_t priority, uint16_t vlan, const mac_address& source) {
-    bytes_[at::qpn] |= vlan != 0 ? vlan_seen_flag : 0;
-    put_be16(bytes_ + at::sl_and_vlan, priority << 13U | vlan);
-    std::copy(source.begin(), source.end(), bytes_ + at::link_address);
+    bytes_[field::qpn] |= vlan != 0 ? vlan_seen_flag : 0;
+    put_be16(bytes_ + field::sl_and_vlan, priority << 13U | vlan);
+    std::copy(source.begin(), source.end(), bytes_ + field::link_address);
     return *this;
 }
 
 cqe& cqe::checksum_status(bool ipv4, bool header_good, bool payload_good) {
-    put_be32(bytes_ + at::checksum_status,
+    put_be32(bytes_ + field::checksum_status,
              (ipv4 ? 1U << 22 : 0) | (header_good ? 1U << 28 : 0) | (payload_good ? 1U << 2 : 0));
     return *this;
 }
@@ -187,16 +187,16 @@ cqe& cqe::checksum_status(bool ipv4, bool header_good, bool payload_good) {
 text cqe::describe() const {
     static constexpr const char* receive_names[] = {"RDMA_WRITE_IMM", "SEND", "SEND_IMM",
                                                     "SEND_INVAL"};
-    const uint8_t opcode = bytes_[at::flags] & opcode_mask;
-    const bool send_side = (bytes_[at::flags] & send_flag) != 0;
-    text out = send_side ? text("send wqe=%u", be16(bytes_ + at::wqe_index)) : text("receive");
+    const uint8_t opcode = bytes_[field::flags] & opcode_mask;
+    const bool send_side = (bytes_[field::flags] & send_flag) != 0;
+    text out = send_side ? text("send wqe=%u", be16(bytes_ + field::wqe_index)) : text("receive");
     if (opcode == error_opcode) {
-        return out.add(" ERROR syndrome=0x%02x (%s)", bytes_[at::syndrome],
-                       name_of(static_cast<syndrome>(bytes_[at::syndrome])));
+        return out.add(" ERROR syndrome=0x%02x (%s)", bytes_[field::syndrome],
+                       name_of(static_cast<syndrome>(bytes_[field::syndrome])));
     }
     return send_side
                ? out.add(" %s", op::name(opcode))
-               : out.add(" %s length=%u", receive_names[opcode], be32(bytes_ + at::byte_count));
+               : out.add(" %s length=%u", receive_names[opcode], be32(bytes_ + field::byte_count));
 }
 
 void cqe::write_to(cq& queue, qp& origin) {
@@ -212,12 +212,12 @@ void cqe::write_to(cq& queue, qp& origin) {
                                     static_cast<uint32_t>(queue.number), describe().c_str()));
     }
     count(queue.card(), counter::cqes);
-    count(queue.card(), counter::send_cqes, (bytes_[at::flags] & send_flag) != 0 ? 1 : 0);
+    count(queue.card(), counter::send_cqes, (bytes_[field::flags] & send_flag) != 0 ? 1 : 0);
     count(queue.card(), counter::error_cqes,
-          (bytes_[at::flags] & opcode_mask) == error_opcode ? 1 : 0);
+          (bytes_[field::flags] & opcode_mask) == error_opcode ? 1 : 0);
     if (queue.timestamps) {
-        put_be32(bytes_ + at::sl_and_vlan, static_cast<uint32_t>(core_clock_cycles() >> 16U));
-        put_be16(bytes_ + at::timestamp_low, static_cast<uint32_t>(core_clock_cycles()));
+        put_be32(bytes_ + field::sl_and_vlan, static_cast<uint32_t>(core_clock_cycles() >> 16U));
+        put_be16(bytes_ + field::timestamp_low, static_cast<uint32_t>(core_clock_cycles()));
     }
     produce(queue, bytes_);
     ++shared().progress;
@@ -238,13 +238,13 @@ uint32_t unread_cqes(cq& queue) {
 
 void switch_cq_ring(cq& queue, const ring& replacement) {
     uint8_t marker[cqe::size] = {};
-    marker[at::flags] = resize_opcode;
+    marker[field::flags] = resize_opcode;
     produce(queue, marker);
     queue.buffer = replacement;
 
     // Every entry must look stale on the lap on which the consumer will next reach it.
     fill_ring(queue.memory(), replacement);
-    const uint64_t flags_offset = (replacement.stride == 64 ? cqe::size : 0) + at::flags;
+    const uint64_t flags_offset = (replacement.stride == 64 ? cqe::size : 0) + field::flags;
     const uint8_t stale_on_odd_lap = fresh_ring_byte & ~owner_flag;
     for (uint32_t index = queue.produced; index != queue.produced + replacement.entries; ++index) {
         if (replacement.odd_lap(index)) {

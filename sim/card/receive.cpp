@@ -98,13 +98,13 @@ bool next_receive::read_from_list() {
 syndrome next_receive::place(const scatter_list& message, uint64_t skip) {
     const bool from_list = source_ != nullptr;
     const accessor who{queue_, from_list ? *source_->domain : *queue_.domain};
-    const uint32_t segments = from_list ? source_->max_sge : queue_.rq.max_sge;
+    const uint8_t* end = bytes_ + (from_list ? source_->buffer : queue_.rq.buffer).stride;
     const uint64_t needed = skip + message.length();
     const uint8_t* at = bytes_ + (from_list ? segment_size : 0);
 
     scatter_list buffers;
-    for (uint32_t used = 0; buffers.length() < needed; ++used, at += segment_size) {
-        if (used == segments || be32(at + 4) == end_of_list_lkey) {
+    for (; buffers.length() < needed; at += segment_size) {
+        if (at == end || be32(at + 4) == end_of_list_lkey) {
             return syndrome::local_length;
         }
         const auto length =

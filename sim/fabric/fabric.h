@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <pthread.h>
+#include <utility>
 
 namespace mlx4sim {
 
@@ -95,7 +96,7 @@ struct fabric {
 
     uint8_t bounce[256 * 1024]; // payloads pass through here on their way between processes
 };
-static_assert(sizeof(fabric) <= UINT32_MAX, "a ref holds a 32-bit offset");
+static_assert(std::in_range<uint32_t>(sizeof(fabric)), "a ref holds a 32-bit offset");
 
 inline fabric& shared() {
     return *reinterpret_cast<fabric*>(shared_base);

@@ -14,7 +14,7 @@ namespace {
 
 constexpr number_range cq_numbers{0x80, 0x80 + limits::cqs};
 
-ib_uverbs_ex_create_cq take_creation(command& asked) {
+ib_uverbs_ex_create_cq take_cq_creation(command& asked) {
     if (asked.extended) {
         return asked.take<ib_uverbs_ex_create_cq>();
     }
@@ -35,7 +35,7 @@ int create_comp_channel(command& asked) {
 }
 
 int create_cq(command& asked) {
-    const ib_uverbs_ex_create_cq in = take_creation(asked);
+    const ib_uverbs_ex_create_cq in = take_cq_creation(asked);
     const auto driver = asked.take_driver_part<mlx4_ib_create_cq>();
     const uint64_t channel = in.comp_channel >= 0 ? channel_behind(in.comp_channel) : 0;
     adapter& card = asked.card();

@@ -15,7 +15,7 @@ namespace {
 constexpr uint32_t reserved_qpns = qp_table_size - limits::qps;
 constexpr uint32_t raw_blueflame_bits = 0xc0; // must be clear in a raw Ethernet QPN
 
-ib_uverbs_ex_create_qp take_creation(command& asked) {
+ib_uverbs_ex_create_qp take_qp_creation(command& asked) {
     if (asked.extended) {
         return asked.take<ib_uverbs_ex_create_qp>();
     }
@@ -151,7 +151,7 @@ void hand_out(command& asked, qp& queue, uint64_t user_handle, xrcd_handle* xrc)
 } // namespace
 
 int create_qp(command& asked) {
-    const ib_uverbs_ex_create_qp in = take_creation(asked);
+    const ib_uverbs_ex_create_qp in = take_qp_creation(asked);
     if (const int error = check_kind(asked, in)) {
         return error;
     }

@@ -80,11 +80,13 @@ MLX4SIM_HOOK(int, ibv_resolve_eth_l2_from_gid,
 }
 
 // These read sysfs by a path that is the same on every node, so the context has to say which.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parenthesised lists
 #define ON_NODE_OF_CONTEXT(result, symbol, parameters, arguments)                                  \
     MLX4SIM_HOOK(result, symbol, parameters) {                                                     \
         const on_node_of visit(context_behind(verbs->cmd_fd));                                     \
         return in_libibverbs<hook_##symbol>(#symbol) arguments;                                    \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 ON_NODE_OF_CONTEXT(int, ibv_query_gid, (ibv_context * verbs, uint8_t port, int index, void* out),
                    (verbs, port, index, out))

@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::string_view emulated_prefixes[] = {
     "/sys/class/infiniband",
-    "/sys/devices/pci" MLX4SIM_PCI_DOMAIN ":",
-    "/sys/bus/pci/devices/" MLX4SIM_PCI_DOMAIN ":",
+    ("/sys/devices/pci" MLX4SIM_PCI_DOMAIN ":"),
+    ("/sys/bus/pci/devices/" MLX4SIM_PCI_DOMAIN ":"),
     "/sys/bus/pci/drivers/mlx4_core",
     "/dev/infiniband",
     "/dev/char/231:", // where libibverbs looks next
@@ -67,6 +67,7 @@ mode_t mode_argument(int flags, va_list rest) {
 
 } // namespace
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parenthesised lists
 // In `arguments`, `there` is the redirected path.
 #define REDIRECT(result, symbol, parameters, arguments)                                            \
     MLX4SIM_HOOK(result, symbol, parameters) {                                                     \
@@ -88,6 +89,7 @@ mode_t mode_argument(int flags, va_list rest) {
         const char* there = redirection;                                                           \
         return MLX4SIM_NEXT(symbol) arguments;                                                     \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 REDIRECT_OPEN(open, (const char* path, int flags, ...), (there, flags, mode))
 REDIRECT_OPEN(open64, (const char* path, int flags, ...), (there, flags, mode))

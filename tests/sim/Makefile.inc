@@ -1,13 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # The emulator's own tests. They use libibverbs and nothing of the plug-in.
-EXTRA_DIST += tests/sim/test_command.py tests/sim/test_stock_tools.py tests/sim/test_verbs.py
-
-# Their time goes into system calls, so optimising them would only slow the build.
-tests/sim/%.o: override CXXFLAGS += -O0 -g1
-
-check_PROGRAMS += tests/sim/sim_test
-tests_sim_sim_test_LDADD = $(GTEST_LIBS) $(VERBS_LIBS)
-tests_sim_sim_test_SOURCES = \
+sim_test_sources = \
 	tests/sim/datagram_test.cpp \
 	tests/sim/fabric_test.cpp \
 	tests/sim/hand_ring.h \
@@ -19,3 +12,15 @@ tests_sim_sim_test_SOURCES = \
 	tests/sim/traps_test.cpp \
 	tests/sim/violations_test.cpp \
 	tests/sim/xrc_test.cpp
+EXTRA_DIST += $(sim_test_sources) tests/sim/test_command.py tests/sim/test_stock_tools.py \
+	tests/sim/test_verbs.py
+
+sim_test_unit.cpp: Makefile
+	$(AM_V_GEN)sources='$(sim_test_sources)'; $(write_unit)
+# Their time goes into system calls, so optimising them would only slow the build.
+sim_test_unit.o: override CXXFLAGS += -O0 -g1
+CLEANFILES += sim_test_unit.cpp
+
+check_PROGRAMS += tests/sim/sim_test
+nodist_tests_sim_sim_test_SOURCES = sim_test_unit.cpp
+tests_sim_sim_test_LDADD = $(GTEST_LIBS) $(VERBS_LIBS)
