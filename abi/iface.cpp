@@ -2,6 +2,7 @@
 // Constructs and destroys libuct's part of an interface.
 #include "abi/iface.h"
 
+#include <bit>
 #include <type_traits>
 
 namespace mlx4::abi {
@@ -78,6 +79,9 @@ rx_alignment am_alignment(const uct_iface_params_t& params, size_t buffer_size,
         &params, buffer_size, default_offset, payload_offset, &result.alignment, &result.offset);
     if (status != UCS_OK) {
         throw status_error(status);
+    }
+    if (!std::has_single_bit(result.alignment)) {
+        throw status_error(UCS_ERR_INVALID_PARAM, "am_alignment must be a power of two");
     }
     return result;
 }

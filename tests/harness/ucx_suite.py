@@ -25,6 +25,7 @@ RENAMES = [
     ("uct/uct_test.cc", r'(\w+)\("rc_mlx5"\)', r'\1("rc_mlx4") || \1("xrc_mlx4")'),
     ("uct/test_flush.cc", r'!= "rc_mlx5"', '!= "rc_mlx4"'),
     ("uct/test_flush.cc", r'!= "dc_mlx5"', '!= "xrc_mlx4"'),
+    ("uct/test_peer_failure.cc", r'"RC_RC_IB_', '"RC_IB_'),
     ("uct/test_md.cc", r"\bugni,", "mlx4,"),
 ]
 

@@ -1,2 +1,25 @@
 # SPDX-License-Identifier: BSD-3-Clause
-check_PROGRAMS +=
+uct_fixture_sources = \
+	tests/uct/cluster.cpp \
+	tests/uct/cluster.h \
+	tests/uct/rank.cpp \
+	tests/uct/rank.h
+uct_test_sources = \
+	tests/uct/atomics_test.cpp \
+	tests/uct/faults_test.cpp \
+	tests/uct/live_test.cpp \
+	tests/uct/messages_test.cpp \
+	tests/uct/transfers_test.cpp \
+	tests/uct/ud_test.cpp \
+	tests/uct/xrc_test.cpp
+EXTRA_DIST += $(uct_fixture_sources) $(uct_test_sources)
+
+# One unit, not optimised: GoogleTest's macros take far longer to optimise than to run.
+CLEANFILES += uct_test_unit.cpp
+uct_test_unit.cpp: Makefile
+	$(AM_V_GEN)sources='$(uct_fixture_sources) $(uct_test_sources)'; $(write_unit)
+uct_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1
+
+check_PROGRAMS += tests/uct/uct_test
+nodist_tests_uct_uct_test_SOURCES = uct_test_unit.cpp
+tests_uct_uct_test_LDADD = libplugin.la $(GTEST_LIBS)

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The fixture: ranks on a stepped adapter, in one thread, with clocks that move only when told to.
+// Whatever a test does happens the same way each time.
+#pragma once
+
+#include "sim/mlx4sim.h"
+#include "tests/uct/rank.h"
+
+#include <gmock/gmock.h>
+
+#include <chrono>
+
+namespace uct_test {
+
+using namespace std::chrono_literals;
+using std::chrono::milliseconds;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+using testing::SizeIs;
+
+using condition = std::function<bool()>;
+using operation = std::function<ucs_status_t()>;
+
+// The parameter is the transport's name.
+class cluster : public testing::TestWithParam<std::string> {
+protected:
+    void SetUp() override;
+    // Fails the test if it leaves an adapter's object, or a warning that it did not take.
+    void TearDown() override;
+
+    // A node that no test has changed. `changes` are --set assignments for it.
+    static int new_node(std::initializer_list<std::string> changes = {});
+    static void inject(const std::string& action, int node);
+    static int64_t counter(const char* name, int node = MLX4SIM_ALL);
+
+    rank& add(int node, const settings& chosen = {});
+    // Closes its interface, while the others run.
+    void remove(rank& leaving);
+    // As if by SIGKILL: its objects go, and it says no goodbye.
+    void kill(rank& victim);
+    // Connects, and waits until that is done.
+    uct_ep_h connect(rank& from, rank& to);
+
+    // One turn for the adapter and for each rank. False if none had anything to do.
+    bool turn();
+    // Turns until all is quiet, while no time passes.
+    void settle();
+    // Turns, a millisecond apart, until `done`. False if `limit` passes first.
+    [[nodiscard]] bool run_until(const condition& done, milliseconds limit = 20s);
+    void run_for(milliseconds time);
+    // Repeats the operation while it has no resources.
+    ucs_status_t retry(const operation& attempt);
+    // Waits for it, and returns its status.
+    ucs_status_t flush(uct_ep_h ep);
+    // Sends `count` numbered messages, and returns them.
+    std::vector<bytes> stream(uct_ep_h ep, unsigned count, size_t length = 8);
+
+    // The warnings and errors so far. A connection's failure is logged as a warning here.
+    static std::vector<std::string> take_log();
+
+    bool is(const char* transport) const { return GetParam() == transport; }
+
+    std::list<rank> ranks_;
+    ucs_async_mode_t async_mode_ = UCS_ASYNC_MODE_POLL;
+
+private:
+    uint64_t next_message_ = 0;
+};
+
+// The same with a real asynchronous thread and real time, on an adapter that runs by itself.
+class live_cluster : public cluster {
+protected:
+    live_cluster() { async_mode_ = UCS_ASYNC_MODE_THREAD_SPINLOCK; }
+};
+
+// Restarts the protocol's random numbers, and the adapter's.
+void seed_everything(uint64_t seed);
+
+inline std::string name_of_case(const testing::TestParamInfo<std::string>& info) {
+    return info.param;
+}
+
+#define MLX4_ON(suite, ...)                                                                        \
+    INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(__VA_ARGS__), name_of_case)
+#define MLX4_ON_RC_AND_XRC(suite) MLX4_ON(suite, "rc_mlx4", "xrc_mlx4")
+#define MLX4_ON_EVERY_TRANSPORT(suite) MLX4_ON(suite, "rc_mlx4", "xrc_mlx4", "ud_mlx4")
+
+} // namespace uct_test

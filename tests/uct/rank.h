@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// One UCT interface on an emulated node, with its worker and memory domain, as a rank would have.
+#pragma once
+
+#include "abi/ucx.h"
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace uct_test {
+
+using bytes = std::string;
+// UCX settings without the "UCX_".
+using settings = std::map<std::string, std::string>;
+
+// Thrown when UCX refuses to open, create or register something.
+struct refused : std::runtime_error {
+    refused(ucs_status_t why, const std::string& what)
+        : std::runtime_error(what + ": " + ucs_status_string(why)), status(why) {}
+
+    ucs_status_t status;
+};
+
+template <auto Release>
+struct releaser {
+    void operator()(auto* handle) const { Release(handle); }
+};
+template <typename Handle, auto Release>
+using owned = std::unique_ptr<std::remove_pointer_t<Handle>, releaser<Release>>;
+
+struct completion : uct_completion_t {
+    explicit completion(int operations = 1)
+        : uct_completion_t{[](uct_completion_t* self) { ++static_cast<completion*>(self)->calls; },
+                           operations, UCS_OK} {}
+
+    bool succeeded() const { return calls == 1 && status == UCS_OK; }
+    bool failed() const { return calls == 1 && status != UCS_OK; }
+
+    int calls = 0;
+};
+
+// A pending request that calls a function.
+struct request : uct_pending_req_t {
+    explicit request(std::function<ucs_status_t()> what)
+        : uct_pending_req_t{[](uct_pending_req_t* self) {
+                                return static_cast<request*>(self)->send();
+                            },
+                            {}},
+          send(std::move(what)) {}
+
+    std::function<ucs_status_t()> send;
+};
+
+// Registered memory, and the key by which a peer reaches it.
+class memory {
+public:
+    memory(uct_component_h component, uct_md_h md, size_t size);
+    ~memory();
+    memory(const memory&) = delete;
+    memory& operator=(const memory&) = delete;
+
+    char* data() const { return data_; }
+    uint64_t address(size_t offset = 0) const {
+        return reinterpret_cast<uintptr_t>(data_ + offset);
+    }
+    uct_rkey_t key() const { return key_.rkey; }
+    uct_iov_t piece(size_t offset, size_t length) const {
+        return {data_ + offset, length, memh_, 0, 1};
+    }
+    bytes read(size_t offset, size_t length) const { return {data_ + offset, length}; }
+    void write(size_t offset, const bytes& content) {
+        content.copy(data_ + offset, content.size());
+    }
+
+    template <typename Word>
+    Word& word(size_t index) const {
+        return reinterpret_cast<Word*>(data_)[index];
+    }
+
+    // Revokes the key, and leaves the memory in place.
+    void deregister();
+
+private:
+    uct_md_h md_;
+    char* data_;
+    size_t size_;
+    uct_mem_h memh_ = nullptr;
+    uct_rkey_bundle_t key_{};
+};
+
+class rank {
+public:
+    static constexpr uint8_t am_id = 7;
+    static constexpr size_t headroom = 24;
+
+    enum class activity {
+        running,
+        computing, // only UCX's asynchronous thread runs
+        stopped,
+    };
+
+    struct failure {
+        uct_ep_h ep;
+        ucs_status_t status;
+    };
+
+    rank(const std::string& transport, int node, const settings& chosen, ucs_async_mode_t mode);
+    // Another worker and interface on the memory domain of `host`.
+    rank(const std::string& transport, const rank& host, ucs_async_mode_t mode);
+    ~rank();
+    rank(const rank&) = delete;
+    rank& operator=(const rank&) = delete;
+
+    // Returns this rank's endpoint. RC gives the peer one too, which is then its last.
+    uct_ep_h connect(rank& peer);
+    uct_ep_h create_endpoint(const bytes& iface_address = {});
+    uct_ep_h last_endpoint() const { return endpoints_.back(); }
+    void destroy(uct_ep_h ep);
+    bytes iface_address() const;
+    bytes device_address() const;
+    bytes address_of(uct_ep_h ep) const;
+    bool connects_to_ep() const { return (attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_EP) != 0; }
+
+    memory& allocate(size_t size);
+
+    uct_iface_h iface() const { return iface_.get(); }
+    uct_md_h md() const { return md_.get(); }
+    uct_component_h component() const { return component_; }
+    unsigned progress() const { return uct_worker_progress(worker_.get()); }
+    // In UCS_ASYNC_MODE_POLL: does what the asynchronous thread would, and fires each timer once.
+    void run_async_handlers() const { ucs_async_poll(async_.get()); }
+    bool is_flushed() const { return uct_iface_flush(iface(), 0, nullptr) == UCS_OK; }
+    void release_kept();
+
+    const int node;
+    uct_iface_attr_t attr{};
+    activity doing = activity::running;
+    std::vector<bytes> received;
+    std::function<void(const bytes&)> on_message; // takes the place of `received`
+    bool keeps_messages = false;
+    std::vector<char*> kept;
+    std::vector<failure> failures;
+
+private:
+    void open_iface(const std::string& transport, ucs_async_mode_t mode);
+
+    uct_component_h component_;
+    std::shared_ptr<uct_md> md_;
+    owned<ucs_async_context_t*, ucs_async_context_destroy> async_;
+    owned<uct_worker_h, uct_worker_destroy> worker_;
+    std::list<memory> memory_;
+    owned<uct_iface_h, uct_iface_close> iface_;
+    std::vector<uct_ep_h> endpoints_;
+};
+
+uct_component_h our_component();
+
+// Sends at least 8 bytes.
+ucs_status_t send_short(uct_ep_h ep, const bytes& message, uint8_t id = rank::am_id);
+ucs_status_t send_packed(uct_ep_h ep, const bytes& message);
+
+// `length` bytes that differ with `seed`.
+bytes pattern(uint64_t seed, size_t length = 8);
+
+// Sets environment variables while it lives.
+class scoped_settings {
+public:
+    explicit scoped_settings(settings chosen);
+    ~scoped_settings();
+    scoped_settings(const scoped_settings&) = delete;
+    scoped_settings& operator=(const scoped_settings&) = delete;
+
+private:
+    settings chosen_;
+};
+
+} // namespace uct_test
