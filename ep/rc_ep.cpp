@@ -21,6 +21,7 @@ rc_ep::rc_ep(rc_iface& home, const uct_ep_params_t& params)
 }
 
 rc_ep::~rc_ep() {
+    const std::lock_guard guard(owner().lock());
     if (own_queue_) {
         owner().tx().bury(std::move(own_queue_));
     }

@@ -244,14 +244,15 @@ unsigned reliable_iface::attend(bool has_completions) noexcept {
         return events;
     }
     attention_.lower();
-    const bool ticked = tick_due_.load(std::memory_order_relaxed) && tick_due_.exchange(false);
+    const bool watch = std::exchange(watch_due_, false);
+    const bool ticked = std::exchange(reap_due_, false);
     turns_.announce_run();
     if (!attend_under_lock()) {
         return events + turns_.run();
     }
     guard.unlock();
 
-    if (ticked && ++ticks_ % ticks_between_watches == 0) {
+    if (watch) {
         turns_.unsettled.for_each([](endpoint& ep) { ep.watch(); });
     }
     tx_->post_due_signals();
@@ -260,9 +261,8 @@ unsigned reliable_iface::attend(bool has_completions) noexcept {
     if (tx_->has_buried()) {
         guard.lock();
         tx_->reap(reader_, ticked);
-        guard.unlock();
     }
-    wants_ticks_.store(tx_->has_buried() || !turns_.unsettled.empty(), std::memory_order_relaxed);
+    has_unsettled_.store(!turns_.unsettled.empty(), std::memory_order_relaxed);
     return events;
 }
 
@@ -271,8 +271,17 @@ void reliable_iface::on_tick() noexcept {
         on_channel_event();
         channel_->tick();
     }
-    if (on_transport_tick() || wants_ticks_.load(std::memory_order_relaxed)) {
-        tick_due_ = true;
+    const duration now = protocol_now();
+    if (now - last_tick_ < tick_period / 2) {
+        return;
+    }
+    last_tick_ = now;
+    // Progress is only asked for, and a sleeping user only woken, if there is something to do.
+    const bool watch = ++ticks_ % ticks_between_watches == 0 && has_unsettled_;
+    const bool reap = tx_ && tx_->has_buried();
+    watch_due_ |= watch;
+    reap_due_ |= reap;
+    if (on_transport_tick() || watch || reap) {
         attention_.raise();
     }
 }

@@ -45,7 +45,7 @@ public:
     void unsettle(endpoint& ep) noexcept {
         if (!turns_.unsettled.holds(ep)) {
             turns_.unsettled.push_back(ep);
-            wants_ticks_.store(true, std::memory_order_relaxed);
+            has_unsettled_.store(true, std::memory_order_relaxed);
         }
     }
 
@@ -170,7 +170,6 @@ private:
     bool has_failed_ = false;
     bool has_datagrams_;
     unsigned burst_ = 0;
-    unsigned ticks_ = 0;
     unsigned fence_epoch_ = 0;
     unsigned first_stock_ = 0;
 
@@ -185,8 +184,11 @@ private:
     uint64_t last_id_ = 0;
     std::unordered_map<uint64_t, endpoint*> endpoints_;
     list<endpoint, notified_tag> notified_;
-    std::atomic<bool> wants_ticks_{false};
-    std::atomic<bool> tick_due_{false};
+    std::atomic<bool> has_unsettled_{false};
+    bool watch_due_ = false;
+    bool reap_due_ = false;
+    unsigned ticks_ = 0;
+    duration last_tick_{};
     abi::async_handler timer_;
 };
 

@@ -64,8 +64,9 @@ reliable_options::reliable_options(const interface& iface, const reliable_settin
                                      ? forever
                                      : std::ldexp(4.096e-6, timers.timeout) * (timers.retries + 1));
     channel_timeout =
-        from_seconds(check.seconds("CHANNEL_TIMEOUT", settings.channel_timeout, 0.1, forever));
-    close_timeout = from_seconds(check.seconds("CLOSE_TIMEOUT", settings.close_timeout, 0, 3600));
+        from_seconds(check.seconds("CHANNEL_TIMEOUT", settings.channel.timeout, 0.1, forever));
+    close_timeout =
+        from_seconds(check.seconds("CLOSE_TIMEOUT", settings.channel.close_timeout, 0, 3600));
 }
 
 } // namespace mlx4

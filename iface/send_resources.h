@@ -65,7 +65,7 @@ public:
 
     // Needs the lock. Throws.
     std::unique_ptr<send_queue> create_queue(queue_user& user, ibv_srq* srq);
-    // Stops the QP. Its user must have taken its operations. It is destroyed later, by reap().
+    // Stops the QP, for reap() to destroy. Its user must have taken its operations. Needs the lock.
     void bury(std::unique_ptr<send_queue> queue) noexcept;
     bool has_buried() const noexcept { return !buried_.empty(); }
     // Needs the lock. Not from within the CQ's loop, since it cleans the CQ.

@@ -34,11 +34,16 @@ struct rc_settings {
     unsigned long tx_cq_len;
 };
 
+// Also set by UCX_MLX4_*.
+struct channel_settings {
+    double timeout; // ud_mlx4 has UCX's own setting instead
+    double close_timeout;
+};
+
 // Of rc_mlx4 and xrc_mlx4.
 struct reliable_settings {
     rc_settings rc;
-    double channel_timeout;
-    double close_timeout;
+    channel_settings channel;
 };
 
 struct ud_settings {
@@ -51,7 +56,7 @@ struct ud_settings {
         double async_timer_tick;
         unsigned long max_window;
     } ud;
-    double close_timeout;
+    channel_settings channel;
 };
 
 } // namespace mlx4

@@ -23,20 +23,20 @@ channel_options options_of(const range_check& check, const ud_settings& settings
         fail(EINVAL, "%s is %g, but must be from 1 to 16", check.variable("TIMER_BACKOFF").c_str(),
              ud.timer_backoff);
     }
-    return {.queue = {.qkey = data_qkey,
-                      .send_slots = std::max(32U, std::bit_ceil(slots)),
-                      .max_posted = std::min(posted, max_buffers),
-                      .max_buffers = max_buffers},
-            .max_large_packets =
-                check.count_or("TX_MAX_BUFS", ib.tx_max_bufs, 1, UINT_MAX, UINT_MAX),
-            .large_growth = check.count_or("TX_BUFS_GROW", ib.tx_bufs_grow, 1, 1U << 16, 128),
-            .max_poll = check.count_or("RX_MAX_POLL", ib.rx_max_poll, 1, 1024, 16),
-            .max_window = check.count_or("MAX_WINDOW", ud.max_window, 1, 4096, 256),
-            .peer_timeout = from_seconds(check.seconds("TIMEOUT", ud.timeout, 0.1, forever)),
-            .resend_timeout = from_seconds(check.seconds("TIMER_TICK", ud.timer_tick, 1e-6, 3600)),
-            .backoff = ud.timer_backoff,
-            .close_timeout =
-                from_seconds(check.seconds("CLOSE_TIMEOUT", settings.close_timeout, 0, 3600))};
+    return {
+        .queue = {.qkey = data_qkey,
+                  .send_slots = std::max(32U, std::bit_ceil(slots)),
+                  .max_posted = std::min(posted, max_buffers),
+                  .max_buffers = max_buffers},
+        .max_large_packets = check.count_or("TX_MAX_BUFS", ib.tx_max_bufs, 1, UINT_MAX, UINT_MAX),
+        .large_growth = check.count_or("TX_BUFS_GROW", ib.tx_bufs_grow, 1, 1U << 16, 128),
+        .max_poll = check.count_or("RX_MAX_POLL", ib.rx_max_poll, 1, 1024, 16),
+        .max_window = check.count_or("MAX_WINDOW", ud.max_window, 1, 4096, 256),
+        .peer_timeout = from_seconds(check.seconds("TIMEOUT", ud.timeout, 0.1, forever)),
+        .resend_timeout = from_seconds(check.seconds("TIMER_TICK", ud.timer_tick, 1e-6, 3600)),
+        .backoff = ud.timer_backoff,
+        .close_timeout =
+            from_seconds(check.seconds("CLOSE_TIMEOUT", settings.channel.close_timeout, 0, 3600))};
 }
 
 ud_member& member_of(window_waiter& hook) noexcept {

@@ -129,21 +129,23 @@ const ucs_config_field_t* ud_fields() noexcept {
     return fields;
 }
 
-ucs_config_field_t close_timeout_field(size_t offset) noexcept {
+ucs_config_field_t close_timeout_field() noexcept {
     return {"CLOSE_TIMEOUT", "500ms",
             "How long closing an interface waits for its peers to confirm that it is leaving.",
-            offset, seconds_type()};
+            offsetof(channel_settings, close_timeout), seconds_type()};
 }
 
-std::array<ucs_config_field_t, 4> reliable_fields(const char* defaults) noexcept {
+std::array<ucs_config_field_t, 3> reliable_fields(const char* defaults) noexcept {
     using s = reliable_settings;
+    static const ucs_config_field_t channel_fields[] = {
+        {"CHANNEL_TIMEOUT", "30s",
+         "How long a peer may leave a 32-bit atomic or an XRC control message unanswered\n"
+         "before it is taken for dead.",
+         offsetof(channel_settings, timeout), seconds_type()},
+        close_timeout_field(),
+        end_of_table};
     return {nested_table("RC_", defaults, offsetof(s, rc), rc_fields()),
-            {"CHANNEL_TIMEOUT", "30s",
-             "How long a peer may leave a 32-bit atomic or an XRC control message unanswered\n"
-             "before it is taken for dead.",
-             offsetof(s, channel_timeout), seconds_type()},
-            close_timeout_field(offsetof(s, close_timeout)),
-            end_of_table};
+            nested_table("MLX4_", "", offsetof(s, channel), channel_fields), end_of_table};
 }
 
 } // namespace
@@ -181,9 +183,10 @@ abi::config_table xrc_settings_table() noexcept {
 
 abi::config_table ud_settings_table() noexcept {
     using s = ud_settings;
-    static ucs_config_field_t fields[] = {nested_table("UD_", "", offsetof(s, ud), ud_fields()),
-                                          close_timeout_field(offsetof(s, close_timeout)),
-                                          end_of_table};
+    static const ucs_config_field_t channel_fields[] = {close_timeout_field(), end_of_table};
+    static ucs_config_field_t fields[] = {
+        nested_table("UD_", "", offsetof(s, ud), ud_fields()),
+        nested_table("MLX4_", "", offsetof(s, channel), channel_fields), end_of_table};
     return {"ud_mlx4 transport", "UD_MLX4_", fields, sizeof(s)};
 }
 

@@ -98,7 +98,8 @@ rank& cluster::add(int node, const settings& chosen) {
     all.insert({{"FAILURE", "warn"}, {"MLX4_RCACHE", "n"}, {"RC_TIMEOUT", "30ms"}});
     if (async_mode_ == UCS_ASYNC_MODE_POLL) {
         // Nobody could answer a goodbye while its sender waits.
-        all.insert({{"CLOSE_TIMEOUT", "0"}, {"CHANNEL_TIMEOUT", "3s"}, {"UD_TIMEOUT", "3s"}});
+        all.insert(
+            {{"MLX4_CLOSE_TIMEOUT", "0"}, {"MLX4_CHANNEL_TIMEOUT", "3s"}, {"UD_TIMEOUT", "3s"}});
     }
     mlx4sim_resume(); // for the self-test
     rank& added = ranks_.emplace_back(GetParam(), node, all, async_mode_);
@@ -139,8 +140,12 @@ bool cluster::turn() {
 }
 
 void cluster::settle() {
-    for (int quiet = 0; quiet < 3;) {
+    // A stopped receiver makes the adapter retry for ever.
+    for (int quiet = 0, retries = 10; quiet < 3;) {
         quiet = turn() ? 0 : quiet + 1;
+        if (quiet == 1 && retries-- > 0) {
+            mlx4sim_advance(std::chrono::nanoseconds(200us).count());
+        }
     }
 }
 

@@ -46,7 +46,7 @@ protected:
 
     // One turn for the adapter and for each rank. False if none had anything to do.
     bool turn();
-    // Turns until all is quiet, while no time passes.
+    // Turns until all is quiet. The protocol's clock stands, and the adapter's only lets it retry.
     void settle();
     // Turns, a millisecond apart, until `done`. False if `limit` passes first.
     [[nodiscard]] bool run_until(const condition& done, milliseconds limit = 20s);

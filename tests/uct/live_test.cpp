@@ -176,7 +176,7 @@ TEST_P(live_xrc, sigkill_of_the_targets_creator_under_traffic_spares_its_neighbo
     const std::string domain = "/proc/" + std::to_string(getpid()) + "/exe";
     const receiver_process creator(domain);
     rank& neighbour = add(1, {{"MLX4_XRC_DOMAIN", domain}});
-    rank& sender = add(0, {{"CHANNEL_TIMEOUT", "1s"}});
+    rank& sender = add(0, {{"MLX4_CHANNEL_TIMEOUT", "1s"}});
     uct_ep_h to_creator = sender.create_endpoint(creator.address);
     stream(to_creator, 1);
     uct_ep_h to_neighbour = connect(sender, neighbour);
@@ -192,6 +192,7 @@ TEST_P(live_xrc, sigkill_of_the_targets_creator_under_traffic_spares_its_neighbo
         std::ranges::copy(stream(to_neighbour, 1), std::back_inserter(sent));
     }
     ASSERT_TRUE(run_until([&] { return neighbour.received.size() >= sent.size(); }));
+    EXPECT_EQ(neighbour.received.size(), sent.size());
     EXPECT_TRUE(neighbour.received == sent);
     ASSERT_THAT(sender.failures, SizeIs(1));
     EXPECT_EQ(sender.failures[0].ep, to_creator);

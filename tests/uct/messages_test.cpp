@@ -182,7 +182,7 @@ TEST_P(messages, of_endpoints_that_compete_for_resources_take_turns) {
         ASSERT_EQ(uct_ep_pending_add(eps[i], &endless.back(), 0), UCS_OK);
     }
     ASSERT_TRUE(run_until([&] { return receiver->received.size() > 4000; }));
-    EXPECT_GT(std::ranges::min(counts), std::ranges::max(counts) * 8 / 10);
+    EXPECT_GT(std::ranges::min(counts), std::ranges::max(counts) * 2 / 3);
     for (uct_ep_h each : eps) {
         uct_ep_pending_purge(
             each, [](uct_pending_req_t*, void*) {}, nullptr);

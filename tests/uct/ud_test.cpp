@@ -213,7 +213,7 @@ TEST_P(ud, fails_only_the_link_whose_buffer_is_not_registered) {
 }
 
 TEST_P(ud, needs_at_most_256_bytes_for_an_idle_endpoint_with_a_peer_of_its_own) {
-    constexpr size_t endpoints = 100;
+    constexpr size_t endpoints = 45; // UCX cannot poll many more interfaces
     if (mallinfo2().uordblks == 0) {
         GTEST_SKIP() << "a sanitizer has replaced malloc, whose statistics this needs";
     }

@@ -131,7 +131,7 @@ TEST_P(xrc, streams_one_way_without_ever_finding_the_srq_empty) {
 
 TEST_P(xrc, serves_more_senders_than_buffers_while_a_sender_and_a_receiver_are_stopped) {
     constexpr size_t senders = 24;
-    const settings few{{"IB_RX_QUEUE_LEN", "16"}, {"CHANNEL_TIMEOUT", "100s"}};
+    const settings few{{"IB_RX_QUEUE_LEN", "16"}, {"MLX4_CHANNEL_TIMEOUT", "100s"}};
     const int64_t before = counter("rnr_naks");
     open(1, few);
     stream(to_neighbour, 100); // it now holds as many credits as anybody can
