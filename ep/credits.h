@@ -24,6 +24,9 @@ public:
         reserve_ = 1;
     }
 
+    // Makes the last credit's message ask even if an earlier one has.
+    void ask_with_last() noexcept { last_asks_ = 1; }
+
     // There must be one. True if this message is to ask for more.
     bool spend() noexcept {
         if (has_plenty()) {
@@ -35,8 +38,7 @@ public:
             return false;
         }
         has_asked_ = true;
-        plenty_ = reserve_ - 1;
-        reserve_ = 0;
+        add(-1, false, 0);
         return true;
     }
 
@@ -44,7 +46,7 @@ public:
     void add(int credits, bool answers_request, int low_mark) noexcept {
         const int all = total() + credits;
         has_asked_ &= !answers_request;
-        reserve_ = has_asked_ ? 0 : std::min(all, low_mark + 1);
+        reserve_ = std::min(all, has_asked_ ? last_asks_ : low_mark + 1);
         plenty_ = all - reserve_;
     }
 
@@ -58,6 +60,7 @@ public:
 private:
     int plenty_ = 0;
     int reserve_ = 0; // not 0 only while the next message beyond the plenty is to ask
+    int last_asks_ = 0;
     bool has_asked_ = false;
     bool is_unlimited_ = false;
 };

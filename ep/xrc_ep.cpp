@@ -15,6 +15,7 @@ xrc_ep::xrc_ep(xrc_iface& home, const uct_ep_params_t& params) : reliable_ep(hom
     peer_terms_ = peer.terms;
     peer_qpn_ = peer.channel.qpn.host();
 
+    credits_.ask_with_last();
     connection_ = xrc_connection::to(home, peer);
     home.control()->attach(*this, peer_);
     tag_ = connection_->add(*this);

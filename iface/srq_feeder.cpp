@@ -7,7 +7,7 @@
 namespace mlx4 {
 namespace {
 
-constexpr unsigned first_stock = 63;
+constexpr unsigned first_stock = 127;
 
 engine::srq_spec with_depth(engine::srq_spec spec, unsigned depth) noexcept {
     spec.depth = depth;

@@ -2,6 +2,7 @@
 // The interface of xrc_mlx4: one SRQ that a whole job sends to, and one send QP for each node.
 #pragma once
 
+#include "engine/error.h"
 #include "iface/xrc/sessions.h"
 
 #include <thread>
@@ -26,8 +27,14 @@ public:
           reliable_iface(request, chosen,
                          {.overhead = 25e-9, .extra_latency = 0, .header_bytes = 16}),
           sessions_(*this, job_domain) {
+        if (!adapter().has_xrc()) {
+            fail(ENODEV, "%s has no XRC; use rc_mlx4 or ud_mlx4", adapter().name());
+        }
         const std::lock_guard guard(lock());
         open_channel();
+        if (control() == nullptr) {
+            fail(ENODEV, "it needs UD, which this libmlx4 does not allow");
+        }
     }
 
     // Senders stop when they hear our goodbye. What they had posted by then must still find the

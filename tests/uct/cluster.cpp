@@ -155,9 +155,9 @@ bool cluster::run_until(const condition& done, milliseconds limit) {
             return false;
         }
         if (async_mode_ != UCS_ASYNC_MODE_POLL) {
-            while (turn() && !done()) {
+            if (!turn()) {
+                std::this_thread::sleep_for(1ms);
             }
-            std::this_thread::sleep_for(1ms);
         } else {
             turn();
             test_time += 1ms;

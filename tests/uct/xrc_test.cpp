@@ -3,6 +3,7 @@
 #include "tests/uct/cluster.h"
 
 #include <filesystem>
+#include <span>
 
 namespace uct_test {
 namespace {
@@ -206,8 +207,20 @@ TEST_P(xrc, refuses_a_domain_that_does_not_exist) {
 }
 
 TEST_P(xrc, is_not_listed_on_an_adapter_without_it) {
-    EXPECT_THROW(add(new_node({"xrc=off"})), refused);
-    take_log();
+    const int node = new_node({"xrc=off"});
+    mlx4sim_resume();
+    const rank user("rc_mlx4", node, {}, async_mode_);
+    uct_tl_resource_desc_t* listed = nullptr;
+    unsigned count = 0;
+    ASSERT_EQ(uct_md_query_tl_resources(user.md(), &listed, &count), UCS_OK);
+    std::vector<std::string> names;
+    for (const auto& resource : std::span(listed, count)) {
+        names.emplace_back(resource.tl_name);
+    }
+    uct_release_tl_resource_list(listed);
+    EXPECT_THAT(names, testing::UnorderedElementsAre("rc_mlx4", "ud_mlx4"));
+    EXPECT_THROW(add(node), refused);
+    EXPECT_THAT(take_log(), ElementsAre(HasSubstr("has no XRC")));
 }
 
 TEST_P(xrc, outlives_the_normal_exit_of_the_rank_that_made_the_target) {
