@@ -5,6 +5,7 @@
 #include "bench/adapter.h"
 
 #include <stdexcept>
+#include <thread>
 
 namespace bench {
 namespace {
@@ -150,12 +151,18 @@ rig::rig(const std::string& transport, int endpoints)
         endpoints_.push_back(sender.connect(receiver, false));
         settle();
     }
+    flush();
+}
+
+// A handshake waits for UCX's asynchronous thread, which under Valgrind runs only if we sleep.
+void rig::flush() {
+    for (settle(); !sender.is_flushed() || !receiver.is_flushed(); settle()) {
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
 }
 
 rig::~rig() {
-    while (!sender.is_flushed() || !receiver.is_flushed()) {
-        settle();
-    }
+    flush();
     mlx4sim_resume(); // closing, and the next rig's self-tests, may wait for the adapter
 }
 

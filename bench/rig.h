@@ -86,6 +86,7 @@ public:
 
     // Lets the adapter and both ranks work until none has anything left to do.
     void settle();
+    void flush();
 
     uct_ep_h next_endpoint() { return endpoints_[turn_++ % endpoints_.size()]; }
 
