@@ -10,7 +10,8 @@ bench_uct_bench_SOURCES = \
 	bench/rig.cpp \
 	bench/rig.h \
 	bench/rows.cpp \
-	bench/rows.h
+	bench/rows.h \
+	tools/uct/objects.cpp
 bench_uct_bench_LDADD = $(UCX_LIBS) $(BENCHMARK_LIBS)
 EXTRA_DIST += $(srcdir)/bench/*.py $(srcdir)/bench/*.json bench/shmem_and_mpi.cpp
 CLEANFILES += bench/uct_bench

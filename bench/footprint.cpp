@@ -43,7 +43,7 @@ footprint all_to_all_footprint(const std::string& transport, int nodes, int rank
     std::deque<node> homes;
     std::deque<rank> ranks;
     for (int n = 0; n < nodes; ++n) {
-        homes.emplace_back(transport, n);
+        homes.push_back(open_emulated_node(transport, n));
         for (int r = 0; r < ranks_per_node; ++r) {
             ranks.emplace_back(homes.back(), nodes * ranks_per_node);
         }

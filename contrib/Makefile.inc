@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 dist_pkgdata_DATA = contrib/forward-loader.tune
 dist_pkgdata_SCRIPTS = contrib/run-osu
-dist_man_MANS += docs/mlx4sim.1
+dist_man_MANS += docs/mlx4sim.1 docs/uct-mlx4-doctor.1
 examplesdir = $(pkgdatadir)/examples
 dist_examples_DATA = \
 	contrib/examples/job.slurm \

@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""With stock transports enabled too, UCP picks ours, on every kind of fabric."""
+
+import re
+import socket
+
+import pytest
+from harness import run
+from harness.jobs import OURS, RC, assert_quiet, run_over
+from harness.stack import DEBIAN, NEWEST, conda_stack
+
+# Emulated nodes share one host, where shared memory and TCP would hide a broken fabric.
+BETWEEN_NODES = {"UCX_TLS": "^sm,tcp"}
+STACKS = [None, pytest.param(NEWEST, marks=pytest.mark.ci)]
+
+
+def sim_options(settings):
+    return [word for setting in settings.split() for word in ("--set", setting)]
+
+
+def ring(stack=DEBIAN):
+    return stack.compile("contrib/examples/mpi_ring.c")
+
+
+def run_ring(settings="", env=BETWEEN_NODES, version=None, program=None):
+    """Returns the job, and the resources on which UCP put its lanes for messages."""
+    stack = conda_stack(version) if version else DEBIAN
+    result = stack.launch(2, program or [ring(stack)], sim=sim_options(settings),
+                          env={**env, "UCX_LOG_LEVEL": "info"})
+    assert_quiet(result)
+    assert "0 bytes wrong" in result.stdout
+    lanes = " ".join(re.findall(r"tag\((.*?)\)", result.stdout)).split()
+    return result, {lane for lane in lanes if "/mlx4_" in lane}
+
+
+def bytes_sent(result, adapter, port):
+    return result.stats["nodes"][0]["adapters"][adapter]["ports"][port - 1]["sent_bytes"]
+
+
+@pytest.mark.parametrize("version", STACKS)
+@pytest.mark.parametrize("settings, port", [
+    ("", 1), ("model=cx2", 1), ("model=cx3-vf", 1), ("infinihost=on", 1),
+    ("port1=down port2=ib", 2), ("port1=eth", 1), ("port1=eth vlans=100", 1),
+    ("port1=eth model=cx3-pro", 1), ("node1.mtu=1024", 1), ("pkeys=0x8005 node1.pkeys=0x0005", 1),
+    ("pkeys=0x8005 node1.pkeys=0x0000,0x0007,0x8005", 1)])
+def test_ours_carry_messages_and_rendezvous(version, settings, port):
+    result, lanes = run_ring(settings, version=version)
+    assert lanes == {f"rc_mlx4/mlx4_0:{port}"}
+    assert bytes_sent(result, 0, port) > 10 << 20
+
+
+@pytest.mark.parametrize("transport", OURS[1:], ids=str)
+@pytest.mark.parametrize("settings", ["port1=eth vlans=100", "node1.mtu=1024",
+                                      "pkeys=0x8005 node1.pkeys=0x0000,0x0007,0x8005"])
+def test_other_transports_on_unusual_fabrics(transport, settings):
+    run_over(transport, 2 * transport.ranks_per_node, [ring()], sim=sim_options(settings))
+
+
+def test_shared_memory_still_carries_messages_within_a_node():
+    result, _ = run_ring(env={"UCX_TLS": "^tcp"})
+    assert bytes_sent(result, 0, 1) < 1 << 20
+
+
+@pytest.mark.parametrize("version", STACKS)
+def test_large_messages_use_both_cards(version):
+    result, lanes = run_ring("adapters=2", version=version)
+    assert lanes == {"rc_mlx4/mlx4_0:1", "rc_mlx4/mlx4_1:1"}
+    assert min(bytes_sent(result, 0, 1), bytes_sent(result, 1, 1)) > 2 << 20
+
+
+def test_large_messages_use_both_ports_where_ucx_counts_them_apart():
+    result, _ = run_ring("port2=ib")
+    assert min(bytes_sent(result, 0, 1), bytes_sent(result, 0, 2)) > 2 << 20
+
+
+@pytest.mark.parametrize("version", STACKS)
+@pytest.mark.parametrize("settings", ["port2=ib subnet2=1", "port2=eth",
+                                      "port2=ib subnet2=1 node1.subnet1=1 node1.subnet2=0"])
+def test_two_active_ports_that_do_not_reach_each_other(version, settings):
+    run_ring(settings, {"UCX_TLS": RC.tls}, version)
+
+
+def test_two_limited_members_are_unreachable_at_once():
+    result = DEBIAN.launch(2, [ring()], sim=sim_options("pkeys=0x0005"), check=False,
+                           env={"UCX_TLS": RC.tls, "OMPI_MCA_pml": "ucx"}, timeout=30)
+    assert not result.timed_out and result.returncode != 0
+    assert "unreachable" in result.output.lower() and result.total["timeouts"] == 0
+
+
+@pytest.mark.parametrize("prefix", ["UCX_IB_", "UCX_RC_MLX4_"])
+def test_service_level_traffic_class_and_path_bits_reach_the_wire(tmp_path, prefix):
+    settings = {"SL": 3, "TRAFFIC_CLASS": 96, "IS_GLOBAL": "y", "LID_PATH_BITS": 2}
+    run_over(RC, 2, [ring()], sim=["--set", "lmc=2", "--trace", tmp_path / "trace"],
+             env={prefix + name: value for name, value in settings.items()})
+    sends = re.findall(r"RC QP \S+ WQE \d+ SEND.*", (tmp_path / "trace").read_text())
+    assert len(sends) > 200
+    for expected in (r" sl=3\b", r" path_bits=2\b", r"class=(96|0x60)\b"):
+        assert all(re.search(expected, line) for line in sends), sends[0]
+
+
+def test_rank_without_the_plug_in_meets_ours_over_stock_transports():
+    # mlx4sim's library comes last, after the loader.
+    drop_loader = '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || LD_PRELOAD=${LD_PRELOAD#*:}; exec "$0"'
+    _, lanes = run_ring(program=["sh", "-c", drop_loader, ring()])
+    assert "rc_verbs/mlx4_0:1" in lanes
+
+
+def test_client_and_server_meet_through_a_listener(tmp_path):
+    example = "/usr/share/doc/libucx-dev/examples/ucp_client_server.c"
+    if run(["test", "-f", example], check=False).returncode != 0:
+        pytest.skip("libucx-dev's examples are not installed")
+    program = tmp_path / "client_server"
+    run(["gcc", "-w", example, "-o", program, "-lucp", "-lucs"])
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    both = ('MLX4SIM_NODE=0 stdbuf -oL "$@" -l 127.0.0.1 >server.log & '
+            'until grep -q listening server.log; do sleep 0.05; done; '
+            'MLX4SIM_NODE=1 "$@" -a 127.0.0.1; status=$?; kill $!; exit $status')
+    result = DEBIAN.run(["sh", "-c", both, "sh", program, "-p", port, "-c", "tag", "-i", 200],
+                        env={"UCX_TLS": RC.tls, "UCX_SOCKADDR_TLS_PRIORITY": "tcp"}, cwd=tmp_path,
+                        timeout=30)
+    assert result.total["rc_wqes"] >= 200

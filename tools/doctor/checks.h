@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The doctor's checks, in the order in which they run.
+#pragma once
+
+#include "tools/doctor/report.h"
+
+namespace doctor {
+
+// Returns whether the plug-in is in this process's UCX.
+bool check_plug_in(report&);
+
+// Returns the active ports of the mlx4 adapters, named like "mlx4_0:1".
+std::vector<std::string> check_adapters(report&);
+
+void check_port(report&, const std::string& port);
+void check_selection(report&, unsigned ranks);
+void check_open_mpi(report&);
+void self_test(report&, const std::string& port);
+
+} // namespace doctor

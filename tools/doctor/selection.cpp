@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Whether a job started from this environment would use the plug-in.
+#include "tools/doctor/checks.h"
+#include "tools/uct/objects.h"
+
+#include <ucp/api/ucp.h>
+
+#include <cstdlib>
+#include <map>
+#include <sstream>
+
+namespace doctor {
+namespace {
+
+using tools::check;
+using tools::owned;
+
+constexpr const char* load_the_module =
+    "run 'module load uct-mlx4', or source share/uct-mlx4/env.sh";
+
+// UCP's description of an endpoint to a peer that neither shared memory nor "self" can reach.
+std::string describe_remote_endpoint(unsigned ranks) {
+    ucp_config_t* config = nullptr;
+    check(ucp_config_read(nullptr, nullptr, &config), "read UCX's settings");
+    const owned<ucp_config_t*, ucp_config_release> config_owner(config);
+    check(ucp_config_modify(config, "SHM_DEVICES", ""), "leave shared memory out");
+    check(ucp_config_modify(config, "SELF_DEVICES", ""), "leave self out");
+
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
+    params.features = UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
+    params.estimated_num_eps = ranks;
+    ucp_context_h context = nullptr;
+    check(ucp_init(&params, config, &context), "start UCX");
+    const owned<ucp_context_h, ucp_cleanup> context_owner(context);
+    const ucp_worker_params_t defaults{};
+    ucp_worker_h worker = nullptr;
+    check(ucp_worker_create(context, &defaults, &worker), "create a worker");
+    const owned<ucp_worker_h, ucp_worker_destroy> worker_owner(worker);
+
+    ucp_address_t* address = nullptr;
+    size_t size = 0;
+    check(ucp_worker_get_address(worker, &address, &size), "get the worker's address");
+    ucp_ep_params_t peer{};
+    peer.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    peer.address = address;
+    ucp_ep_h ep = nullptr;
+    const ucs_status_t status = ucp_ep_create(worker, &peer, &ep);
+    ucp_worker_release_address(worker, address);
+    check(status, "create an endpoint");
+
+    char text[16384] = {};
+    const owned<FILE*, std::fclose> stream(fmemopen(text, sizeof(text) - 1, "w"));
+    check(stream ? UCS_OK : UCS_ERR_NO_MEMORY, "describe the endpoint");
+    ucp_ep_print_info(ep, stream.get());
+    std::fflush(stream.get());
+    return text;
+}
+
+// The lanes that play `role`, from lines like "lane[0]: 2:rc_mlx4/mlx4_0:1.0 md[1] ... am".
+std::string lanes_for(const std::string& description, const std::string& role) {
+    std::string lanes;
+    std::istringstream lines(description);
+    for (std::string line; std::getline(lines, line);) {
+        char resource[64];
+        if (std::sscanf(line.c_str(), "# lane[%*d]: %*d:%63[^. ]", resource) == 1 &&
+            (line + ' ').find(' ' + role) != std::string::npos) {
+            lanes += (lanes.empty() ? "" : " and ") + std::string(resource);
+        }
+    }
+    return lanes;
+}
+
+// Empty if Open MPI is not on PATH.
+std::map<std::string, std::string> open_mpi_settings() {
+    std::map<std::string, std::string> settings;
+    const owned<FILE*, pclose> listing(
+        popen("ompi_info --parsable --level 9 --param pml all 2>/dev/null", "r"));
+    for (char line[4096]; listing && std::fgets(line, sizeof(line), listing.get()) != nullptr;) {
+        char name[128], value[1024] = {};
+        int matched = 0;
+        std::sscanf(line, "mca:pml:%*[^:]:param:%127[^:]:value:%n%1023[^\n]", name, &matched,
+                    value);
+        if (matched > 0) {
+            settings[name] = value;
+        }
+    }
+    return settings;
+}
+
+bool lists(const std::string& list, const std::string& item) {
+    return (',' + list + ',').find(',' + item + ',') != std::string::npos;
+}
+
+// Open MPI's lists name what is allowed, or after a ^ what is not.
+bool allows(const std::string& list, const std::string& item) {
+    return list.starts_with('^') ? !lists(list.substr(1), item)
+                                 : list.empty() || list == "any" || lists(list, item);
+}
+
+} // namespace
+
+bool check_plug_in(report& found) {
+    const bool loaded = tools::find_component("mlx4") != nullptr;
+    const char* preload = std::getenv("LD_PRELOAD");
+    const bool tried = preload && std::string(preload).find("libuct_mlx4") != std::string::npos;
+    found.add(loaded ? level::ok : level::problem, "plug-in",
+              format("uct-mlx4 " PACKAGE_VERSION " is %sloaded into UCX %s", loaded ? "" : "not ",
+                     ucp_get_version_string()),
+              loaded  ? ""
+              : tried ? "build uct-mlx4 with --with-ucx set to this UCX, and the same prefix"
+                      : load_the_module);
+    return loaded;
+}
+
+void check_selection(report& found, unsigned ranks) {
+    const std::string description = describe_remote_endpoint(ranks);
+    const std::string messages = lanes_for(description, "am ");
+    const std::string large = lanes_for(description, "rma_bw#");
+    const std::string atomics = lanes_for(description, "amo#");
+    const bool ours = messages.find("_mlx4/") != std::string::npos;
+    found.add(ours ? level::ok : level::problem, "selection",
+              format("between nodes, %u ranks get: messages %s, rendezvous %s, atomics %s", ranks,
+                     messages.c_str(), (large.empty() ? messages : large).c_str(),
+                     atomics.empty() ? "in software" : atomics.c_str()),
+              ours
+                  ? ""
+                  : "unset UCX_TLS and UCX_NET_DEVICES, or set UCX_TLS=rc_mlx4,ud_mlx4:aux,sm,self;"
+                    " UCX's aliases rc, ud and ib bypass uct-mlx4");
+    if (ours && !atomics.empty()) {
+        found.add(level::note, "selection",
+                  "a job in which some ranks lack uct-mlx4 needs UCX_ATOMIC_MODE=cpu for atomics");
+    }
+}
+
+void check_open_mpi(report& found) {
+    auto settings = open_mpi_settings();
+    const auto problem = [&](const std::string& text, const std::string& cure) {
+        found.add(level::problem, "Open MPI", text, cure);
+    };
+    if (settings.empty()) {
+        found.add(level::note, "Open MPI", "was not checked: ompi_info is not on PATH");
+    } else if (!allows(settings["pml"], "ucx")) {
+        problem("pml is " + settings["pml"] + ", which leaves UCX out",
+                std::string("unset OMPI_MCA_pml, and ") + load_the_module);
+    } else if (!settings.contains("pml_ucx_priority")) {
+        problem("has no pml ucx", "use an Open MPI that was built with --with-ucx");
+    } else if (!allows(settings["pml_ucx_tls"], "rc_mlx4")) {
+        problem("its list of transports, opal_common_ucx_tls, lacks ours",
+                std::string("unset OMPI_MCA_opal_common_ucx_tls, and ") + load_the_module);
+    } else {
+        found.add(level::ok, "Open MPI", "may use pml ucx over our transports");
+    }
+}
+
+} // namespace doctor
