@@ -4,7 +4,7 @@
 import json
 
 import pytest
-from harness import BUILD, run, run_sim
+from harness import BUILD, run, run_sim, sim_settings
 from harness.stack import DEBIAN, NEWEST, conda_stack
 
 DOCTOR = BUILD / "uct-mlx4-doctor"
@@ -19,8 +19,8 @@ def findings(result):
 
 
 def diagnose(settings="", env=None, options=(), stack=DEBIAN):
-    sim = [word for setting in settings.split() for word in ("--set", setting)]
-    return findings(stack.run([DOCTOR, "--json", *options], sim=sim, env=env, check=False))
+    return findings(stack.run([DOCTOR, "--json", *options], sim=sim_settings(settings), env=env,
+                              check=False))
 
 
 def assert_found(lines, start, *phrases):

@@ -2,6 +2,6 @@
 """What the tests and the benchmarks share: starting processes, with or without mlx4sim."""
 
 from .gtest import gtest_cases
-from .process import BUILD, SOURCE, Result, run, run_sim
+from .process import BUILD, SOURCE, Result, run, run_sim, sim_settings
 
-__all__ = ["BUILD", "SOURCE", "Result", "gtest_cases", "run", "run_sim"]
+__all__ = ["BUILD", "SOURCE", "Result", "gtest_cases", "run", "run_sim", "sim_settings"]

@@ -19,7 +19,7 @@ MLX4SIM_NODE=1 "$@" -p "$port" 127.0.0.1 && wait $server
 """
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
@@ -29,6 +29,6 @@ def run_perftest(stack: Stack, transport: Transport, test: Command, iterations: 
     """`test` is what follows -t. UCT's tests heed -x and -d, and UCP's heed UCX_TLS."""
     is_ucp = str(test[0]).startswith(("tag_", "ucp_"))
     choice = [] if is_ucp else ["-x", transport, "-d", "mlx4_0:1"]
-    return stack.run(["sh", "-c", _BOTH_SIDES, "sh", _free_port(), stack.tool("ucx_perftest"),
+    return stack.run(["sh", "-c", _BOTH_SIDES, "sh", free_port(), stack.tool("ucx_perftest"),
                       *choice, "-n", iterations, "-w", 10, "-t", *test],
                      env={"UCX_TLS": transport.tls} if is_ucp else {})

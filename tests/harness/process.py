@@ -119,6 +119,11 @@ def run(command: Command, *, env: Environment = None, timeout: float = DEFAULT_T
     return result.check() if check else result
 
 
+def sim_settings(assignments: str) -> list[str]:
+    """mlx4sim's options for settings such as "port1=eth vlans=100"."""
+    return [word for assignment in assignments.split() for word in ("--set", assignment)]
+
+
 def run_sim(command: Command, *, sim: Command = (), check: bool = True, **options: Any) -> Result:
     """Like run(), under `mlx4sim run` with the options `sim`; fills in the result's `stats`."""
     with tempfile.TemporaryDirectory() as folder:

@@ -2,20 +2,17 @@
 """With stock transports enabled too, UCP picks ours, on every kind of fabric."""
 
 import re
-import socket
+from pathlib import Path
 
 import pytest
-from harness import run
+from harness import run, sim_settings
 from harness.jobs import OURS, RC, assert_quiet, run_over
+from harness.perftest import free_port
 from harness.stack import DEBIAN, NEWEST, conda_stack
 
 # Emulated nodes share one host, where shared memory and TCP would hide a broken fabric.
 BETWEEN_NODES = {"UCX_TLS": "^sm,tcp"}
 STACKS = [None, pytest.param(NEWEST, marks=pytest.mark.ci)]
-
-
-def sim_options(settings):
-    return [word for setting in settings.split() for word in ("--set", setting)]
 
 
 def ring(stack=DEBIAN):
@@ -25,7 +22,7 @@ def ring(stack=DEBIAN):
 def run_ring(settings="", env=BETWEEN_NODES, version=None, program=None):
     """Returns the job, and the resources on which UCP put its lanes for messages."""
     stack = conda_stack(version) if version else DEBIAN
-    result = stack.launch(2, program or [ring(stack)], sim=sim_options(settings),
+    result = stack.launch(2, program or [ring(stack)], sim=sim_settings(settings),
                           env={**env, "UCX_LOG_LEVEL": "info"})
     assert_quiet(result)
     assert "0 bytes wrong" in result.stdout
@@ -49,16 +46,18 @@ def test_ours_carry_messages_and_rendezvous(version, settings, port):
     assert bytes_sent(result, 0, port) > 10 << 20
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("transport", OURS[1:], ids=str)
 @pytest.mark.parametrize("settings", ["port1=eth vlans=100", "node1.mtu=1024",
                                       "pkeys=0x8005 node1.pkeys=0x0000,0x0007,0x8005"])
 def test_other_transports_on_unusual_fabrics(transport, settings):
-    run_over(transport, 2 * transport.ranks_per_node, [ring()], sim=sim_options(settings))
+    run_over(transport, 2 * transport.ranks_per_node, [ring()], sim=sim_settings(settings))
 
 
 def test_shared_memory_still_carries_messages_within_a_node():
     result, _ = run_ring(env={"UCX_TLS": "^tcp"})
-    assert bytes_sent(result, 0, 1) < 1 << 20
+    assert re.search(r"tag\((sysv|posix)/", result.stdout)
+    assert result.total["rc_wqes"] < 200  # UCP may still add a rail for the largest messages
 
 
 @pytest.mark.parametrize("version", STACKS)
@@ -81,10 +80,10 @@ def test_two_active_ports_that_do_not_reach_each_other(version, settings):
 
 
 def test_two_limited_members_are_unreachable_at_once():
-    result = DEBIAN.launch(2, [ring()], sim=sim_options("pkeys=0x0005"), check=False,
+    result = DEBIAN.launch(2, [ring()], sim=sim_settings("pkeys=0x0005"), check=False,
                            env={"UCX_TLS": RC.tls, "OMPI_MCA_pml": "ucx"}, timeout=30)
     assert not result.timed_out and result.returncode != 0
-    assert "unreachable" in result.output.lower() and result.total["timeouts"] == 0
+    assert "unreachable" in result.output.lower() and result.total["ud_wqes"] == 0
 
 
 @pytest.mark.parametrize("prefix", ["UCX_IB_", "UCX_RC_MLX4_"])
@@ -106,18 +105,17 @@ def test_rank_without_the_plug_in_meets_ours_over_stock_transports():
 
 
 def test_client_and_server_meet_through_a_listener(tmp_path):
-    example = "/usr/share/doc/libucx-dev/examples/ucp_client_server.c"
-    if run(["test", "-f", example], check=False).returncode != 0:
+    example = Path("/usr/share/doc/libucx-dev/examples/ucp_client_server.c")
+    if not example.exists():
         pytest.skip("libucx-dev's examples are not installed")
     program = tmp_path / "client_server"
     run(["gcc", "-w", example, "-o", program, "-lucp", "-lucs"])
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     both = ('MLX4SIM_NODE=0 stdbuf -oL "$@" -l 127.0.0.1 >server.log & '
-            'until grep -q listening server.log; do sleep 0.05; done; '
+            'until grep -q Waiting server.log; do sleep 0.05; done; '
             'MLX4SIM_NODE=1 "$@" -a 127.0.0.1; status=$?; kill $!; exit $status')
-    result = DEBIAN.run(["sh", "-c", both, "sh", program, "-p", port, "-c", "tag", "-i", 200],
-                        env={"UCX_TLS": RC.tls, "UCX_SOCKADDR_TLS_PRIORITY": "tcp"}, cwd=tmp_path,
-                        timeout=30)
+    env = {"UCX_TLS": "^sm", "UCX_NET_DEVICES": "lo,mlx4_0:1", "UCX_LOG_LEVEL": "info",
+           "UCX_SOCKADDR_TLS_PRIORITY": "tcp"}
+    result = DEBIAN.run(["sh", "-c", both, "sh", program, "-p", free_port(), "-ctag", "-i200"],
+                        env=env, cwd=tmp_path, timeout=10)
+    assert "tag(rc_mlx4/mlx4_0:1)" in result.stdout
     assert result.total["rc_wqes"] >= 200
