@@ -14,6 +14,8 @@ from .process import BUILD, SOURCE, Command, Environment, Result, run, run_sim
 from .ucx_source import CACHE, DOWNLOAD_TIMEOUT
 
 BUILD_TIMEOUT = 900
+# For builds that are only run, never measured.
+QUICK_BUILD = {"CXXFLAGS": "-O0"}
 
 # The UCX versions that conda-forge has (it skipped 1.21), and the one to which Open MPI is added.
 CONDA_VERSIONS = ("1.14", "1.15", "1.16", "1.17", "1.18", "1.19", "1.20", "1.22")
@@ -78,7 +80,7 @@ def make(build: Path, *targets: str, configure: Optional[Command] = None) -> Non
         build.mkdir(parents=True, exist_ok=True)
         cached = ["CC=ccache gcc", "CXX=ccache g++"] if shutil.which("ccache") else []
         run([os.path.relpath(SOURCE / "configure", build), "--enable-werror", *cached, *configure],
-            cwd=build)
+            cwd=build, env=QUICK_BUILD)
     run(["make", "-s", f"-j{os.cpu_count()}", "-C", build, *targets], env={"MAKEFLAGS": ""},
         timeout=BUILD_TIMEOUT)
 

@@ -11,13 +11,15 @@ from pathlib import Path
 import pytest
 from harness import BUILD, SOURCE, run
 from harness.jobs import RC, assert_quiet
-from harness.stack import BUILD_TIMEOUT, MPI_ENVIRONMENT, MPIRUN_OPTIONS, conda_install, make
+from harness.stack import (BUILD_TIMEOUT, MPI_ENVIRONMENT, MPIRUN_OPTIONS, QUICK_BUILD,
+                           conda_install, make)
 
 NOBODY = 65534
 
 RUN_EXAMPLES = f"""
 mpicc "$1/examples/mpi_ring.c" -o mpi_ring &&
 oshcc "$1/examples/shmem_counter.c" -o shmem_counter &&
+mlx4sim run -- uct-mlx4-doctor &&
 mlx4sim run --stats mpi.json -- mpirun {" ".join(MPIRUN_OPTIONS)} -n 2 ./mpi_ring &&
 mlx4sim run --stats shmem.json -- oshrun {" ".join(MPIRUN_OPTIONS)} -n 2 ./shmem_counter
 """
@@ -37,7 +39,7 @@ def from_tarball(public):
     with tarfile.open(max(BUILD.glob("uct-mlx4-*.tar.gz"), key=os.path.getmtime)) as tarball:
         tarball.extractall(public / "unpacked")
     [tree] = (public / "unpacked").iterdir()
-    run(["./configure", f"--prefix={public}/tarball"], cwd=tree)
+    run(["./configure", f"--prefix={public}/tarball"], cwd=tree, env=QUICK_BUILD)
     make(tree, "install")
     shutil.rmtree(tree)
     return public / "tarball/share/uct-mlx4"
@@ -100,7 +102,7 @@ def test_git_clone(public):
     if not (SOURCE / ".git").exists():
         pytest.skip("this is not a git checkout")
     run(["git", "clone", "-q", SOURCE.as_uri(), public / "clone"])
-    run([public / "clone/dev", "install", public / "cloned"], timeout=BUILD_TIMEOUT)
+    run([public / "clone/dev", "install", public / "cloned"], env=QUICK_BUILD, timeout=BUILD_TIMEOUT)
     shutil.rmtree(public / "clone")
     run_examples(public, public / "cloned/share/uct-mlx4", '. "$1/env.sh"')
 
@@ -108,7 +110,8 @@ def test_git_clone(public):
 @pytest.mark.full
 def test_debian_package(public):
     """Unpacked beside the system's files, not among them, so env.sh is pointed there."""
-    package = run([SOURCE / "dev", "deb"], timeout=BUILD_TIMEOUT).stdout.strip()
+    package = run([SOURCE / "dev", "deb"], env={"DEB_CXXFLAGS_SET": QUICK_BUILD["CXXFLAGS"]},
+                  timeout=BUILD_TIMEOUT).stdout.strip()
     assert "libucx0" in run(["dpkg-deb", "--field", package, "Depends"]).stdout
     run(["dpkg-deb", "--extract", package, public / "deb"])
     shared = public / "deb/usr/share/uct-mlx4"
@@ -120,7 +123,7 @@ def test_debian_package(public):
 @pytest.mark.full
 def test_distcheck():
     run(["make", "-s", f"-j{os.cpu_count()}", "-C", BUILD, "distcheck",
-         "PYTEST_FLAGS=-k test_example"], timeout=2 * BUILD_TIMEOUT)
+         "PYTEST_FLAGS=-k test_example"], env=QUICK_BUILD, timeout=2 * BUILD_TIMEOUT)
 
 
 def test_recipes_name_the_current_version():
