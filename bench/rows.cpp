@@ -76,11 +76,14 @@ void scattered_messages(rig& r, meter& m) {
     finish(r, m, scattered);
 }
 
+template <int count>
 void put_short(rig& r, meter& m) {
-    post(r, m, [address = r.remote.address(), rkey = r.remote.rkey()](uct_ep_h ep) {
-        return uct_ep_put_short(ep, payload, sizeof(uint64_t), address, rkey);
-    });
-    finish(r, m, 1);
+    for (int i = 0; i < count; ++i) {
+        post(r, m, [address = r.remote.address(), rkey = r.remote.rkey()](uct_ep_h ep) {
+            return uct_ep_put_short(ep, payload, sizeof(uint64_t), address, rkey);
+        });
+    }
+    finish(r, m, count);
 }
 
 // The post, and the progress calls until its completion has been called.
@@ -159,7 +162,7 @@ constexpr row rows[] = {
     {"am_short_24", lone_message<am_short<24>>, singles},
     {"am_short_64", lone_message<am_short<64>>, singles},
     {"am_bcopy_8", lone_message<am_bcopy>, singles},
-    {"put_short_8", put_short, singles, UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PUT_SHORT},
+    {"put_short_8", put_short<1>, singles, UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PUT_SHORT},
     {"put_zcopy", zero_copy<uct_ep_put_zcopy>, singles, UCT_IFACE_FLAG_PUT_ZCOPY},
     {"get_zcopy", zero_copy<uct_ep_get_zcopy>, singles, UCT_IFACE_FLAG_GET_ZCOPY},
     {"fetch_add_64", fetch_add, singles, UCT_IFACE_FLAG_ATOMIC_DEVICE},
@@ -169,6 +172,7 @@ constexpr row rows[] = {
     {"post_32", posts_in_a_row, bursts},
     {"send_and_reap_64", send_and_reap, bursts},
     {"am_short_8_many", scattered_messages, laps, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"put_short_8_many", put_short<scattered>, laps, UCT_IFACE_FLAG_GET_ZCOPY, many},
     {"receive_16_many", receive<1, scattered>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
     {"idle_progress_many", idle_progress, singles, UCT_IFACE_FLAG_AM_SHORT, many},
 };

@@ -35,6 +35,7 @@ ROWS = {
     "post_32": Row("post, 32 in a row"),
     "send_and_reap_64": Row("send and reap, bursts of 64", {"rc_mlx4": 5}),
     "am_short_8_many": Row("am_short, 1,024 endpoints"),
+    "put_short_8_many": Row("put_short, 1,024 endpoints", needs_rdma=True),
     "receive_16_many": Row("receive 16, 1,024 endpoints"),
     "idle_progress_many": Row("idle progress, 1,024 endpoints"),
     "mpi_send_recv": Row("MPI_Send + MPI_Recv, 8 B", {"rc_mlx4": 1.7}, whole_stack=True),

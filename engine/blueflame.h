@@ -28,7 +28,6 @@ public:
         constexpr unsigned per_chunk = wqe_chunk / sizeof(wide);
         auto* to = reinterpret_cast<volatile wide*>(half_);
         const auto* from = reinterpret_cast<const wide*>(wqe);
-        half_ ^= blueflame_half;
         fence_write_combining();
 #pragma GCC unroll 2
         for (unsigned i = 0; i < chunks; ++i, to += per_chunk, from += per_chunk) {
@@ -38,6 +37,7 @@ public:
             to[3] = from[3];
         }
         fence_write_combining();
+        half_ ^= blueflame_half;
     }
 
 private:

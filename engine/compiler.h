@@ -5,3 +5,23 @@
 #define MLX4_INLINE [[gnu::always_inline]] inline
 #define MLX4_NOINLINE [[gnu::noinline]]
 #define MLX4_COLD [[gnu::noinline, gnu::cold]]
+
+namespace mlx4 {
+
+// Makes the compiler forget what it has loaded. An update that follows is then one instruction on
+// memory, and holds no register until it is due.
+MLX4_INLINE void forget_memory() noexcept {
+    asm volatile("" ::: "memory");
+}
+
+// Takes one from a positive count: a subtraction and a branch.
+MLX4_INLINE bool try_decrement(int& count) noexcept {
+    if (--count >= 0) [[likely]] {
+        return true;
+    }
+    forget_memory();
+    ++count;
+    return false;
+}
+
+} // namespace mlx4

@@ -29,6 +29,14 @@ public:
 
     static constexpr be from_raw(T raw) noexcept { return std::bit_cast<be>(raw); }
 
+    // The value whose first or last byte in memory is `byte`, and whose others are 0.
+    static constexpr be from_first_byte(uint8_t byte) noexcept {
+        return from_raw(std::endian::native == std::endian::little ? byte : T{byte} << top_shift);
+    }
+    static constexpr be from_last_byte(uint8_t byte) noexcept {
+        return from_raw(std::endian::native == std::endian::little ? T{byte} << top_shift : byte);
+    }
+
     constexpr T host() const noexcept { return swap_if_little_endian(raw_); }
     constexpr T raw() const noexcept { return raw_; }
 
@@ -38,6 +46,8 @@ public:
     constexpr bool operator==(const be&) const noexcept = default;
 
 private:
+    static constexpr unsigned top_shift = 8 * (sizeof(T) - 1);
+
     T raw_;
 };
 

@@ -251,7 +251,7 @@ post_result request_poster::post(std::span<const send_request> chain) noexcept {
         write_control(wqe, request, units);
         const unsigned chunks = (units * wqe_unit + wqe_chunk - 1) / wqe_chunk;
         if (chunks > 1) {
-            ring_.note_long_wqe();
+            ring_.note_long_wqe(chunks);
         }
         const bool push = chain.size() == 1 && blueflame_ != nullptr && *blueflame_ &&
                           chunks * wqe_chunk <= blueflame_half;

@@ -24,11 +24,16 @@ MLX4_INLINE void copy_both_ends(std::byte* to, const std::byte* from, size_t len
     std::memcpy(to + length - Width, from + length - Width, Width);
 }
 
+// The commonest lengths by far.
+constexpr bool is_one_or_two_words(unsigned length) noexcept {
+    return length - 8 <= 8;
+}
+
 // Copies at most one chunk without a call or a loop, touching no byte outside either range.
-MLX4_INLINE void copy_short(void* target, const void* source, size_t length) noexcept {
+MLX4_INLINE void copy_short(void* target, const void* source, unsigned length) noexcept {
     auto* to = static_cast<std::byte*>(target);
     const auto* from = static_cast<const std::byte*>(source);
-    if (length - 8 <= 8) [[likely]] {
+    if (is_one_or_two_words(length)) [[likely]] {
         copy_both_ends<8>(to, from, length);
     } else if (length > 32) {
         copy_both_ends<32>(to, from, length);
@@ -62,7 +67,13 @@ MLX4_INLINE void write_data(data_seg& segment, const void* address, uint32_t len
 MLX4_INLINE unsigned write_inline_one_chunk(std::byte* wqe, unsigned offset, unsigned written,
                                             const void* data, unsigned length) noexcept {
     copy_short(wqe + offset + inline_header + written, data, length);
-    close_inline(wqe + offset, written + length);
+    if (offset < wqe_chunk) {
+        // The first chunk is covered by the owner bit, so two cheaper stores will do.
+        segment_at<be32>(wqe, offset) = be32(inline_flag);
+        wqe[offset + inline_header - 1] = static_cast<std::byte>(written + length);
+    } else {
+        close_inline(wqe + offset, written + length);
+    }
     return (offset + inline_header + written + length + wqe_unit - 1) / wqe_unit;
 }
 
@@ -73,7 +84,7 @@ MLX4_INLINE unsigned write_inline_two_chunks(std::byte* wqe, const void* data,
     constexpr unsigned first = inline_capacity(Offset, wqe_chunk);
     constexpr unsigned taken = first - Written;
     const auto* from = static_cast<const std::byte*>(data);
-    copy_both_ends<taken >= 32 ? 32 : 16>(wqe + Offset + inline_header + Written, from, taken);
+    std::memcpy(wqe + Offset + inline_header + Written, from, taken);
     segment_at<be32>(wqe, Offset) = be32(inline_flag | first);
     return write_inline_one_chunk(wqe, wqe_chunk, 0, from + taken, length - taken);
 }

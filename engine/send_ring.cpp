@@ -23,7 +23,10 @@ void send_ring::restart() noexcept {
     tail_ = 0;
     // libmlx4 has set the owner bits, but at the largest stride it stamps nothing.
     stamped_ = 0;
-    unstamped_ = slots_;
+    unstamped_.fill(slots_);
+    for (unsigned index = 0; index < slots_; ++index) {
+        segment_at<ctrl_seg>(slot(index), 0).qpn_size = qpn_;
+    }
     stamp(slots_);
 }
 
@@ -34,18 +37,25 @@ void send_ring::turn_lap() noexcept {
 }
 
 void send_ring::stamp(unsigned count) noexcept {
-    const unsigned dirty = std::min<unsigned>(count, unstamped_);
-    const size_t stride_bytes = stride();
-    const size_t ring_mask = slots_ * stride_bytes - 1;
-    std::byte* const base = base_;
-    for (size_t chunk = wqe_chunk; dirty > 0 && chunk < stride_bytes; chunk += wqe_chunk) {
-        size_t offset = stamped_ * stride_bytes + chunk;
-#pragma GCC unroll 4
-        for (unsigned i = 0; i < dirty; ++i, offset += stride_bytes) {
-            store_once(segment_at<be32>(base, offset & ring_mask), be32(chunk_stamp));
+    const size_t step = stride();
+    const auto stamp_each = [step](std::byte* chunk, unsigned slots) {
+#pragma GCC unroll 8
+        for (; slots > 0; --slots, chunk += step) {
+            store_once(segment_at<be32>(chunk, 0), be32(chunk_stamp));
         }
+    };
+    const unsigned until_wrap = slots_ - (stamped_ & (slots_ - 1));
+    for (size_t offset = wqe_chunk; offset < step; offset += wqe_chunk) {
+        const unsigned dirty = std::min<unsigned>(count, unstamped_[offset > wqe_chunk ? 1 : 0]);
+        if (dirty == 0) {
+            break;
+        }
+        stamp_each(slot(stamped_) + offset, std::min(dirty, until_wrap));
+        stamp_each(base_ + offset, dirty - std::min(dirty, until_wrap));
     }
-    unstamped_ -= dirty;
+    for (uint16_t& left : unstamped_) {
+        left -= std::min<unsigned>(count, left);
+    }
     stamped_ += count;
 }
 

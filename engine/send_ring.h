@@ -53,18 +53,27 @@ public:
     unsigned left_in_lap() const noexcept { return slots_ - 1 - (head() & (slots_ - 1)); }
 
     // Must accompany every WQE of more than one chunk, which overwrites stamps.
-    MLX4_INLINE void note_long_wqe() noexcept { unstamped_ = slots_; }
+    MLX4_INLINE void note_long_wqe(unsigned chunks) noexcept {
+        unstamped_[0] = slots_;
+        if (chunks > 2) {
+            unstamped_[1] = slots_;
+        }
+    }
 
-    // The control segment's second word. A BlueFlame push needs the QP's number there.
+    // A BlueFlame push needs the QP's number in the control segment's second word. Every slot
+    // has it from the start, so a writer that leaves it there needs only write_size().
     MLX4_INLINE be32 qpn_and_size(unsigned units) const noexcept {
-        return qpn_ | be32(static_cast<uint8_t>(units));
+        return qpn_ | be32::from_last_byte(units);
+    }
+    MLX4_INLINE static void write_size(std::byte* wqe, unsigned units) noexcept {
+        wqe[offsetof(ctrl_seg, srqn_flags) - 1] = static_cast<std::byte>(units);
     }
 
     // Rule: the adapter may run a WQE the moment it owns it, so ownership is written last.
     template <unsigned Stride>
     MLX4_INLINE void hand_over_within_lap(std::byte* wqe, opcode op) noexcept {
         flip_owner(wqe, op);
-        next_ = wqe + Stride;
+        next_ += Stride;
     }
 
     void hand_over(opcode op) noexcept {
@@ -100,11 +109,11 @@ public:
 
 private:
     MLX4_INLINE void flip_owner(std::byte* wqe, opcode op) noexcept {
-        const uint32_t word = lap_counter_;
-        lap_counter_ = word + (1U << ctrl_seg::counter_shift);
         order_dma_writes();
         store_once(segment_at<ctrl_seg>(wqe, 0).owner_opcode,
-                   be32(word + static_cast<uint32_t>(op)));
+                   be32(lap_counter_ + static_cast<uint32_t>(op)));
+        forget_memory();
+        lap_counter_ += 1U << ctrl_seg::counter_shift;
     }
 
     void turn_lap() noexcept;
@@ -116,8 +125,9 @@ private:
     uint16_t tail_ = 0;
     uint16_t slots_ = 0;
     uint16_t headroom_ = 0;
-    uint16_t stamped_ = 0;   // slots from the head up to here are invalid to a prefetch
-    uint16_t unstamped_ = 0; // slots from there on that may hold a long WQE
+    uint16_t stamped_ = 0; // slots from the head up to here are invalid to a prefetch
+    // How many slots from there on may have lost their second chunk's stamp, and a later one's.
+    std::array<uint16_t, 2> unstamped_{};
     uint8_t stride_shift_ = 0;
     std::byte* base_ = nullptr;
     be32* doorbell_ = nullptr;

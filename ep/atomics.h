@@ -85,7 +85,9 @@ struct atomic {
             record->begin(slot.ep, is_half ? tx_op::role::fetch32 : tx_op::role::fetch64,
                           completion);
             record->target = fetched;
-            record->value = shift;
+            if constexpr (is_half) {
+                record->value = shift;
+            }
         }
         tx_op& landing = record != nullptr ? *record : tx.discard();
         const auto write_landing = [&](unsigned offset) {
@@ -130,17 +132,26 @@ MLX4_INLINE ucs_status_t start_atomic(uct_ep_h handle, unsigned op, Word value, 
                                                 completion);
 }
 
-// UCT's three entry points for each width.
+// UCT's three entry points for each width. Addition and compare-swap get code of their own.
 template <typename Word, bool Shared>
-struct atomic_entries {
+class atomic_entries {
+public:
     static ucs_status_t post(uct_ep_h ep, unsigned op, Word value, uint64_t address,
                              uct_rkey_t rkey) noexcept {
-        return start_atomic<Word, Shared>(ep, op, value, 0, address, rkey, nullptr, nullptr);
+        if (op != UCT_ATOMIC_OP_ADD) {
+            return any(ep, op, value, nullptr, address, rkey, nullptr);
+        }
+        return start_atomic<Word, Shared>(ep, UCT_ATOMIC_OP_ADD, value, 0, address, rkey, nullptr,
+                                          nullptr);
     }
 
     static ucs_status_t fetch(uct_ep_h ep, unsigned op, Word value, Word* fetched, uint64_t address,
                               uct_rkey_t rkey, uct_completion_t* completion) noexcept {
-        return start_atomic<Word, Shared>(ep, op, value, 0, address, rkey, fetched, completion);
+        if (op != UCT_ATOMIC_OP_ADD || fetched == nullptr) {
+            return any(ep, op, value, fetched, address, rkey, completion);
+        }
+        return start_atomic<Word, Shared>(ep, UCT_ATOMIC_OP_ADD, value, 0, address, rkey, fetched,
+                                          completion);
     }
 
     static ucs_status_t compare_swap(uct_ep_h ep, Word compare, Word swap, uint64_t address,
@@ -148,6 +159,13 @@ struct atomic_entries {
                                      uct_completion_t* completion) noexcept {
         return start_atomic<Word, Shared>(ep, UCT_ATOMIC_OP_CSWAP, swap, compare, address, rkey,
                                           fetched, completion);
+    }
+
+private:
+    MLX4_NOINLINE static ucs_status_t any(uct_ep_h ep, unsigned op, Word value, Word* fetched,
+                                          uint64_t address, uct_rkey_t rkey,
+                                          uct_completion_t* completion) noexcept {
+        return start_atomic<Word, Shared>(ep, op, value, 0, address, rkey, fetched, completion);
     }
 };
 

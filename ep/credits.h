@@ -12,8 +12,8 @@ namespace mlx4 {
 class credit_account {
 public:
     // The fast path: credits that can be spent without a thought.
-    MLX4_INLINE bool has_plenty() const noexcept { return plenty_ > 0; }
-    MLX4_INLINE void spend_from_plenty() noexcept { --plenty_; }
+    MLX4_INLINE bool try_spend_from_plenty() noexcept { return try_decrement(plenty_); }
+    MLX4_INLINE void undo_spending() noexcept { ++plenty_; }
 
     int total() const noexcept { return plenty_ + reserve_; }
     bool has_asked() const noexcept { return has_asked_; }
@@ -29,8 +29,7 @@ public:
 
     // There must be one. True if this message is to ask for more.
     bool spend() noexcept {
-        if (has_plenty()) {
-            --plenty_;
+        if (try_spend_from_plenty()) {
             return false;
         }
         if (is_unlimited_) {

@@ -258,7 +258,7 @@ void reliable_ep::unpark_one() noexcept {
         // The fences between these were the old queue's knowledge, so each gets one.
         engine::ctrl_seg& ctrl = next.image->ctrl();
         ctrl.qpn_size = ctrl.qpn_size | be32(engine::ctrl_seg::fence);
-        ctrl.srqn_flags = srqn_bits_;
+        ctrl.srqn_flags = srqn_bits();
         queue_->post(*next.image, this, next.op);
     } else if (queue_ != nullptr && queue_->has_work_of(*this)) {
         queue_->append_flush(*next.op);

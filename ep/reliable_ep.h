@@ -36,16 +36,33 @@ public:
 
     // For send_path.h.
 
+    // Takes a slot in the queue's run and all that goes with it, or nothing.
     template <bool Shared, wqe_class Class>
-    MLX4_INLINE bool is_clear() const noexcept {
-        return gate_.load(std::memory_order_relaxed) == 0 &&
-               (Class != wqe_class::message || credits_.has_plenty()) &&
-               queue_->has_run_for<Shared>(*this) && owner().tx().has_plenty();
+    MLX4_INLINE bool try_claim(send_queue& queue, send_resources& tx) noexcept {
+        constexpr bool needs_credit = Class == wqe_class::message;
+        if ((Shared && !queue.lets_pass(*this)) ||
+            (needs_credit && !credits_.try_spend_from_plenty())) [[unlikely]] {
+            return false;
+        }
+        if (queue.try_claim_in_run()) [[likely]] {
+            if (tx.try_charge_in_run()) [[likely]] {
+                return true;
+            }
+            queue.undo_claim();
+        }
+        if constexpr (needs_credit) {
+            credits_.undo_spending();
+        }
+        return false;
     }
+    MLX4_INLINE bool is_open() const noexcept { return gate_.load(std::memory_order_relaxed) == 0; }
     MLX4_INLINE send_queue& queue() const noexcept { return *queue_; }
-    MLX4_INLINE credit_account& credits() noexcept { return credits_; }
-    MLX4_INLINE be32 srqn_bits() const noexcept { return srqn_bits_; }
-    MLX4_INLINE be32 session_handle() const noexcept { return session_handle_; }
+    // Both of the following, as they lie in a control segment.
+    MLX4_INLINE uint64_t destination_words() const noexcept {
+        return std::bit_cast<uint64_t>(destination_);
+    }
+    MLX4_INLINE be32 srqn_bits() const noexcept { return destination_.srqn_bits; }
+    MLX4_INLINE be32 session_handle() const noexcept { return destination_.session_handle; }
 
     // UCS_OK if the operation may go on to submit().
     ucs_status_t admit(wqe_class kind) noexcept;
@@ -143,8 +160,10 @@ protected:
     std::atomic<uint8_t> gate_{unconnected};
     credit_account credits_;
     send_queue* queue_ = nullptr;
-    be32 srqn_bits_{0};
-    be32 session_handle_{0};
+    struct {
+        be32 srqn_bits;
+        be32 session_handle;
+    } destination_{}; // XRC only
 
     const uint64_t id_;
     channel_address peer_{};

@@ -47,25 +47,27 @@ inline constexpr unsigned units_per_chunk = engine::wqe_chunk / engine::wqe_unit
 template <bool Shared, wqe_class Class>
 class ring_slot {
 public:
-    MLX4_INLINE explicit ring_slot(reliable_ep& sender) noexcept
-        : ep(sender), iface(sender.owner()), wqe(sender.queue().ring().next_slot()),
-          queue_(sender.queue()) {
-        if constexpr (Class == wqe_class::message) {
-            ep.credits().spend_from_plenty();
+    // The slot is claimed already.
+    MLX4_INLINE ring_slot(reliable_ep& sender, reliable_iface& home, send_queue& queue) noexcept
+        : ep(sender), iface(home), wqe(queue.ring().next_slot()), queue_(queue) {
+        if constexpr (Shared) {
+            queue_.note_owner(wqe, ep);
         }
-        queue_.claim_in_run<Shared>(wqe, ep);
-        iface.tx().charge_in_run();
     }
 
     template <unsigned Chunks>
     MLX4_INLINE void post(unsigned units, const wqe_plan& plan) const noexcept {
-        engine::send_ring& ring = queue_.ring();
-        auto& ctrl = engine::segment_at<engine::ctrl_seg>(wqe, 0);
+        // The flags and the immediate as one word. Only a send has the latter read.
+        constexpr auto as_word = [](be32 flags, be32 value) {
+            constexpr bool little = std::endian::native == std::endian::little;
+            return uint64_t{(little ? value : flags).raw()} << 32 | (little ? flags : value).raw();
+        };
         const be32 signal(plan.op != nullptr ? engine::ctrl_seg::signal : 0);
-        const be32 id = immediate::of_kind(plan.am_id);
-        ctrl.qpn_size = ring.qpn_and_size(units);
-        ctrl.srqn_flags = Shared ? ep.srqn_bits() | signal : signal;
-        ctrl.immediate = Shared && Class == wqe_class::message ? ep.session_handle() | id : id;
+        const uint64_t word =
+            as_word(signal, immediate::of_kind(plan.am_id)) | (Shared ? ep.destination_words() : 0);
+        std::memcpy(wqe + offsetof(engine::ctrl_seg, srqn_flags), &word, sizeof word);
+        engine::send_ring& ring = queue_.ring();
+        ring.write_size(wqe, units);
         if (plan.op != nullptr) {
             queue_.note_signal(*plan.op);
         }
@@ -74,7 +76,7 @@ public:
             iface.tx().note_fetch();
         }
         if constexpr (Chunks > 1) {
-            ring.note_long_wqe();
+            ring.note_long_wqe(Chunks);
         }
         ring.hand_over_within_lap<wqe_stride>(wqe, plan.opcode);
         ring.announce(iface.blueflame(), wqe, Chunks);
@@ -139,17 +141,31 @@ MLX4_NOINLINE typename Op::result perform_carefully(uct_ep_h handle,
 template <typename Op, bool Shared, typename... Arguments>
 MLX4_INLINE typename Op::result perform_inline(uct_ep_h handle, Arguments... arguments) noexcept {
     reliable_ep& ep = reliable_ep::from(handle);
-    if (Op::check(silent_verdict{}, ep, arguments...) == UCS_OK &&
-        ep.is_clear<Shared, Op::kind>() &&
-        (Op::needs == records::none || pool_of<Op::needs>(ep.owner().tx()).has_free())) [[likely]] {
-        return Op::run(ring_slot<Shared, Op::kind>(ep), arguments...);
+    if (Op::check(silent_verdict{}, ep, arguments...) == UCS_OK && ep.is_open()) [[likely]] {
+        reliable_iface& home = ep.owner();
+        send_queue& queue = ep.queue();
+        if ((Op::needs == records::none || pool_of<Op::needs>(home.tx()).has_free()) &&
+            ep.try_claim<Shared, Op::kind>(queue, home.tx())) [[likely]] {
+            return Op::run(ring_slot<Shared, Op::kind>(ep, home, queue), arguments...);
+        }
     }
     return perform_carefully<Op>(handle, arguments...);
 }
 
-// Has the signature of the operation's slot in UCT's table.
+template <typename Op, bool Shared, typename... Arguments>
+MLX4_NOINLINE typename Op::result perform_any(uct_ep_h handle, Arguments... arguments) noexcept {
+    return perform_inline<Op, Shared>(handle, arguments...);
+}
+
+// Has the signature of the operation's slot in UCT's table. An operation may name its commonest
+// arguments, which then get a copy of their own with the tests that they imply folded away.
 template <typename Op, bool Shared, typename... Arguments>
 typename Op::result perform(uct_ep_h handle, Arguments... arguments) noexcept {
+    if constexpr (requires { Op::is_common(arguments...); }) {
+        if (!Op::is_common(arguments...)) {
+            return perform_any<Op, Shared>(handle, arguments...);
+        }
+    }
     return perform_inline<Op, Shared>(handle, arguments...);
 }
 

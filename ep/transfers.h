@@ -101,6 +101,10 @@ struct am_short {
     static constexpr wqe_class kind = wqe_class::message;
     static constexpr records needs = records::none;
 
+    MLX4_INLINE static bool is_common(uint8_t, uint64_t, const void*, unsigned length) noexcept {
+        return engine::is_one_or_two_words(length);
+    }
+
     MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, uint8_t id,
                                           uint64_t header, const void*, unsigned length) noexcept {
         constexpr unsigned limit = reliable_iface::max_short_message;
@@ -199,6 +203,10 @@ struct put_short {
     static constexpr wqe_class kind = wqe_class::transfer;
     static constexpr records needs = records::none;
 
+    MLX4_INLINE static bool is_common(const void*, unsigned length, uint64_t, uct_rkey_t) noexcept {
+        return engine::is_one_or_two_words(length);
+    }
+
     MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, const void*,
                                           unsigned length, uint64_t, uct_rkey_t) noexcept {
         return check_length(verdict, length, reliable_iface::max_short_put);
@@ -233,6 +241,10 @@ struct zcopy {
     using result = ucs_status_t;
     static constexpr wqe_class kind = wqe_class::transfer;
     static constexpr records needs = records::small;
+
+    MLX4_INLINE static bool is_common(const uct_iov_t*, size_t count, auto...) noexcept {
+        return count == 1;
+    }
 
     MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep& ep,
                                           const uct_iov_t* iov, size_t count, uint64_t, uct_rkey_t,

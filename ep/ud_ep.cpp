@@ -43,23 +43,16 @@ ucs_status_t ud_ep::am_short(uct_ep_h handle, uint8_t id, uint64_t header, const
                              unsigned length) noexcept {
     ud_ep& ep = from(handle);
     ud_iface& home = ep.owner();
-    if (length > channel::max_inline_payload - sizeof header) [[unlikely]] {
-        return home.refuse_excess("length", length + sizeof header, channel::max_inline_payload);
+    if (length <= channel::max_short_rest && id < UCT_AM_ID_MAX) [[likely]] {
+        const std::lock_guard guard(home.lock());
+        if (ep.is_clear_ && home.wire().try_send_short(*ep.attached_link(), ep, id, header, payload,
+                                                       length)) [[likely]] {
+            return UCS_OK;
+        }
     }
-    const std::lock_guard guard(home.lock());
-    ucs_status_t status = UCS_OK;
-    packet* item = ep.admit(id, false, status);
-    if (item == nullptr) [[unlikely]] {
-        return status;
-    }
-    std::memcpy(item->payload(), &header, sizeof header);
-    if (length <= engine::wqe_chunk) [[likely]] {
-        engine::copy_short(item->payload() + sizeof header, payload, length);
-    } else {
-        std::memcpy(item->payload() + sizeof header, payload, length);
-    }
-    home.wire().send(*ep.attached_link(), *item, &ep, id, sizeof header + length);
-    return UCS_OK;
+    const std::array pieces{uct_iov_t{&header, sizeof header, nullptr, 0, 1},
+                            uct_iov_t{const_cast<void*>(payload), length, nullptr, 0, 1}};
+    return am_short_iov(handle, id, pieces.data(), pieces.size());
 }
 
 ucs_status_t ud_ep::am_short_iov(uct_ep_h handle, uint8_t id, const uct_iov_t* iov,

@@ -129,8 +129,8 @@ void xrc_ep::on_opened(const control::opened& reply) {
     }
     if (joined != nullptr) {
         queue_ = joined;
-        srqn_bits_ = be32(reply.srqn.host() << engine::ctrl_seg::srqn_shift);
-        session_handle_ = reply.handle & be32(engine::number_mask);
+        destination_.srqn_bits = be32(reply.srqn.host() << engine::ctrl_seg::srqn_shift);
+        destination_.session_handle = reply.handle & be32(engine::number_mask);
         peer_qpn_ = reply.target_qpn.host();
         wants_to_join_ = false;
         set(unconnected, false);

@@ -16,7 +16,7 @@ inline constexpr uint8_t asks_for_credit = 0x20;
 inline constexpr uint8_t grants_credit = 0x40; // RC only, in a message of its own
 
 constexpr be32 of_kind(uint8_t kind) noexcept {
-    return be32(uint32_t{kind} << kind_shift);
+    return be32::from_first_byte(kind);
 }
 constexpr uint8_t kind_of(be32 value) noexcept {
     return value.host() >> kind_shift;

@@ -37,7 +37,7 @@ send_queue::send_queue(send_resources& resources, queue_user& user, ibv_srq* srq
         fail(ENOTSUP, "libmlx4 chose a stride of %u, not %u", ring_.stride(), wqe_stride);
     }
     if (srq == nullptr) {
-        owners_ = std::make_unique<endpoint*[]>(ring_.slots());
+        owners_ = std::make_unique<uct_ep_t*[]>(ring_.slots());
         const auto first_unbiased = reinterpret_cast<uintptr_t>(&owner_of(ring_.slot(0)));
         owners_origin_ = reinterpret_cast<uintptr_t>(owners_.get()) - first_unbiased;
     }
@@ -46,7 +46,8 @@ send_queue::send_queue(send_resources& resources, queue_user& user, ibv_srq* srq
 // A write may overtake a read. If that read then fails, nobody could tell whether the write ran,
 // so another endpoint's request always waits for it.
 uint32_t send_queue::fence_flag_for(const endpoint* owner) noexcept {
-    if (!fence_next_ && (reader_ == nullptr || reader_ == owner || owner == nullptr)) {
+    if (!fence_next_ && (reader_ == nullptr || reader_ == static_cast<const uct_ep_t*>(owner) ||
+                         owner == nullptr)) {
         return 0;
     }
     fence_next_ = false;
@@ -66,7 +67,7 @@ void send_queue::post(wqe_image& image, endpoint* owner, tx_op* op) noexcept {
         engine::order_dma_writes();
         engine::store_once(engine::segment_at<be32>(wqe, engine::wqe_chunk),
                            engine::segment_at<be32>(image.data(), engine::wqe_chunk));
-        ring_.note_long_wqe();
+        ring_.note_long_wqe(chunks);
     }
     std::memcpy(wqe + sizeof model, image.data() + sizeof model, engine::wqe_chunk - sizeof model);
 

@@ -38,17 +38,13 @@ public:
     queue_user* user() const noexcept { return user_; } // null once it is buried
 
     // The fast path. An endpoint writes the WQE at ring().next_slot() itself.
-    template <bool Shared>
-    MLX4_INLINE bool has_run_for(const endpoint& ep) const noexcept {
-        return run_ > 0 && (!Shared || reader_ == nullptr || reader_ == &ep);
+    MLX4_INLINE bool lets_pass(const uct_ep_t& ep) const noexcept {
+        return reader_ == nullptr || reader_ == &ep;
     }
-
-    template <bool Shared>
-    MLX4_INLINE void claim_in_run(std::byte* wqe, endpoint& owner) noexcept {
-        --run_;
-        if constexpr (Shared) {
-            owner_of(wqe) = &owner;
-        }
+    MLX4_INLINE bool try_claim_in_run() noexcept { return try_decrement(run_); }
+    MLX4_INLINE void undo_claim() noexcept { ++run_; }
+    MLX4_INLINE void note_owner(std::byte* wqe, uct_ep_t& owner) noexcept {
+        owner_of(wqe) = &owner;
     }
 
     // These two come before the post that they are about.
@@ -56,7 +52,7 @@ public:
         op.index = last_signal_ = ring_.head();
         ops_.push_back(op);
     }
-    MLX4_INLINE void note_fetch(endpoint& owner) noexcept {
+    MLX4_INLINE void note_fetch(const uct_ep_t& owner) noexcept {
         reader_ = &owner;
         last_fetch_ = ring_.head();
     }
@@ -75,7 +71,9 @@ public:
 
     bool is_idle() const noexcept { return ring_.outstanding() == 0 && ops_.empty(); }
     bool has_work_of(const endpoint& ep) const noexcept;
-    endpoint* owner_at(uint16_t index) const noexcept { return owner_of(ring_.slot(index)); }
+    endpoint* owner_at(uint16_t index) const noexcept {
+        return static_cast<endpoint*>(owner_of(ring_.slot(index)));
+    }
     fifo<tx_op>& ops() noexcept { return ops_; }
 
     // Endpoints that wait for this queue's next completion.
@@ -84,9 +82,9 @@ public:
 private:
     friend class send_resources;
 
-    MLX4_INLINE endpoint*& owner_of(const std::byte* wqe) const noexcept {
-        constexpr unsigned scale = wqe_stride / sizeof(endpoint*);
-        return *reinterpret_cast<endpoint**>(owners_origin_ +
+    MLX4_INLINE uct_ep_t*& owner_of(const std::byte* wqe) const noexcept {
+        constexpr unsigned scale = wqe_stride / sizeof(uintptr_t);
+        return *reinterpret_cast<uct_ep_t**>(owners_origin_ +
                                              reinterpret_cast<uintptr_t>(wqe) / scale);
     }
 
@@ -101,7 +99,7 @@ private:
     int run_ = 0;
     uint16_t last_signal_ = UINT16_MAX;
     uint16_t last_fetch_ = 0;
-    const endpoint* reader_ = nullptr; // whose fetch may be outstanding, with no fence behind it
+    const uct_ep_t* reader_ = nullptr; // whose fetch may be outstanding, with no fence behind it
     uintptr_t owners_origin_ = 0;      // where owners_ would start if the ring were at address 0
     fifo<tx_op> ops_;
 
@@ -112,7 +110,7 @@ private:
     uint16_t head_at_flush_ = 0;
     queue_user* user_;
     send_resources& resources_;
-    std::unique_ptr<endpoint*[]> owners_; // of each slot; XRC only
+    std::unique_ptr<uct_ep_t*[]> owners_; // of each slot; XRC only
     last_wqe_watch drained_;
     engine::qp_ptr qp_;
 };

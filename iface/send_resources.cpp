@@ -66,27 +66,6 @@ void send_resources::ring_deferred() noexcept {
     }
 }
 
-MLX4_INLINE void send_resources::conclude(tx_op& op, ucs_status_t status) noexcept {
-    if (op.then != tx_op::role::plain && status == UCS_OK) {
-        uint64_t word;
-        std::memcpy(&word, op.payload(), sizeof word);
-        if (op.then == tx_op::role::fetch64) {
-            *static_cast<uint64_t*>(op.target) = word;
-        } else if (op.then == tx_op::role::fetch32) {
-            *static_cast<uint32_t*>(op.target) = static_cast<uint32_t>(word >> op.value);
-        } else if (op.then == tx_op::role::unpack) {
-            op.unpack(op.target, op.payload(), op.value);
-        } else if (op.owner != nullptr && op.owner->continues_flush(op)) {
-            return;
-        }
-    }
-    uct_completion_t* const completion = op.completion;
-    (op.large ? large_ops : small_ops).put(op);
-    if (completion != nullptr) {
-        abi::complete(*completion, status);
-    }
-}
-
 void send_resources::finish(tx_op& op, ucs_status_t status) noexcept {
     conclude(op, status);
     resources_returned();
@@ -100,37 +79,6 @@ void send_resources::wait_for_any_completion(endpoint& ep) noexcept {
 void send_resources::resources_returned() noexcept {
     if (std::exchange(has_chores_, false)) {
         turns_.wake_waiters(starved_);
-    }
-}
-
-// A callback may bury the queue, which takes its operations away but leaves it in memory.
-MLX4_INLINE void send_resources::retire(send_queue& queue, uint16_t index) noexcept {
-    const uint16_t first = queue.ring_.tail();
-    const unsigned count = queue.ring_.retire_through(index);
-    const auto is_retired = [=](uint16_t which) {
-        return static_cast<uint16_t>(which - first) < count;
-    };
-    above_low_mark_ += count;
-    if (queue.reader_ != nullptr && is_retired(queue.last_fetch_)) {
-        queue.reader_ = nullptr;
-    }
-    if (!queue.waiters.empty()) [[unlikely]] {
-        turns_.wake_waiters(queue.waiters);
-    }
-    if (has_chores_) [[unlikely]] {
-        resources_returned();
-    }
-    while (!queue.ops_.empty() && is_retired(queue.ops_.front()->index)) {
-        conclude(queue.ops_.pop_front(), UCS_OK);
-    }
-}
-
-void send_resources::on_completion(const engine::cqe& entry) noexcept {
-    send_queue* queue = queue_of(entry);
-    if (queue == nullptr) [[unlikely]] {
-        report_unknown(entry);
-    } else if (queue->user_ != nullptr) [[likely]] {
-        retire(*queue, entry.wqe_index.host());
     }
 }
 

@@ -38,8 +38,8 @@ public:
     engine::blueflame& blueflame() const noexcept { return blueflame_; }
 
     // Room in the CQ. The fast path stops at a low mark, and leaves the rest to send_queue::post.
-    MLX4_INLINE bool has_plenty() const noexcept { return above_low_mark_ > 0; }
-    MLX4_INLINE void charge_in_run() noexcept { --above_low_mark_; }
+    bool has_plenty() const noexcept { return above_low_mark_ > 0; }
+    MLX4_INLINE bool try_charge_in_run() noexcept { return try_decrement(above_low_mark_); }
     bool has_room() const noexcept { return above_low_mark_ + low_mark_ > nop_reserve_; }
     bool has_room_for_nop() const noexcept { return above_low_mark_ + low_mark_ > 0; }
     // True if the post must be signalled.
@@ -74,7 +74,7 @@ public:
     MLX4_INLINE send_queue* queue_of(const engine::cqe& entry) const noexcept {
         return routes_.find(entry.qpn());
     }
-    void on_completion(const engine::cqe& entry) noexcept;
+    MLX4_INLINE void on_completion(const engine::cqe& entry) noexcept;
     void on_error(const engine::cqe& entry) noexcept;
 
     void post_due_signals() noexcept;
@@ -106,5 +106,57 @@ private:
     list<send_queue, unrung_tag> unrung_;
     engine::owner_table<send_queue> routes_;
 };
+
+MLX4_INLINE void send_resources::conclude(tx_op& op, ucs_status_t status) noexcept {
+    if (op.then != tx_op::role::plain && status == UCS_OK) {
+        uint64_t word;
+        std::memcpy(&word, op.payload(), sizeof word);
+        if (op.then == tx_op::role::fetch64) {
+            *static_cast<uint64_t*>(op.target) = word;
+        } else if (op.then == tx_op::role::fetch32) {
+            *static_cast<uint32_t*>(op.target) = static_cast<uint32_t>(word >> op.value);
+        } else if (op.then == tx_op::role::unpack) {
+            op.unpack(op.target, op.payload(), op.value);
+        } else if (op.owner != nullptr && op.owner->continues_flush(op)) {
+            return;
+        }
+    }
+    uct_completion_t* const completion = op.completion;
+    (op.large ? large_ops : small_ops).put(op);
+    if (completion != nullptr) {
+        abi::complete(*completion, status);
+    }
+}
+
+// A callback may bury the queue, which takes its operations away but leaves it in memory.
+MLX4_INLINE void send_resources::retire(send_queue& queue, uint16_t index) noexcept {
+    const uint16_t first = queue.ring_.tail();
+    const unsigned count = queue.ring_.retire_through(index);
+    const auto is_retired = [=](uint16_t which) {
+        return static_cast<uint16_t>(which - first) < count;
+    };
+    above_low_mark_ += count;
+    if (queue.reader_ != nullptr && is_retired(queue.last_fetch_)) {
+        queue.reader_ = nullptr;
+    }
+    if (!queue.waiters.empty()) [[unlikely]] {
+        turns_.wake_waiters(queue.waiters);
+    }
+    if (has_chores_) [[unlikely]] {
+        resources_returned();
+    }
+    while (!queue.ops_.empty() && is_retired(queue.ops_.front()->index)) {
+        conclude(queue.ops_.pop_front(), UCS_OK);
+    }
+}
+
+MLX4_INLINE void send_resources::on_completion(const engine::cqe& entry) noexcept {
+    send_queue* queue = queue_of(entry);
+    if (queue == nullptr) [[unlikely]] {
+        report_unknown(entry);
+    } else if (queue->user_ != nullptr) [[likely]] {
+        retire(*queue, entry.wqe_index.host());
+    }
+}
 
 } // namespace mlx4

@@ -99,8 +99,14 @@ public:
     }
 
     // The packet waits here if the window is closed: it is for the client to stop before that.
-    MLX4_INLINE void send(link& to, packet& item, link_user* owner, uint8_t kind, unsigned length,
-                          uint32_t flags = 0) noexcept;
+    void send(link& to, packet& item, link_user* owner, uint8_t kind, unsigned length,
+              uint32_t flags = 0) noexcept;
+
+    // All of the above in one step, for a word and at most `max_short_rest` more bytes. False,
+    // with nothing done, if anything is out of the ordinary.
+    static constexpr unsigned max_short_rest = 36;
+    MLX4_INLINE bool try_send_short(link& to, link_user& owner, uint8_t kind, uint64_t first,
+                                    const void* rest, unsigned length) noexcept;
 
     // For the client's small messages. A lack of memory dooms the link. An urgent message wakes
     // the peer's asynchronous thread.
@@ -162,7 +168,11 @@ private:
     void sweep_link(traffic& flow, duration now, duration elapsed) noexcept;
 
     // sending.cpp
-    MLX4_INLINE void transmit(link& to, packet& item, uint32_t flags) noexcept;
+    MLX4_INLINE static bool needs_ack(const link& to, unsigned in_flight) noexcept {
+        constexpr unsigned period = 32;
+        return in_flight % period == 0 || in_flight >= to.window;
+    }
+    void transmit(link& to, packet& item, uint32_t flags) noexcept;
     void transmit_unsent(link& to) noexcept;
     void send_bare(link& to, uint8_t kind, uint32_t sequence = 0) noexcept;
     void acknowledge_to(link& peer, uint32_t ack) noexcept;
@@ -233,38 +243,41 @@ private:
     abi::async_handler on_event_;
 };
 
-MLX4_INLINE void channel::transmit(link& to, packet& item, uint32_t flags) noexcept {
-    item.header = {to.peer_token, be32(item.sequence), be32(to.expected)};
-    item.header.to.kind = item.kind;
-    to.busy->owes_ack = false;
-    if (!item.gathered) [[likely]] {
-        queue_.send_inline(to.destination, &item.header, sizeof item.header + item.length, flags);
-    } else {
-        item.last_post = queue_.send_gathered(to.destination, item, flags);
+MLX4_INLINE bool channel::try_send_short(link& to, link_user& owner, uint8_t kind, uint64_t first,
+                                         const void* rest, unsigned length) noexcept {
+    traffic* const flow = to.busy;
+    if (flow == nullptr || flow->unsent != nullptr || to.status != link::state::connected)
+        [[unlikely]] {
+        return false;
     }
-}
-
-MLX4_INLINE void channel::send(link& to, packet& item, link_user* owner, uint8_t kind,
-                               unsigned length, uint32_t flags) noexcept {
-    constexpr unsigned ack_period = 32;
-    traffic& flow = *to.busy;
-    const uint32_t sequence = to.next_sequence++;
-    const unsigned in_flight = to.next_sequence - flow.acknowledged;
-    if (in_flight % ack_period == 0 || in_flight >= to.window) [[unlikely]] {
-        kind |= packet_kind::wants_ack;
+    const uint32_t sequence = to.next_sequence;
+    if (needs_ack(to, sequence + 1 - flow->acknowledged) || !queue_.is_within_run() ||
+        !small_packets_.has_free()) [[unlikely]] {
+        return false;
     }
+    ++to.next_sequence;
+    flow->owes_ack = false;
+    packet& item = small_packets_.take();
     item.sequence = sequence;
-    item.owner = owner;
+    item.owner = &owner;
     item.kind = kind;
-    item.length = length;
-    flow.unacknowledged.push_back(item);
-    if (flow.unsent == nullptr && to.status == link::state::connected && in_flight <= to.window &&
-        queue_.has_room()) [[likely]] {
-        transmit(to, item, flags);
-    } else if (flow.unsent == nullptr) {
-        flow.unsent = &item;
-        stalled_ = has_chores_ = true;
-    }
+    item.length = sizeof first + length;
+    flow->unacknowledged.push_back(item);
+    std::memcpy(item.payload(), &first, sizeof first);
+    engine::copy_short(item.payload() + sizeof first, rest, length);
+
+    queue_.send_within_run(to.destination, [&](std::byte* wqe) {
+        constexpr unsigned offset = datagram_queue::payload_offset;
+        std::byte* const header = wqe + offset + engine::inline_header;
+        const uint64_t token = to.peer_token.with_kind(kind);
+        std::memcpy(header, &token, sizeof token);
+        engine::segment_at<be32>(header, offsetof(packet_header, sequence)) = be32(sequence);
+        engine::segment_at<be32>(header, offsetof(packet_header, ack)) = be32(to.expected);
+        std::memcpy(header + sizeof(packet_header), &first, sizeof first);
+        return engine::write_inline_one_chunk(wqe, offset, sizeof(packet_header) + sizeof first,
+                                              rest, length);
+    });
+    return true;
 }
 
 template <typename Deliver>

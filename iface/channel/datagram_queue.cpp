@@ -72,6 +72,42 @@ uint32_t datagram_queue::start_run() noexcept {
     return signal ? engine::ctrl_seg::signal : 0;
 }
 
+std::byte* datagram_queue::begin(const engine::datagram_seg& to, uint32_t& flags) noexcept {
+    if (run_ == 0) {
+        flags |= start_run();
+    }
+    --run_;
+    std::byte* wqe = sends_.next_slot();
+    engine::segment_at<engine::datagram_seg>(wqe, sizeof(engine::ctrl_seg)) = to;
+    return wqe;
+}
+
+void datagram_queue::finish(std::byte* wqe, unsigned units, uint32_t flags) noexcept {
+    const unsigned chunks = (units * engine::wqe_unit + engine::wqe_chunk - 1) / engine::wqe_chunk;
+    engine::segment_at<engine::ctrl_seg>(wqe, 0).srqn_flags = be32(flags);
+    sends_.write_size(wqe, units);
+    sends_.note_long_wqe(chunks);
+    sends_.hand_over(engine::opcode::send);
+    sends_.announce(blueflame_, wqe, chunks);
+}
+
+void datagram_queue::send_inline(const engine::datagram_seg& to, const void* bytes, unsigned length,
+                                 uint32_t flags) noexcept {
+    constexpr unsigned per_chunk = engine::wqe_chunk - engine::inline_header;
+    std::byte* const wqe = begin(to, flags);
+    const auto* from = static_cast<const std::byte*>(bytes);
+    for (std::byte* chunk = wqe + payload_offset;; chunk += engine::wqe_chunk) {
+        std::memcpy(chunk + engine::inline_header, from, per_chunk);
+        engine::close_inline(chunk, std::min(length, per_chunk));
+        if (length <= per_chunk) {
+            finish(wqe, engine::units_for(chunk - wqe + engine::inline_header + length), flags);
+            return;
+        }
+        length -= per_chunk;
+        from += per_chunk;
+    }
+}
+
 void datagram_queue::send_copy(const engine::datagram_seg& to, std::span<const std::byte> bytes,
                                uint32_t flags) noexcept {
     std::array<std::byte, max_inline> padded{};
@@ -90,8 +126,7 @@ uint32_t datagram_queue::send_gathered(const engine::datagram_seg& to, packet& i
                            piece.length.host(), piece.lkey);
     }
     engine::write_data(segments[0], &item.header, sizeof item.header + item.length, item.lkey);
-    const unsigned units = payload_offset / engine::wqe_unit + 1 + item.pieces;
-    finish(wqe, units, (units * engine::wqe_unit + engine::wqe_chunk - 1) / engine::wqe_chunk,
+    finish(wqe, payload_offset / engine::wqe_unit + 1 + item.pieces,
            flags | engine::ctrl_seg::signal);
     return post;
 }

@@ -37,21 +37,21 @@ public:
     MLX4_INLINE bool has_room() noexcept { return run_ > 0 || sends_.room() > 0; }
 
     // Reads whole chunks from `bytes`, so max_inline of them must be readable.
-    MLX4_INLINE void send_inline(const engine::datagram_seg& to, const void* bytes, unsigned length,
-                                 uint32_t flags) noexcept {
-        constexpr unsigned per_chunk = engine::wqe_chunk - engine::inline_header;
-        std::byte* const wqe = begin(to, flags);
-        const auto* from = static_cast<const std::byte*>(bytes);
-        std::byte* chunk = wqe + payload_offset;
-        unsigned chunks = 2;
-        for (; length > per_chunk; length -= per_chunk, from += per_chunk, ++chunks) {
-            engine::copy_both_ends<32>(chunk + engine::inline_header, from, per_chunk);
-            engine::close_inline(chunk, per_chunk);
-            chunk += engine::wqe_chunk;
-        }
-        engine::copy_both_ends<32>(chunk + engine::inline_header, from, per_chunk);
-        engine::close_inline(chunk, length);
-        finish(wqe, engine::units_for(chunk - wqe + engine::inline_header + length), chunks, flags);
+    void send_inline(const engine::datagram_seg& to, const void* bytes, unsigned length,
+                     uint32_t flags) noexcept;
+
+    // The fast path, for what fits into one chunk, in the middle of a run. `write` gets the WQE,
+    // writes an inline segment at payload_offset, and returns the WQE's length in units.
+    MLX4_INLINE bool is_within_run() const noexcept { return run_ > 1; }
+    MLX4_INLINE void send_within_run(const engine::datagram_seg& to, auto&& write) noexcept {
+        --run_;
+        std::byte* const wqe = sends_.next_slot();
+        engine::segment_at<engine::datagram_seg>(wqe, sizeof(engine::ctrl_seg)) = to;
+        engine::segment_at<engine::ctrl_seg>(wqe, 0).srqn_flags = be32(0);
+        sends_.write_size(wqe, write(wqe));
+        sends_.note_long_wqe(2);
+        sends_.hand_over_within_lap<stride>(wqe, engine::opcode::send);
+        sends_.announce(blueflame_, wqe, 2);
     }
 
     // The same from a buffer of any size.
@@ -106,30 +106,8 @@ public:
     void restart();
 
 private:
-    MLX4_INLINE std::byte* begin(const engine::datagram_seg& to, uint32_t& flags) noexcept {
-        if (run_ == 0) [[unlikely]] {
-            flags |= start_run();
-        }
-        std::byte* wqe = sends_.next_slot();
-        engine::segment_at<engine::datagram_seg>(wqe, sizeof(engine::ctrl_seg)) = to;
-        return wqe;
-    }
-
-    MLX4_INLINE void finish(std::byte* wqe, unsigned units, unsigned chunks,
-                            uint32_t flags) noexcept {
-        auto& ctrl = engine::segment_at<engine::ctrl_seg>(wqe, 0);
-        ctrl.qpn_size = sends_.qpn_and_size(units);
-        ctrl.srqn_flags = be32(flags);
-        ctrl.immediate = be32(0);
-        sends_.note_long_wqe();
-        if (--run_ > 0) [[likely]] {
-            sends_.hand_over_within_lap<stride>(wqe, engine::opcode::send);
-        } else {
-            sends_.hand_over(engine::opcode::send);
-        }
-        sends_.announce(blueflame_, wqe, chunks);
-    }
-
+    std::byte* begin(const engine::datagram_seg& to, uint32_t& flags) noexcept;
+    void finish(std::byte* wqe, unsigned units, uint32_t flags) noexcept;
     // Prepares a run of posts, of which only the last may turn the lap. Returns the first's flags.
     uint32_t start_run() noexcept;
     void start_qp();

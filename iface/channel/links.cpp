@@ -281,6 +281,7 @@ void channel::receive_greeting(const packet_header& header, const introduction& 
         greeted.status = link::state::connected;
         greeted.peer_token = from.sender_token;
         greeted.peer_token.version = wire_version;
+        greeted.peer_token.kind = 0;
         greeted.peer_incarnation = from.incarnation.host();
         greeted.expected = header.sequence.host();
     }

@@ -14,6 +14,39 @@ bool is_awaited(const packet& item, const link_user* user) noexcept {
 
 } // namespace
 
+void channel::transmit(link& to, packet& item, uint32_t flags) noexcept {
+    item.header = {to.peer_token, be32(item.sequence), be32(to.expected)};
+    item.header.to.kind = item.kind;
+    to.busy->owes_ack = false;
+    if (!item.gathered) [[likely]] {
+        queue_.send_inline(to.destination, &item.header, sizeof item.header + item.length, flags);
+    } else {
+        item.last_post = queue_.send_gathered(to.destination, item, flags);
+    }
+}
+
+void channel::send(link& to, packet& item, link_user* owner, uint8_t kind, unsigned length,
+                   uint32_t flags) noexcept {
+    traffic& flow = *to.busy;
+    const uint32_t sequence = to.next_sequence++;
+    const unsigned in_flight = to.next_sequence - flow.acknowledged;
+    if (needs_ack(to, in_flight)) [[unlikely]] {
+        kind |= packet_kind::wants_ack;
+    }
+    item.sequence = sequence;
+    item.owner = owner;
+    item.kind = kind;
+    item.length = length;
+    flow.unacknowledged.push_back(item);
+    if (flow.unsent == nullptr && to.status == link::state::connected && in_flight <= to.window &&
+        queue_.has_room()) [[likely]] {
+        transmit(to, item, flags);
+    } else if (flow.unsent == nullptr) {
+        flow.unsent = &item;
+        stalled_ = has_chores_ = true;
+    }
+}
+
 void channel::send_control(link& to, uint8_t kind, std::span<const std::byte> bytes, bool urgent,
                            link_user* owner) noexcept {
     packet* item = new_packet(to, false);

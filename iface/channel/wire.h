@@ -51,6 +51,14 @@ struct link_token {
 
     uint32_t index() const noexcept { return tag_index.host() & index_mask; }
 
+    // Whole words, since the compiler would otherwise move each field by itself.
+    uint64_t with_kind(uint8_t packet_kind) const noexcept {
+        constexpr unsigned shift = std::endian::native == std::endian::little ? 8 : 48;
+        uint64_t word;
+        std::memcpy(&word, this, sizeof word);
+        return word | uint64_t{packet_kind} << shift;
+    }
+
     bool names(const link_token& link) const noexcept {
         constexpr auto kind_bits = std::bit_cast<uint64_t>(std::array<uint8_t, 8>{0, 0xff});
         return ((std::bit_cast<uint64_t>(*this) ^ std::bit_cast<uint64_t>(link)) & ~kind_bits) == 0;
