@@ -75,6 +75,7 @@ public:
         slots_[slot] = T{};
         slots_[slot].scope = no_scope;
         slots_[slot].live = true;
+        ++size_;
         return &slots_[slot];
     }
 
@@ -109,6 +110,10 @@ public:
         object.live = false;
         object.chain = free_;
         free_ = slot_of(object);
+        // The order of a walk then owes nothing to earlier runs, which a seed's replay needs.
+        if (--size_ == 0) {
+            highest_ = free_ = 0;
+        }
     }
 
 private:
@@ -119,6 +124,7 @@ private:
         return buckets_[(scope * scope_spacing + number) % capacity];
     }
 
+    uint32_t size_;
     uint32_t highest_;
     uint32_t free_;
     uint32_t buckets_[capacity];
