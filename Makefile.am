@@ -59,6 +59,7 @@ include tests/Makefile.inc
 include tests/abi/Makefile.inc
 include tests/engine/Makefile.inc
 include tests/uct/Makefile.inc
+include tests/model/Makefile.inc
 
 .PHONY: print-tidy-flags
 print-tidy-flags:

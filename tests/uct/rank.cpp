@@ -119,7 +119,11 @@ void rank::open_iface(const std::string& transport, ucs_async_mode_t mode) {
     params.rx_headroom = headroom;
     params.err_handler_arg = this;
     params.err_handler = [](void* self, uct_ep_h ep, ucs_status_t status) {
-        static_cast<rank*>(self)->failures.push_back({ep, status});
+        auto& owner = *static_cast<rank*>(self);
+        owner.failures.push_back({ep, status});
+        if (owner.on_failure) {
+            owner.on_failure(ep, status);
+        }
         uct_ep_pending_purge(
             ep, [](uct_pending_req_t*, void*) {}, nullptr);
         return UCS_OK;

@@ -144,6 +144,7 @@ public:
     bool keeps_messages = false;
     std::vector<char*> kept;
     std::vector<failure> failures;
+    std::function<void(uct_ep_h, ucs_status_t)> on_failure; // before the pending queue is purged
 
 private:
     void open_iface(const std::string& transport, ucs_async_mode_t mode);

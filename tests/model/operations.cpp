@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Starts random operations on a route, and records those that the endpoint accepts.
+#include "tests/model/route.h"
+
+#include <cstring>
+
+namespace uct_test {
+namespace {
+
+bool is_accepted(ucs_status_t status) {
+    return status == UCS_OK || status == UCS_INPROGRESS;
+}
+
+size_t pack_bytes(void* to, void* from) {
+    return static_cast<bytes*>(from)->copy(static_cast<char*>(to), bytes::npos);
+}
+
+template <typename Word>
+Word after_atomic(uct_atomic_op_t op, Word word, Word value, Word compare) {
+    const std::map<uct_atomic_op_t, Word> results{
+        {UCT_ATOMIC_OP_ADD, word + value}, {UCT_ATOMIC_OP_AND, word & value},
+        {UCT_ATOMIC_OP_OR, word | value},  {UCT_ATOMIC_OP_XOR, word ^ value},
+        {UCT_ATOMIC_OP_SWAP, value},       {UCT_ATOMIC_OP_CSWAP, word == compare ? value : word}};
+    return results.at(op);
+}
+
+} // namespace
+
+void route::start_any_operation() {
+    const bool is_one_sided = is_connection_ && dice_.below(5) < 3;
+    const size_t choice = dice_.below(16);
+    if (choice == 0) {
+        dice_.note("flush", id);
+        start_flush();
+    } else if (choice == 1 && dice_.one_in(4)) {
+        dice_.note("check", id);
+        EXPECT_EQ(uct_ep_check(ep, 0, nullptr), UCS_OK);
+    } else if (!is_one_sided) {
+        start_message();
+    } else if (choice < 6) {
+        start_put();
+    } else if (choice < 8) {
+        start_get();
+    } else if (choice < 10) {
+        start_get_of_word();
+    } else if (choice < 12) {
+        start_atomic<uint64_t>();
+    } else if (choice < 14) {
+        start_atomic<uint32_t>();
+    } else {
+        fence();
+    }
+}
+
+// Mostly short, and now and then at the limit.
+size_t route::any_length(size_t least, size_t most) {
+    constexpr size_t usual = 200;
+    return dice_.one_in(16)  ? most
+           : dice_.one_in(8) ? dice_.between(least, most)
+                             : dice_.between(least, std::min(most, usual));
+}
+
+bool route::has_room() const {
+    return std::max(local_used_, remote_used_) + 2 * longest_transfer < region_size;
+}
+
+std::vector<uct_iov_t> route::take_local(size_t length, size_t most_pieces) {
+    std::vector<uct_iov_t> pieces;
+    size_t offset = local_used_;
+    for (size_t left = dice_.between(1, most_pieces); left > 0; --left) {
+        const size_t rest = local_used_ + length - offset;
+        pieces.push_back(local_->piece(offset, left == 1 ? rest : dice_.between(0, rest)));
+        offset += pieces.back().length;
+    }
+    return pieces;
+}
+
+// The buffer is its owner's again, who overwrites it.
+void route::give_back(size_t offset, size_t length) {
+    local_->write(offset, given_back_.emplace_back(extent{offset, bytes(length, '#')}).content);
+}
+
+ucs_status_t route::send_zero_copy(const bytes& content, size_t most_pieces, const auto& start) {
+    const size_t offset = local_used_;
+    const size_t length = content.size();
+    const std::vector<uct_iov_t> pieces = take_local(length, most_pieces);
+    local_->write(offset, content);
+    const ucs_status_t status =
+        dice_.one_in(4)
+            ? start(pieces, nullptr)
+            : with_completion([&](uct_completion_t* done) { return start(pieces, done); },
+                              [this, offset, length](ucs_status_t) { give_back(offset, length); });
+    local_used_ += is_accepted(status) ? length : 0;
+    return status;
+}
+
+ucs_status_t route::try_message(size_t style, size_t length) {
+    const bytes message = message_number(message_lengths_.size(), length);
+    if (style == 0) {
+        return send_short(ep, message);
+    }
+    if (style == 1 || !has_room()) {
+        return send_packed(ep, message);
+    }
+    const size_t header = dice_.between(0, std::min(length, source->attr.cap.am.max_hdr));
+    return send_zero_copy(message.substr(header), source->attr.cap.am.max_iov,
+                          [&](const std::vector<uct_iov_t>& pieces, uct_completion_t* done) {
+                              return uct_ep_am_zcopy(ep, rank::am_id, message.data(), header,
+                                                     pieces.data(), pieces.size(), 0, done);
+                          });
+}
+
+void route::start_message() {
+    const auto& limits = source->attr.cap.am;
+    const std::array most{limits.max_short, limits.max_bcopy,
+                          std::min(limits.max_zcopy, longest_transfer)};
+    const size_t style = dice_.below(most.size());
+    const size_t length = any_length(sizeof(uint64_t), most[style]);
+    dice_.note("send", id, int64_t(style));
+    submit([this, style, length] {
+        const ucs_status_t status = try_message(style, length);
+        if (is_accepted(status)) {
+            message_lengths_.push_back(length);
+        }
+        return status;
+    });
+}
+
+void route::start_put() {
+    const auto& limits = source->attr.cap.put;
+    const std::array most{limits.max_short, std::min(limits.max_bcopy, longest_transfer),
+                          longest_transfer};
+    const size_t style = dice_.below(most.size());
+    dice_.note("put", id, int64_t(style));
+    submit([this, style, whole = pattern(dice_.next(), any_length(0, most[style]))] {
+        bytes content = has_room() ? whole : bytes();
+        const uint64_t address = remote_base_ + remote_used_;
+        ucs_status_t status = UCS_OK;
+        if (style == 0) {
+            status = uct_ep_put_short(ep, content.data(), content.size(), address, key_);
+        } else if (style == 1) {
+            status = static_cast<ucs_status_t>(
+                std::min<ssize_t>(uct_ep_put_bcopy(ep, pack_bytes, &content, address, key_), 0));
+        } else {
+            status = send_zero_copy(
+                content, source->attr.cap.put.max_iov, [&](const auto& pieces, auto done) {
+                    return uct_ep_put_zcopy(ep, pieces.data(), pieces.size(), address, key_, done);
+                });
+        }
+        if (is_accepted(status) && !content.empty()) {
+            puts_.push_back({remote_used_, content});
+            remote_used_ += content.size() + 1; // with a guard byte
+        }
+        return status;
+    });
+}
+
+ucs_status_t route::try_get(bool zero_copy, size_t offset, size_t length,
+                            const std::function<void(const bytes&)>& verify) {
+    if (!has_room()) {
+        return UCS_OK;
+    }
+    const size_t into = local_used_;
+    const std::vector<uct_iov_t> pieces = take_local(length, source->attr.cap.get.max_iov);
+    const auto unpack = [](void* to, const void* from, size_t size) {
+        std::memcpy(to, from, size);
+    };
+    const ucs_status_t status = with_completion(
+        [&](uct_completion_t* done) {
+            return zero_copy ? uct_ep_get_zcopy(ep, pieces.data(), pieces.size(),
+                                                remote_base_ + offset, key_, done)
+                             : uct_ep_get_bcopy(ep, unpack, local_->data() + into, length,
+                                                remote_base_ + offset, key_, done);
+        },
+        [this, into, length, verify](ucs_status_t outcome) {
+            if (outcome == UCS_OK) {
+                verify(local_->read(into, length));
+            }
+            give_back(into, length);
+        });
+    local_used_ += is_accepted(status) ? length : 0;
+    return status;
+}
+
+void route::start_get() {
+    const bool zero_copy = dice_.one_in(2);
+    const size_t length = any_length(1, std::min(source->attr.cap.get.max_bcopy, longest_transfer));
+    const size_t offset = dice_.between(0, constant_size - length);
+    dice_.note("get", id, int64_t(zero_copy));
+    submit([=, this] {
+        return try_get(zero_copy, constant_start + offset, length, [=, this](const bytes& got) {
+            EXPECT_TRUE(got == pattern(id, offset + length).substr(offset))
+                << "route " << id << ": a get brought the wrong bytes";
+        });
+    });
+}
+
+// It must see every atomic before the last fence, and none after the next.
+void route::start_get_of_word() {
+    const size_t word = dice_.below(history_.size());
+    dice_.note("get word", id, int64_t(word));
+    submit([this, word] {
+        const size_t next_fence = fences_.size();
+        return try_get(true, word * sizeof(uint64_t), sizeof(uint64_t) >> word,
+                       [this, word, next_fence](const bytes& got) {
+                           uint64_t value = 0;
+                           got.copy(reinterpret_cast<char*>(&value), got.size());
+                           const mark last =
+                               next_fence < fences_.size() ? fences_[next_fence] : now();
+                           expect_word_within(word, value, fences_[next_fence - 1].versions[word],
+                                              last.versions[word]);
+                       });
+    });
+}
+
+template <typename Word>
+void route::start_atomic() {
+    constexpr size_t word = sizeof(Word) == sizeof(uint64_t) ? 0 : 1;
+    const auto op = static_cast<uct_atomic_op_t>(dice_.below(UCT_ATOMIC_OP_CSWAP + 1));
+    const bool fetches = op >= UCT_ATOMIC_OP_SWAP || dice_.one_in(2);
+    dice_.note(word == 0 ? "atomic64" : "atomic32", id, op);
+    submit([this, op, fetches] {
+        const auto before = static_cast<Word>(history_[word].back());
+        const auto value = static_cast<Word>(dice_.next());
+        const Word compare = before + dice_.below(2);
+        const uint64_t at = remote_base_ + word * sizeof(uint64_t);
+        auto* result = reinterpret_cast<Word*>(&results_.emplace_back());
+        const auto start = [&](uct_completion_t* done) {
+            if constexpr (word == 0) {
+                return done == nullptr ? uct_ep_atomic64_post(ep, op, value, at, key_)
+                       : op == UCT_ATOMIC_OP_CSWAP
+                           ? uct_ep_atomic_cswap64(ep, compare, value, at, key_, result, done)
+                           : uct_ep_atomic64_fetch(ep, op, value, result, at, key_, done);
+            } else {
+                return done == nullptr ? uct_ep_atomic32_post(ep, op, value, at, key_)
+                       : op == UCT_ATOMIC_OP_CSWAP
+                           ? uct_ep_atomic_cswap32(ep, compare, value, at, key_, result, done)
+                           : uct_ep_atomic32_fetch(ep, op, value, result, at, key_, done);
+            }
+        };
+        const auto verify = [this, result, before](ucs_status_t outcome) {
+            EXPECT_TRUE(outcome != UCS_OK || *result == before)
+                << "route " << id << ": an atomic fetched the wrong value";
+        };
+        const ucs_status_t status = fetches ? with_completion(start, verify) : start(nullptr);
+        if (is_accepted(status)) {
+            history_[word].push_back(after_atomic(op, before, value, compare));
+        }
+        return status;
+    });
+}
+
+void route::fence() {
+    dice_.note("fence", id);
+    EXPECT_EQ(dice_.one_in(4) ? uct_iface_fence(source->iface(), 0) : uct_ep_fence(ep, 0), UCS_OK);
+    fences_.push_back(now());
+}
+
+void route::put_with_bad_key() {
+    dice_.note("bad key", id);
+    memory& revoked = target->allocate(1);
+    revoked.deregister();
+    const uint64_t address = revoked.address();
+    submit([this, address, key = revoked.key()] {
+        const ucs_status_t status = uct_ep_put_short(ep, "!", 1, address, key);
+        is_doomed_ |= status == UCS_OK;
+        return status;
+    });
+}
+
+} // namespace uct_test

@@ -1,0 +1,331 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Chooses what happens next, and which routes that gives a cause to fail.
+#include "tests/model/world.h"
+
+#include "tests/model/lockstep.h"
+
+namespace uct_test {
+namespace {
+
+constexpr size_t most_ranks = 6;
+constexpr size_t most_routes = 40;
+// The adapter gives up after 8 tries of 30 ms, and the channel after 3 s.
+constexpr milliseconds longest_brief_cut = 60ms;
+constexpr milliseconds longest_pause = 400ms;
+constexpr milliseconds calm_between = 100ms;
+constexpr milliseconds long_cut = 3500ms;
+
+} // namespace
+
+void model::SetUp() {
+    cluster::SetUp();
+    // The self-test needs a running adapter, but only once.
+    for (int node = 0; node < nodes; ++node) {
+        remove(add(node));
+    }
+}
+
+uint64_t model::run_seed(uint64_t seed) {
+    SCOPED_TRACE("to replay: MODEL_SEED=" + std::to_string(seed));
+    dice_.emplace(seed);
+    dice_->note("seed", int64_t(seed));
+    seed_everything(seed);
+    elapsed_ = disturbed_until_ = 0ms;
+    lockstep::before_nap = [this] { end_disturbance(); };
+    choose_conditions();
+    for (size_t count = dice_->between(2, 4); count > 0; --count) {
+        add_rank();
+    }
+    for (size_t count = dice_->between(1, 10); count > 0; --count) {
+        add_route();
+    }
+    for (size_t steps = dice_->between(100, 600); steps > 0 && !HasFailure(); --steps) {
+        take_step();
+    }
+    finish();
+    lockstep::before_nap = nullptr;
+    cluster::TearDown(); // looks for leaks and violations
+    cluster::SetUp();
+    mlx4sim_step();
+    mlx4sim_advance(std::nano::den); // nothing of this run is left to fall due in the next
+    mlx4sim_step();
+    return dice_->digest();
+}
+
+void model::choose_conditions() {
+    settings_ = {{"FAILURE", "warn"},
+                 {"MLX4_RCACHE", "n"},
+                 {"MLX4_CLOSE_TIMEOUT", "0"},
+                 {"MLX4_CHANNEL_TIMEOUT", "3s"},
+                 {"UD_TIMEOUT", "3s"},
+                 {"RC_TIMEOUT", "30ms"},
+                 {"IB_TX_QUEUE_LEN", dice_->one_of({"32", "64", "256"})},
+                 {"IB_RX_QUEUE_LEN", dice_->one_of({"8", "32", "512"})},
+                 {"IB_RX_MAX_POLL", dice_->one_of({"1", "16"})},
+                 {"IB_TX_MAX_BUFS", dice_->one_of({"16", "inf"})},
+                 {"IB_SEG_SIZE", dice_->one_of({"1024", "8256"})},
+                 {"IB_PATH_MTU", dice_->one_of({"512", "default"})},
+                 {"RC_TX_CQ_LEN", dice_->one_of({"16", "1024"})},
+                 {"RC_TX_CQ_MODERATION", dice_->one_of({"1", "8", "64"})},
+                 {"RC_FC_WND_SIZE", dice_->one_of({"4", "16", "512"})},
+                 {"RC_MAX_RD_ATOMIC", dice_->one_of({"1", "auto"})},
+                 {"UD_MAX_WINDOW", dice_->one_of({"4", "256"})}};
+    has_jitter_ = dice_->one_in(2);
+    has_fatal_faults_ = !dice_->one_in(3);
+    loss_ = dice_->one_of({"0", "0", "0.01", "0.05"});
+    mlx4sim_jitter(has_jitter_ ? 1 : 0);
+    set_loss();
+}
+
+void model::set_loss() const {
+    for (const std::string kind : {"ud_loss=", "ud_dup=", "ud_reorder="}) {
+        mlx4sim_set((kind + loss_).c_str());
+    }
+}
+
+rank& model::any_rank() {
+    return *std::next(ranks_.begin(), ptrdiff_t(dice_->below(ranks_.size())));
+}
+
+// Only a running rank can do anything with its endpoint.
+route* model::any_route(const std::function<bool(const route&)>& suits) {
+    std::vector<route*> suitable;
+    for (route& each : routes_) {
+        if (each.ep != nullptr && each.source->doing == rank::activity::running && suits(each)) {
+            suitable.push_back(&each);
+        }
+    }
+    return suitable.empty() ? nullptr : suitable[dice_->below(suitable.size())];
+}
+
+void model::take_step() {
+    const size_t choice = dice_->below(100);
+    if (choice < 50) {
+        send_burst();
+    } else if (choice < 70) {
+        dice_->note("turn", 0);
+        turn();
+    } else if (choice < 92) {
+        pass(milliseconds(dice_->one_in(20) ? dice_->between(5, 60) : 1));
+    } else {
+        change_something();
+    }
+    spread_blame();
+}
+
+void model::send_burst() {
+    route* sender = any_route(&route::is_open);
+    const bool only_messages = dice_->one_in(8);
+    for (size_t count = dice_->between(1, dice_->one_in(10) ? 100 : 6);
+         sender != nullptr && count > 0; --count) {
+        only_messages ? sender->start_message() : sender->start_any_operation();
+    }
+}
+
+void model::change_something() {
+    const size_t choice = dice_->below(has_fatal_faults_ ? 40 : 30);
+    if (choice < 12) {
+        add_route();
+    } else if (choice < 14) {
+        add_rank();
+    } else if (choice < 16) {
+        any_rank().release_kept();
+    } else if (choice < 23) {
+        disturb_briefly();
+    } else if (choice < 30) {
+        const bool destroys = choice < 28;
+        if (route* closing = any_route([&](const route& it) { return destroys || it.is_open(); })) {
+            close_route(*closing, destroys);
+        }
+    } else if (choice < 34) {
+        use_bad_key();
+    } else if (choice < 39 && ranks_.size() > 2) {
+        end_disturbance();
+        remove_rank(any_rank(), dice_->one_in(2));
+    } else if (choice == 39) {
+        cut_for_long(int(dice_->below(nodes)));
+    }
+}
+
+void model::add_rank() {
+    if (ranks_.size() == most_ranks) {
+        return;
+    }
+    const int node = int(dice_->below(nodes));
+    dice_->note("new rank on node", node);
+    settings_["MLX4_ATOMIC32"] = dice_->one_of({"cpu", "masked"});
+    rank& added = ranks_.emplace_back(GetParam(), node, settings_, async_mode_);
+    added.keeps_messages = dice_->one_in(4);
+    added.on_message = [this, &added](const bytes& message) {
+        const auto number = static_cast<uint32_t>(route::header_of(message));
+        ASSERT_TRUE(number < routes_.size() && routes_[number].target == &added)
+            << "a message that nobody sent to this rank";
+        routes_[number].on_message(message);
+    };
+    added.on_failure = [this](uct_ep_h ep, ucs_status_t status) {
+        const auto failed = std::ranges::find(routes_, ep, &route::ep);
+        ASSERT_NE(failed, routes_.end()) << "a destroyed endpoint failed";
+        failed->on_failure(status);
+    };
+}
+
+void model::remove_rank(rank& leaving, bool says_goodbye) {
+    dice_->note(says_goodbye ? "exit on node" : "kill on node", leaving.node);
+    for (route& each : routes_) {
+        if (each.target == &leaving) {
+            blame(each);
+        }
+    }
+    if (!says_goodbye) {
+        mlx4sim_set("ud_loss=1");
+    }
+    for (route& each : routes_) {
+        if (each.source == &leaving) {
+            each.lose_source();
+        }
+    }
+    for (route& each : routes_) {
+        if (each.target == &leaving) {
+            each.lose_target();
+        }
+    }
+    std::erase_if(shaky_, [&](const auto& qp) { return qp.first == &leaving; });
+    ranks_.remove_if([&](const rank& candidate) { return &candidate == &leaving; });
+    set_loss();
+}
+
+void model::add_route() {
+    rank& from = any_rank();
+    rank& to = any_rank();
+    if (routes_.size() >= most_routes || from.doing != rank::activity::running ||
+        (from.connects_to_ep() && to.doing != rank::activity::running)) {
+        return;
+    }
+    dice_->note("new route", int64_t(routes_.size()), from.node * 10 + to.node);
+    route& there = routes_.emplace_back(routes_.size(), *dice_, from, to, from.connect(to));
+    if (from.connects_to_ep()) {
+        there.twin = &routes_.emplace_back(routes_.size(), *dice_, to, from, to.last_endpoint());
+        there.twin->twin = &there;
+    }
+}
+
+void model::close_route(route& closing, bool destroys) {
+    if (closing.twin != nullptr) {
+        closing.twin->may_fail = true;
+    }
+    destroys ? closing.destroy() : closing.cancel();
+}
+
+void model::use_bad_key() {
+    route* careless =
+        any_route([](const route& it) { return it.is_open() && it.target != nullptr; });
+    if (careless != nullptr && !is("ud_mlx4")) {
+        blame(*careless);
+        careless->put_with_bad_key();
+    }
+}
+
+// A refused request fails the RC endpoint at the other end. XRC's neighbours are safe, unless the
+// refusal is lost, as jitter has it, and their shared QP times out.
+void model::blame(route& victim) {
+    victim.may_fail = true;
+    if (victim.twin != nullptr) {
+        victim.twin->may_fail = true;
+    }
+    if (is("xrc_mlx4") && has_jitter_) {
+        shaky_.emplace(victim.source, victim.target_node);
+    }
+}
+
+void model::spread_blame() {
+    for (route& each : routes_) {
+        each.may_fail |= shaky_.contains({each.source, each.target_node});
+    }
+}
+
+void model::cut_for_long(int node) {
+    dice_->note("long cut", node);
+    end_disturbance();
+    for (route& each : routes_) {
+        if (each.source != nullptr && (each.source->node == node || each.target_node == node)) {
+            each.may_fail = true;
+        }
+    }
+    inject("cut", node);
+    send_burst();
+    pass(milliseconds(dice_->between(longest_brief_cut.count(), long_cut.count())));
+    inject("join", node);
+    // A time-out that has nearly run out would hit routes that are made now.
+    pass(long_cut);
+}
+
+// One at a time, and with calm between, so that together they never reach a time-out.
+void model::disturb_briefly() {
+    if (undo_disturbance_ || elapsed_ < disturbed_until_ + calm_between) {
+        return;
+    }
+    rank& victim = any_rank();
+    const bool cuts = dice_->one_in(2);
+    dice_->note(cuts ? "brief cut" : "pause on node", victim.node);
+    disturbed_until_ =
+        elapsed_ + milliseconds(dice_->below((cuts ? longest_brief_cut : longest_pause).count()));
+    if (cuts) {
+        inject("cut", victim.node);
+        undo_disturbance_ = [node = victim.node] { inject("join", node); };
+    } else {
+        victim.doing = dice_->one_in(2) ? rank::activity::stopped : rank::activity::computing;
+        undo_disturbance_ = [&victim] { victim.doing = rank::activity::running; };
+    }
+}
+
+void model::end_disturbance() {
+    if (undo_disturbance_) {
+        dice_->note("calm", 0);
+        std::exchange(undo_disturbance_, nullptr)();
+    }
+}
+
+void model::pass(milliseconds time) {
+    dice_->note("wait", time.count());
+    for (; time > 0ms; --time) {
+        run_for(1ms);
+        lockstep::read_device_events();
+        if (++elapsed_ >= disturbed_until_) {
+            end_disturbance();
+        }
+    }
+}
+
+void model::finish() {
+    end_disturbance();
+    for (route& each : routes_) {
+        if (each.is_open() && !HasFailure()) {
+            each.start_flush();
+        }
+    }
+    std::string unfinished;
+    const auto is_done = [&] {
+        unfinished.clear();
+        for (const route& each : routes_) {
+            unfinished += each.unfinished();
+        }
+        return HasFailure() ||
+               (unfinished.empty() && std::ranges::all_of(ranks_, &rank::is_flushed));
+    };
+    EXPECT_TRUE(run_until(is_done)) << "it hangs:\n" << unfinished;
+    while (!ranks_.empty()) {
+        remove_rank(ranks_.front(), true);
+    }
+
+    const std::vector<std::string> log = take_log();
+    const auto failures = std::ranges::count_if(routes_, &route::has_failed);
+    EXPECT_EQ(std::ssize(log), failures) << "each failure is logged once, and nothing else";
+    if (HasFailure()) {
+        ADD_FAILURE() << testing::PrintToString(settings_) << "\njitter " << has_jitter_
+                      << ", loss " << loss_ << ", log " << testing::PrintToString(log);
+    }
+    routes_.clear();
+    shaky_.clear();
+}
+
+} // namespace uct_test
