@@ -3,7 +3,13 @@
 #pragma once
 
 #define MLX4_INLINE [[gnu::always_inline]] inline
+#define MLX4_INLINE_LAMBDA __attribute__((always_inline))
+// GCC must not rearrange the arguments either, or a jump to the function would first shuffle them.
+#if __has_cpp_attribute(gnu::noipa)
+#define MLX4_NOINLINE [[gnu::noipa]]
+#else
 #define MLX4_NOINLINE [[gnu::noinline]]
+#endif
 #define MLX4_COLD [[gnu::noinline, gnu::cold]]
 
 namespace mlx4 {

@@ -49,11 +49,7 @@ class ring_slot {
 public:
     // The slot is claimed already.
     MLX4_INLINE ring_slot(reliable_ep& sender, reliable_iface& home, send_queue& queue) noexcept
-        : ep(sender), iface(home), wqe(queue.ring().next_slot()), queue_(queue) {
-        if constexpr (Shared) {
-            queue_.note_owner(wqe, ep);
-        }
-    }
+        : ep(sender), iface(home), wqe(queue.ring().next_slot()), queue_(queue) {}
 
     template <unsigned Chunks>
     MLX4_INLINE void post(unsigned units, const wqe_plan& plan) const noexcept {
@@ -80,6 +76,9 @@ public:
         }
         ring.hand_over_within_lap<wqe_stride>(wqe, plan.opcode);
         ring.announce(iface.blueflame(), wqe, Chunks);
+        if constexpr (Shared) {
+            queue_.note_owner(wqe, ep);
+        }
     }
 
     reliable_ep& ep;

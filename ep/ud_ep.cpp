@@ -39,6 +39,22 @@ MLX4_INLINE packet* ud_ep::admit(uint8_t id, bool large, ucs_status_t& status) n
     return to.window_open() ? owner().wire().new_packet(to, large) : nullptr;
 }
 
+MLX4_INLINE ucs_status_t ud_ep::send_inline(uint8_t id, size_t length, auto&& fill) noexcept {
+    ud_iface& home = owner();
+    if (length > channel::max_inline_payload) [[unlikely]] {
+        return home.refuse_excess("length", length, channel::max_inline_payload);
+    }
+    const std::lock_guard guard(home.lock());
+    ucs_status_t status = UCS_OK;
+    packet* item = admit(id, false, status);
+    if (item == nullptr) [[unlikely]] {
+        return status;
+    }
+    fill(item->payload());
+    home.wire().send(*attached_link(), *item, this, id, length);
+    return UCS_OK;
+}
+
 ucs_status_t ud_ep::am_short(uct_ep_h handle, uint8_t id, uint64_t header, const void* payload,
                              unsigned length) noexcept {
     ud_ep& ep = from(handle);
@@ -50,28 +66,22 @@ ucs_status_t ud_ep::am_short(uct_ep_h handle, uint8_t id, uint64_t header, const
             return UCS_OK;
         }
     }
-    const std::array pieces{uct_iov_t{&header, sizeof header, nullptr, 0, 1},
-                            uct_iov_t{const_cast<void*>(payload), length, nullptr, 0, 1}};
-    return am_short_iov(handle, id, pieces.data(), pieces.size());
+    return am_short_any(handle, id, header, payload, length);
+}
+
+MLX4_NOINLINE ucs_status_t ud_ep::am_short_any(uct_ep_h handle, uint8_t id, uint64_t header,
+                                               const void* payload, unsigned length) noexcept {
+    return from(handle).send_inline(id, sizeof header + length, [&](std::byte* to) {
+        std::memcpy(to, &header, sizeof header);
+        std::copy_n(static_cast<const std::byte*>(payload), length, to + sizeof header);
+    });
 }
 
 ucs_status_t ud_ep::am_short_iov(uct_ep_h handle, uint8_t id, const uct_iov_t* iov,
                                  size_t count) noexcept {
-    ud_ep& ep = from(handle);
-    ud_iface& home = ep.owner();
-    const size_t length = length_of({iov, count});
-    if (length > channel::max_inline_payload) {
-        return home.refuse_excess("length", length, channel::max_inline_payload);
-    }
-    const std::lock_guard guard(home.lock());
-    ucs_status_t status = UCS_OK;
-    packet* item = ep.admit(id, false, status);
-    if (item == nullptr) {
-        return status;
-    }
-    flatten(item->payload(), {iov, count});
-    home.wire().send(*ep.attached_link(), *item, &ep, id, length);
-    return UCS_OK;
+    return from(handle).send_inline(id, length_of({iov, count}), [&](std::byte* to) {
+        flatten(to, {iov, count});
+    });
 }
 
 ssize_t ud_ep::am_bcopy(uct_ep_h handle, uint8_t id, uct_pack_callback_t pack, void* arg,

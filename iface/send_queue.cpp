@@ -43,9 +43,17 @@ send_queue::send_queue(send_resources& resources, queue_user& user, ibv_srq* srq
     }
 }
 
+// Completions do not bother. If the index has wrapped meanwhile, the cost is one needless fence.
+void send_queue::forget_finished_reader() noexcept {
+    if (!ring_.is_outstanding(last_fetch_)) {
+        reader_ = nullptr;
+    }
+}
+
 // A write may overtake a read. If that read then fails, nobody could tell whether the write ran,
 // so another endpoint's request always waits for it.
 uint32_t send_queue::fence_flag_for(const endpoint* owner) noexcept {
+    forget_finished_reader();
     if (!fence_next_ && (reader_ == nullptr || reader_ == static_cast<const uct_ep_t*>(owner) ||
                          owner == nullptr)) {
         return 0;
@@ -124,6 +132,7 @@ void send_queue::start_run() noexcept {
 }
 
 void send_queue::fence() noexcept {
+    forget_finished_reader();
     if (reader_ != nullptr) {
         fence_next_ = true;
         run_ = 0;

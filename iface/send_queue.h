@@ -39,7 +39,11 @@ public:
 
     // The fast path. An endpoint writes the WQE at ring().next_slot() itself.
     MLX4_INLINE bool lets_pass(const uct_ep_t& ep) const noexcept {
-        return reader_ == nullptr || reader_ == &ep;
+        if (reader_ == nullptr) [[likely]] {
+            return true;
+        }
+        forget_memory();
+        return reader_ == &ep;
     }
     MLX4_INLINE bool try_claim_in_run() noexcept { return try_decrement(run_); }
     MLX4_INLINE void undo_claim() noexcept { ++run_; }
@@ -91,6 +95,7 @@ private:
     unsigned unsignalled() const noexcept {
         return static_cast<uint16_t>(ring_.head() - 1 - last_signal_);
     }
+    void forget_finished_reader() noexcept;
     uint32_t fence_flag_for(const endpoint* owner) noexcept;
     void start_run() noexcept;
     void ring_deferred() noexcept;

@@ -82,6 +82,20 @@ void send_resources::resources_returned() noexcept {
     }
 }
 
+// False for a queue that is buried or unknown.
+bool send_resources::make_recent(const engine::cqe& entry) noexcept {
+    send_queue* queue = queue_of(entry);
+    if (queue == nullptr) [[unlikely]] {
+        report_unknown(entry);
+    }
+    if (queue == nullptr || queue->user_ == nullptr) [[unlikely]] {
+        return false;
+    }
+    recent_qpn_ = be32(entry.qpn());
+    recent_queue_ = queue;
+    return true;
+}
+
 void send_resources::on_error(const engine::cqe& entry) noexcept {
     send_queue* queue = queue_of(entry);
     if (queue == nullptr) {
@@ -118,6 +132,7 @@ void send_resources::bury(std::unique_ptr<send_queue> queue) noexcept {
                  std::strerror(err));
     }
     queue->user_ = nullptr;
+    recent_qpn_ = no_qpn;
     unrung_.remove(*queue);
     turns_.wake_waiters(queue->waiters);
     buried_.push_back(*queue.release());

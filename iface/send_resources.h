@@ -83,12 +83,17 @@ public:
     bool flush_all() noexcept;
 
 private:
+    static constexpr be32 no_qpn{UINT32_MAX};
+
     MLX4_INLINE void conclude(tx_op& op, ucs_status_t status) noexcept;
     MLX4_INLINE void retire(send_queue& queue, uint16_t index) noexcept;
+    bool make_recent(const engine::cqe& entry) noexcept;
     void resources_returned() noexcept;
     MLX4_COLD void report_unknown(const engine::cqe& entry) const noexcept;
 
     int above_low_mark_;
+    be32 recent_qpn_ = no_qpn; // of the last completion
+    send_queue* recent_queue_ = nullptr;
     bool fetched_since_fence_ = false;
     bool has_chores_ = false; // when a completion comes
     bool signals_due_ = false;
@@ -136,9 +141,6 @@ MLX4_INLINE void send_resources::retire(send_queue& queue, uint16_t index) noexc
         return static_cast<uint16_t>(which - first) < count;
     };
     above_low_mark_ += count;
-    if (queue.reader_ != nullptr && is_retired(queue.last_fetch_)) {
-        queue.reader_ = nullptr;
-    }
     if (!queue.waiters.empty()) [[unlikely]] {
         turns_.wake_waiters(queue.waiters);
     }
@@ -151,11 +153,9 @@ MLX4_INLINE void send_resources::retire(send_queue& queue, uint16_t index) noexc
 }
 
 MLX4_INLINE void send_resources::on_completion(const engine::cqe& entry) noexcept {
-    send_queue* queue = queue_of(entry);
-    if (queue == nullptr) [[unlikely]] {
-        report_unknown(entry);
-    } else if (queue->user_ != nullptr) [[likely]] {
-        retire(*queue, entry.wqe_index.host());
+    if ((entry.vlan_qpn & be32(engine::number_mask)) == recent_qpn_ || make_recent(entry))
+        [[likely]] {
+        retire(*recent_queue_, entry.wqe_index.host());
     }
 }
 

@@ -100,6 +100,10 @@ private:
     std::optional<engine::request_poster> poster_;
 };
 
+bool can_loop_back(const port& through) noexcept {
+    return through.address().why_cannot_reach(through.address()) == nullptr;
+}
+
 } // namespace
 
 self_test_result run_self_test(device& adapter, const port& through) {
@@ -110,8 +114,9 @@ self_test_result run_self_test(device& adapter, const port& through) {
     }
     self_test_result result;
     result.blueflame_failed = qp.blueflame_fails();
+    // A limited member of a partition cannot talk even to itself.
     result.atomics =
-        adapter.limits().atomic_cap != IBV_ATOMIC_NONE &&
+        can_loop_back(through) && adapter.limits().atomic_cap != IBV_ATOMIC_NONE &&
         qp.computes({.op = opcode::fetch_add, .swap_add = 2}, word, word + 2) &&
         qp.computes({.op = opcode::compare_swap, .swap_add = 7, .compare = word}, word, 7);
     // Last, because an adapter that lacks them fails the QP.
@@ -130,8 +135,9 @@ self_test_result run_self_test(device& adapter, const port& through) {
 
 self_test_result tested_capabilities(device& adapter, const port& through) {
     static std::mutex lock;
-    static std::map<std::pair<uint64_t, bool>, self_test_result> results;
-    const std::pair key(adapter.limits().node_guid, adapter.has_blueflame());
+    static std::map<std::tuple<uint64_t, bool, bool>, self_test_result> results;
+    const std::tuple key(adapter.limits().node_guid, adapter.has_blueflame(),
+                         can_loop_back(through));
     const std::lock_guard guard(lock);
     if (const auto known = results.find(key); known != results.end()) {
         return known->second;
@@ -142,7 +148,11 @@ self_test_result tested_capabilities(device& adapter, const port& through) {
                  "and set UCX_MLX4_BLUEFLAME=n to skip the test",
                  adapter.name());
     }
-    if (!result.masked_atomics) {
+    if (!can_loop_back(through)) {
+        ucs_diag("%s: atomics are not offered, because a limited member of a partition cannot test "
+                 "them, nor use them within its node",
+                 through.name().c_str());
+    } else if (!result.masked_atomics) {
         ucs_diag("%s: %s failed their self-test and are not offered", adapter.name(),
                  result.atomics ? "masked atomics" : "atomics");
     }

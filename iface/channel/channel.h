@@ -266,7 +266,7 @@ MLX4_INLINE bool channel::try_send_short(link& to, link_user& owner, uint8_t kin
     std::memcpy(item.payload(), &first, sizeof first);
     engine::copy_short(item.payload() + sizeof first, rest, length);
 
-    queue_.send_within_run(to.destination, [&](std::byte* wqe) {
+    queue_.send_within_run(to.destination, [&](std::byte* wqe) MLX4_INLINE_LAMBDA {
         constexpr unsigned offset = datagram_queue::payload_offset;
         std::byte* const header = wqe + offset + engine::inline_header;
         const uint64_t token = to.peer_token.with_kind(kind);

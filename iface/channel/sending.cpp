@@ -15,8 +15,10 @@ bool is_awaited(const packet& item, const link_user* user) noexcept {
 } // namespace
 
 void channel::transmit(link& to, packet& item, uint32_t flags) noexcept {
-    item.header = {to.peer_token, be32(item.sequence), be32(to.expected)};
-    item.header.to.kind = item.kind;
+    const uint64_t token = to.peer_token.with_kind(item.kind);
+    std::memcpy(static_cast<void*>(&item.header.to), &token, sizeof token);
+    item.header.sequence = be32(item.sequence);
+    item.header.ack = be32(to.expected);
     to.busy->owes_ack = false;
     if (!item.gathered) [[likely]] {
         queue_.send_inline(to.destination, &item.header, sizeof item.header + item.length, flags);
