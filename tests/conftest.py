@@ -3,6 +3,9 @@
 
 from harness.process import end_commands_on_interrupt
 
+# A run that was cut short must not end on "0 failed".
+interrupted: list[bool] = []
+
 
 def pytest_configure():
     end_commands_on_interrupt()
@@ -22,9 +25,13 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in dropped]
 
 
+def pytest_keyboard_interrupt():
+    interrupted.append(True)
+
+
 def pytest_unconfigure(config):
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if reporter is None or config.getoption("collectonly"):
         return
     passed, failed, errors = (len(reporter.stats.get(k, [])) for k in ("passed", "failed", "error"))
-    reporter.write_line(f"{passed} passed, {failed + errors} failed")
+    reporter.write_line(f"{passed} passed, {failed + errors + len(interrupted)} failed")

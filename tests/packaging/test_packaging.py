@@ -102,7 +102,8 @@ def test_git_clone(public):
     if not (SOURCE / ".git").exists():
         pytest.skip("this is not a git checkout")
     run(["git", "clone", "-q", SOURCE.as_uri(), public / "clone"])
-    run([public / "clone/dev", "install", public / "cloned"], env=QUICK_BUILD, timeout=BUILD_TIMEOUT)
+    run([public / "clone/dev", "install", public / "cloned"], env=QUICK_BUILD,
+        timeout=BUILD_TIMEOUT)
     shutil.rmtree(public / "clone")
     run_examples(public, public / "cloned/share/uct-mlx4", '. "$1/env.sh"')
 
