@@ -83,7 +83,7 @@ abi::perf_estimate interface::estimate_perf(abi::ep_operation operation) const n
     constexpr double doorbell = 40e-9;
     constexpr double completion = 20e-9;
     constexpr double fetch = 350e-9;
-    using enum abi::ep_operation;
+    using enum abi::raw::ep_operation;
     const bool zcopy = operation == am_zcopy || operation == put_zcopy || operation == get_zcopy;
     const bool bcopy = operation == am_bcopy || operation == put_bcopy || operation == get_bcopy;
     const double bus = abi::estimates_include_bus ? 1 : 0;
