@@ -60,6 +60,7 @@ include tests/abi/Makefile.inc
 include tests/engine/Makefile.inc
 include tests/uct/Makefile.inc
 include tests/model/Makefile.inc
+include tests/fuzz/Makefile.inc
 
 .PHONY: print-tidy-flags
 print-tidy-flags:

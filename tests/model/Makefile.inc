@@ -17,7 +17,8 @@ model_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1
 
 check_PROGRAMS += tests/model/model_test
 nodist_tests_model_model_test_SOURCES = model_test_unit.cpp
-tests_model_model_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=nanosleep,--wrap=ucs_async_poll \
+tests_model_model_test_LDFLAGS = $(AM_LDFLAGS) $(lockstep_ldflags)
+lockstep_ldflags = -Wl,--wrap=nanosleep,--wrap=ucs_async_poll \
 	-Wl,--wrap=ucs_async_set_event_handler,--wrap=ucs_async_add_timer \
 	-Wl,--wrap=ucs_async_modify_handler,--wrap=ucs_async_remove_handler
 tests_model_model_test_LDADD = libplugin.la $(GTEST_LIBS)

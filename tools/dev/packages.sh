@@ -8,6 +8,7 @@ packages_for() {
         ibverbs-providers libhwloc-dev ;;
     mpi) echo openmpi-bin libopenmpi-dev ucx-utils ibverbs-utils python3 ;;
     test) echo libgtest-dev libgmock-dev python3-pytest python3-pyverbs perftest hpcc dpkg-dev ;;
+    fuzz) echo clang libclang-rt-dev llvm ;;
     deb) echo debhelper ;;
     ci) echo git environment-modules ;;
     bench) echo libbenchmark-dev valgrind python3-pytest ;;
