@@ -33,12 +33,14 @@ constexpr bool is_one_or_two_words(unsigned length) noexcept {
 MLX4_INLINE void copy_short(void* target, const void* source, unsigned length) noexcept {
     auto* to = static_cast<std::byte*>(target);
     const auto* from = static_cast<const std::byte*>(source);
-    if (is_one_or_two_words(length)) [[likely]] {
+    if (length > 16) {
+        if (length > 32) {
+            copy_both_ends<32>(to, from, length);
+        } else {
+            copy_both_ends<16>(to, from, length);
+        }
+    } else if (length >= 8) [[likely]] {
         copy_both_ends<8>(to, from, length);
-    } else if (length > 32) {
-        copy_both_ends<32>(to, from, length);
-    } else if (length > 16) {
-        copy_both_ends<16>(to, from, length);
     } else if (length >= 4) {
         copy_both_ends<4>(to, from, length);
     } else if (length > 0) {

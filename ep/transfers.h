@@ -24,7 +24,11 @@ MLX4_INLINE void write_remote(std::byte* wqe, uint64_t address, uct_rkey_t rkey)
 template <unsigned Offset, unsigned Written>
 MLX4_INLINE void post_inline(const auto& slot, const void* data, unsigned length,
                              const wqe_plan& plan) noexcept {
-    if (length <= engine::inline_capacity(Offset, engine::wqe_chunk) - Written) [[likely]] {
+    // The same twice, since the compiler makes the first much shorter.
+    if (engine::is_one_or_two_words(length)) [[likely]] { // NOLINT(bugprone-branch-clone)
+        slot.template post<1>(
+            engine::write_inline_one_chunk(slot.wqe, Offset, Written, data, length), plan);
+    } else if (length <= engine::inline_capacity(Offset, engine::wqe_chunk) - Written) {
         slot.template post<1>(
             engine::write_inline_one_chunk(slot.wqe, Offset, Written, data, length), plan);
     } else {
@@ -100,10 +104,6 @@ struct am_short {
     using result = ucs_status_t;
     static constexpr wqe_class kind = wqe_class::message;
     static constexpr records needs = records::none;
-
-    MLX4_INLINE static bool is_common(uint8_t, uint64_t, const void*, unsigned length) noexcept {
-        return engine::is_one_or_two_words(length);
-    }
 
     MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, uint8_t id,
                                           uint64_t header, const void*, unsigned length) noexcept {

@@ -11,6 +11,7 @@ uct_test_sources = \
 	tests/uct/messages_test.cpp \
 	tests/uct/transfers_test.cpp \
 	tests/uct/ud_test.cpp \
+	tests/uct/xrc_domain_test.cpp \
 	tests/uct/xrc_test.cpp
 EXTRA_DIST += $(uct_fixture_sources) $(uct_test_sources)
 
@@ -23,3 +24,7 @@ uct_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1
 check_PROGRAMS += tests/uct/uct_test
 nodist_tests_uct_uct_test_SOURCES = uct_test_unit.cpp
 tests_uct_uct_test_LDADD = libplugin.la $(GTEST_LIBS)
+
+check_PROGRAMS += tests/uct/ucp_wait
+tests_uct_ucp_wait_SOURCES = tests/uct/ucp_wait.cpp
+tests_uct_ucp_wait_LDADD = $(UCX_LIBS) -lucp

@@ -1,9 +1,23 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The transports through UCT's interface."""
 
-from harness import gtest_cases
+import re
+
+import pytest
+from harness import BUILD, gtest_cases
+from harness.jobs import OURS
+from harness.stack import DEBIAN
 
 BINARY = "tests/uct/uct_test"
 
 test_stepped = gtest_cases(BINARY, sim=["--stepped"], filter="-live*", timeout=400)
 test_live = gtest_cases(BINARY, sim=[], filter="live*", timeout=200)
+
+
+@pytest.mark.parametrize("transport", OURS, ids=str)
+def test_ucp_worker_wait_sleeps_and_wakes_a_receiver_and_a_blocked_sender(transport):
+    result = DEBIAN.run([BUILD / "tests/uct/ucp_wait"], env={"UCX_TLS": transport.tls})
+    wakeups = dict(re.findall(r"(\w+)_wakeups (\d+)", result.stdout))
+    assert wakeups.keys() == {"sender", "receiver"}
+    assert all(int(count) < 50 for count in wakeups.values()), "a worker spun"
+    assert result.total[transport.counter] >= 3000

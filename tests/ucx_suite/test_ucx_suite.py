@@ -6,7 +6,9 @@ here with a reason. To run one case by hand, see docs/testing.md.
 """
 
 import functools
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.gtest import parse_case_list, run_cases
@@ -40,24 +42,50 @@ GROUPS = {
     "zcopy_comp": "test_zcopy_comp",
 }
 
+# These groups send millions of messages, and each store to a trapped register costs a signal.
+# The fairness case refills every queue 10,000 times, so it gets short queues.
+SIM_OF = {
+    "pending": ["--stepped"],
+    "zcopy_comp": ["--stepped"],
+    "event": ["--set", "blueflame=off"],
+    "uct_ep": ["--set", "blueflame=off"],
+    "cancel": ["--set", "blueflame=off"],
+}
+ENV_OF = {"pending": {"UCX_IB_TX_QUEUE_LEN": 32, "UCX_UD_MAX_WINDOW": 32}}
+
 # Cases that run for the stock transport but skip for ours: {pattern: reason}.
 ALLOWED_SKIPS: dict[str, str] = {}
 
 # How many cases run to the end, by transport and group. A group that is absent runs none.
-EXPECTED_PASSES: dict[str, dict[str, int]] = {}
+CONNECTED_PASSES = {
+    "p2p_am": 31, "p2p_rma": 12, "p2p_mix": 2, "p2p_err": 20, "amo": 31, "fence": 8, "flush": 10,
+    "cancel": 4, "pending": 7, "many2one_am": 1, "event": 2, "peer_failure": 5, "progress": 1,
+    "uct_ep": 2, "zcopy_comp": 1,
+}
+EXPECTED_PASSES: dict[str, dict[str, int]] = {
+    "rc_mlx4": CONNECTED_PASSES,
+    "xrc_mlx4": CONNECTED_PASSES,
+    "ud_mlx4": {"p2p_am": 35, "p2p_mix": 2, "p2p_err": 14, "flush": 7, "pending": 8,
+                "many2one_am": 1, "event": 1, "peer_failure": 4, "progress": 1, "uct_ep": 2},
+    "mlx4": {"md": 12, "mem": 12},
+}
 
 
-def launch(*options):
-    return DEBIAN.run([uct_gtest(), "--gtest_color=no", "-s", 1, *options], sim=SIM,
-                      timeout=TIMEOUT, check=False)
+def launcher(group, sim=()):
+    def launch(*options):
+        return DEBIAN.run([uct_gtest(), "--gtest_color=no", "-s", 1, *options],
+                          sim=[*SIM, *SIM_OF.get(group, []), *sim], env=ENV_OF.get(group),
+                          timeout=TIMEOUT, check=False)
+    return launch
 
 
 @functools.cache
 def listed(pattern):
-    return parse_case_list(launch("--gtest_list_tests", f"--gtest_filter={pattern}").check().stdout)
+    listing = launcher(None)("--gtest_list_tests", f"--gtest_filter={pattern}")
+    return parse_case_list(listing.check().stdout)
 
 
-def passes_and_skips(cases):
+def passes_and_skips(launch, cases):
     """UCX's tests print OK after a skip, so a skip shows only in their output."""
     outcomes = run_cases(launch, cases)
     failed = {case: outcome.output for case, outcome in outcomes.items()
@@ -67,20 +95,42 @@ def passes_and_skips(cases):
     return outcomes.keys() - skips, skips
 
 
-def check_group(ours, group, classes):
-    passes, skips = passes_and_skips(listed(f"{ours}/{classes}.*"))
+def check_group(ours, group, classes, sim=()):
+    launch = launcher(group, sim)
+    cases = listed(f"{ours}/{classes}.*")
+    assert cases, f"UCX did not find {ours}"
+    passes, skips = passes_and_skips(launch, cases)
     unexplained = [case for case in skips if not any(re.search(p, case) for p in ALLOWED_SKIPS)]
-    stock_passes, _ = passes_and_skips([case.replace(ours, STOCK_OF[ours], 1)
-                                        for case in unexplained])
+    stock_passes, _ = passes_and_skips(launch, [case.replace(ours, STOCK_OF[ours], 1)
+                                                for case in unexplained])
     assert not stock_passes, f"these run, but skip for {ours}"
-    assert len(passes) == EXPECTED_PASSES.get(ours, {}).get(group, 0)
+    assert len(passes) == EXPECTED_PASSES[ours].get(group, 0)
 
 
-@pytest.mark.parametrize("group", GROUPS)
-@pytest.mark.parametrize("transport", ["rc_mlx4", "ud_mlx4", "xrc_mlx4"])
-def test_transport(transport, group):
-    assert listed(f"{transport}/{GROUPS[group]}.*"), f"UCX did not find {transport}"
-    check_group(transport, group, GROUPS[group])
+@pytest.fixture(scope="module")
+def verdicts(request):
+    """Runs the selected groups side by side, since each keeps little more than one core busy."""
+    uct_gtest()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        selected = [item.callspec.params for item in request.session.items
+                    if "verdicts" in item.fixturenames]
+        yield {(p["transport"], p["group"], p["sim"]):
+               pool.submit(check_group, p["transport"], p["group"], GROUPS[p["group"]],
+                           p["sim"].split())
+               for p in selected}
+        pool.shutdown(cancel_futures=True)
+
+
+# Jitter delays each of the event group's 600,000 round trips by up to 2 ms, which is too long.
+RUNS = [(transport, group, "") for group in GROUPS
+        for transport in ("rc_mlx4", "ud_mlx4", "xrc_mlx4")]
+JITTERED_RUNS = [pytest.param("xrc_mlx4", group, "--jitter 1", marks=pytest.mark.full)
+                 for group in GROUPS if group != "event"]
+
+
+@pytest.mark.parametrize("transport, group, sim", [*RUNS, *JITTERED_RUNS])
+def test_transport(verdicts, transport, group, sim):
+    verdicts[transport, group, sim].result()
 
 
 def test_memory_domain():
@@ -88,5 +138,5 @@ def test_memory_domain():
 
 
 def test_allocation_by_every_memory_domain():
-    passes, _ = passes_and_skips(listed("alloc_methods/test_mem.*"))
+    passes, _ = passes_and_skips(launcher("mem"), listed("alloc_methods/test_mem.*"))
     assert len(passes) == EXPECTED_PASSES["mlx4"]["mem"]

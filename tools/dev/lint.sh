@@ -8,12 +8,38 @@ files_matching() {
         { grep -E "$1" || true; }
 }
 
-# tidy_files REGEX STANDARD BUILD_DIR
-tidy_files() {
+# tidy_inputs BUILD_DIR: what clang-tidy is given. A source that is compiled as part of a unit is
+# checked through that unit, which parses the headers once.
+tidy_inputs() {
+    local units source unit
+    mapfile -t units < <(grep -o '^[a-z_]*_unit\.cpp:' "$1/Makefile" | tr -d :)
+    make -s -C "$1" "${units[@]}" >/dev/null
+    files_matching '\.(c|cpp)$' | while read -r source; do
+        if unit=$(cd "$1" && grep -lF "\"$source\"" "${units[@]}" | head -n 1); then
+            # Only under such a name does the analyser follow a unit into its sources.
+            cp "$1/$unit" "$1/UnifiedSource-$unit"
+            echo "$1/UnifiedSource-$unit"
+        else
+            echo "$PWD/$source"
+        fi
+    done | sort -u
+}
+
+# tidy_one FILE FLAG...: tests and benchmarks go without the analyser, which is slow on their macros.
+tidy_one() {
+    local standard=c++20 checks='clang-analyzer-core.*,clang-analyzer-cplusplus.*'
+    [[ $1 != *.c ]] || standard=gnu11
+    [[ $1 != */tests/* && $1 != */bench/* && $1 != *test_unit.cpp && $1 != *fuzz_unit.cpp ]] || checks=
+    clang-tidy --quiet "--checks=$checks" "$1" -- "-std=$standard" "${@:2}"
+}
+
+# tidy BUILD_DIR
+tidy() {
     local flags
-    mapfile -t flags < <(make -s -C "$3" print-tidy-flags)
-    files_matching "$1" | sed "s|^|$PWD/|" | (cd "$3" &&
-        xargs -r -P "$(nproc)" -I{} clang-tidy --quiet {} -- "-std=$2" "${flags[@]}" 2>&1) |
+    mapfile -t flags < <(make -s -C "$1" print-tidy-flags)
+    export -f tidy_one
+    tidy_inputs "$1" | (cd "$1" &&
+        xargs -r -P "$(nproc)" -I{} bash -c 'tidy_one "$@"' - {} "${flags[@]}" 2>&1) |
         { grep -v ' warnings\? generated\.$' || true; }
 }
 
@@ -25,7 +51,6 @@ lint() {
     files_matching '(\.sh|\.sh\.in|\.slurm|^dev|^\.ci/run)$' | xargs -r shellcheck -x || status=1
     files_matching '(\.py|/run-osu)$' | xargs -r flake8 || status=1
     files_matching '(\.py|/run-osu)$' | xargs -r mypy --no-error-summary || status=1
-    tidy_files '\.cpp$' c++20 "$build_dir" || status=1
-    tidy_files '\.c$' gnu11 "$build_dir" || status=1
+    tidy "$build_dir" || status=1
     return $status
 }
