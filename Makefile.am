@@ -61,6 +61,7 @@ include tests/engine/Makefile.inc
 include tests/uct/Makefile.inc
 include tests/model/Makefile.inc
 include tests/fuzz/Makefile.inc
+include tests/sanitizers/Makefile.inc
 
 .PHONY: print-tidy-flags
 print-tidy-flags:

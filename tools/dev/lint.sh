@@ -12,7 +12,7 @@ files_matching() {
 # checked through that unit, which parses the headers once.
 tidy_inputs() {
     local units source unit
-    mapfile -t units < <(grep -o '^[a-z_]*_unit\.cpp:' "$1/Makefile" | tr -d :)
+    mapfile -t units < <(grep -o '\b[a-z][a-z_]*_unit\.cpp' "$1/Makefile" | sort -u)
     make -s -C "$1" "${units[@]}" >/dev/null
     files_matching '\.(c|cpp)$' | while read -r source; do
         if unit=$(cd "$1" && grep -lF "\"$source\"" "${units[@]}" | head -n 1); then

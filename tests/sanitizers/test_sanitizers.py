@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The unit and UCT-level tests again, built with sanitizers, on the ordinary mlx4sim."""
+
+import functools
+import re
+
+import pytest
+
+from harness import BUILD, SOURCE, run_sim
+from harness.stack import make
+
+pytestmark = pytest.mark.ci
+
+ABI, ENGINE = "tests/abi/abi_test", "tests/engine/engine_test"
+UCT, MODEL = "tests/uct/uct_test", "tests/model/model_test"
+THREADS = "tests/sanitizers/threads_test"
+
+ENVIRONMENT = {
+    "UCX_HANDLE_ERRORS": "none",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    "TSAN_OPTIONS": f"suppressions={SOURCE}/tests/sanitizers/tsan.supp",
+    "MODEL_SEEDS": 10,
+}
+
+
+@functools.cache
+def build_with(sanitizers, *programs):
+    tree = BUILD / sanitizers.split(",")[0]
+    make(tree, *programs, configure=[
+        f"CXXFLAGS=-O1 -g1 -fsanitize={sanitizers} -fno-sanitize-recover=all"])
+    return tree
+
+
+def passes(program, cases, sim):
+    result = run_sim([program, "--gtest_brief=1", f"--gtest_filter={cases}"], sim=sim,
+                     env=ENVIRONMENT, timeout=600)
+    return re.search(r"PASSED  \] [1-9]", result.stdout) and "Sanitizer" not in result.stderr
+
+
+@pytest.mark.parametrize("program, cases, sim", [
+    pytest.param(ABI, "*", [], id="abi"),
+    pytest.param(ENGINE, "*", [], id="engine"),
+    pytest.param(UCT, "-live*", ["--stepped"], id="uct"),
+    pytest.param(UCT, "live*", [], id="live"),
+    pytest.param(MODEL, "model.holds/*", ["--stepped"], id="model"),
+])
+def test_address_and_undefined(program, cases, sim):
+    assert passes(build_with("address,undefined", ABI, ENGINE, UCT, MODEL) / program, cases, sim)
+
+
+def test_threads():
+    """Stepped, since trapped doorbells take a lock that hides races. So none can be counted."""
+    assert passes(build_with("thread", THREADS) / THREADS, "-*one_push*:*rings_once*",
+                  ["--stepped"])
