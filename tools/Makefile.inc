@@ -3,6 +3,7 @@
 bin_PROGRAMS += uct-mlx4-doctor
 uct_mlx4_doctor_SOURCES = \
 	tools/doctor/adapters.cpp \
+	tools/doctor/assumptions.cpp \
 	tools/doctor/checks.h \
 	tools/doctor/main.cpp \
 	tools/doctor/report.cpp \

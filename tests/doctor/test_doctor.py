@@ -96,6 +96,8 @@ def test_self_test_runs_every_transport(settings):
         assert_found(lines, f"ok {transport}", "every operation is exact")
     assert_found(lines, "note mlx4_0:1", "round trip", "rc_mlx4", "rc_verbs", "ud_verbs")
     assert_found(lines, "ok mlx4_0:1", "eight interfaces")
+    assert_found(lines, "note mlx4_0:1", "arming a CQ behind an unread entry")
+    assert_found(lines, "ok mlx4_0:1", "XRC SRQ that is gone", "remote invalid request")
 
 
 def test_self_test_sees_a_masked_atomic_undo_a_store():

@@ -28,3 +28,7 @@ tests_uct_uct_test_LDADD = libplugin.la $(GTEST_LIBS)
 check_PROGRAMS += tests/uct/ucp_wait
 tests_uct_ucp_wait_SOURCES = tests/uct/ucp_wait.cpp
 tests_uct_ucp_wait_LDADD = $(UCX_LIBS) -lucp
+
+check_PROGRAMS += tests/uct/failing_allocations
+tests_uct_failing_allocations_SOURCES = tests/uct/failing_allocations.cpp tools/uct/objects.cpp
+tests_uct_failing_allocations_LDADD = $(UCX_LIBS) -ldl

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Dead peers, a failing fabric, exhausted limits and bad addresses, on every transport.
+#include "md/port_address.h"
 #include "tests/uct/cluster.h"
 
 #include <thread>
@@ -236,6 +237,20 @@ TEST_P(faults, a_foreign_address_or_another_version_is_refused_by_name) {
         EXPECT_EQ(uct_rkey_unpack(sender->component(), address.data(), &key),
                   UCS_ERR_INVALID_PARAM);
         EXPECT_THAT(take_log(), AllOf(SizeIs(2), testing::Each(HasSubstr(words))));
+    }
+}
+
+// UCX passes an address's length only from 1.15 on, so this calls the reader that all of them
+// share.
+TEST_P(faults, a_truncated_address_is_refused_by_name) {
+    const bytes address = add(0).iface_address();
+    const auto read = [&](size_t length) {
+        return mlx4::read_address<mlx4::port_address>(address.data(), length);
+    };
+    EXPECT_EQ(read(address.size()).version, mlx4::wire_version);
+    for (size_t length = 1; length < sizeof(mlx4::port_address); ++length) {
+        EXPECT_THAT([&] { read(length); },
+                    testing::ThrowsMessage<std::system_error>(HasSubstr("it is truncated")));
     }
 }
 

@@ -85,7 +85,7 @@ TEST_P(live, fork_and_system_under_traffic_harm_nothing) {
         if (round % 2 == 0) {
             status = std::system("exit 3");
         } else if (const pid_t child = std::fflush(nullptr) == 0 ? fork() : -1; child == 0) {
-            std::quick_exit(3);
+            std::exit(3); // which runs the destructors of every library
         } else {
             waitpid(child, &status, 0);
         }

@@ -21,3 +21,11 @@ def test_ucp_worker_wait_sleeps_and_wakes_a_receiver_and_a_blocked_sender(transp
     assert wakeups.keys() == {"sender", "receiver"}
     assert all(int(count) < 50 for count in wakeups.values()), "a worker spun"
     assert result.total[transport.counter] >= 3000
+
+
+@pytest.mark.parametrize("transport", OURS, ids=str)
+def test_each_allocation_of_start_up_connection_and_growth_may_fail(transport):
+    result = DEBIAN.run([BUILD / "tests/uct/failing_allocations", transport], timeout=300,
+                        env={"UCX_FAILURE": "warn", "UCX_MLX4_CHANNEL_TIMEOUT": "2s",
+                             "UCX_UD_MLX4_TIMEOUT": "2s"})
+    assert int(re.findall(r"tried (\d+) allocations", result.stdout)[0]) > 50

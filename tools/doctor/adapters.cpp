@@ -2,7 +2,6 @@
 // The node's adapters and ports: what they are, where they sit, and what they allow.
 #include "engine/blueflame.h"
 #include "engine/verbs.h"
-#include "md/port_address.h"
 #include "tools/doctor/checks.h"
 #include "tools/uct/objects.h"
 
@@ -109,10 +108,7 @@ void check_adapter(report& found, ibv_device& adapter, bool may_pin,
     }
 }
 
-// An interface's address starts with that of its port.
-std::string describe_port(const tools::rank& opened) {
-    mlx4::port_address port{};
-    std::memcpy(&port, opened.address().data(), sizeof(port));
+std::string describe_port(const mlx4::port_address& port) {
     char gid[INET6_ADDRSTRLEN];
     inet_ntop(AF_INET6, port.gid.data(), gid, sizeof(gid));
     const std::string link = !port.has(port.ethernet)
@@ -155,10 +151,18 @@ std::vector<std::string> check_adapters(report& found) {
     return ports;
 }
 
+// An interface's address starts with that of its port.
+mlx4::port_address address_of_port(const std::string& port) {
+    const tools::node home("rc_mlx4", port);
+    mlx4::port_address address{};
+    std::memcpy(&address, tools::rank(home).address().data(), sizeof(address));
+    return address;
+}
+
 void check_port(report& found, const std::string& port) {
     const tools::node home("rc_mlx4", port);
     const tools::rank opened(home);
-    found.add(level::ok, port, describe_port(opened));
+    found.add(level::ok, port, describe_port(address_of_port(port)));
 
     const bool masked = (opened.attr.cap.atomic64.fop_flags & UCS_BIT(UCT_ATOMIC_OP_XOR)) != 0;
     found.add(masked ? level::ok : level::warning, port,

@@ -2,6 +2,7 @@
 // The doctor's checks, in the order in which they run.
 #pragma once
 
+#include "md/port_address.h"
 #include "tools/doctor/report.h"
 
 namespace doctor {
@@ -12,9 +13,13 @@ bool check_plug_in(report&);
 // Returns the active ports of the mlx4 adapters, named like "mlx4_0:1".
 std::vector<std::string> check_adapters(report&);
 
+// As the plug-in gives it to peers.
+mlx4::port_address address_of_port(const std::string& port);
+
 void check_port(report&, const std::string& port);
 void check_selection(report&, unsigned ranks);
 void check_open_mpi(report&);
 void self_test(report&, const std::string& port);
+void check_assumptions(report&, const std::string& port);
 
 } // namespace doctor

@@ -45,6 +45,7 @@ report diagnose(unsigned ranks, bool with_self_test) {
     if (usable && with_self_test) {
         for (const std::string& port : ports) {
             self_test(found, port);
+            found.examine(port, [&] { check_assumptions(found, port); });
         }
     }
     return found;

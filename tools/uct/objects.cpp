@@ -67,7 +67,7 @@ bool node::offers_transport() const {
     });
 }
 
-rank::rank(const node& home, int peers) {
+rank::rank(const node& home, int peers, bool survives_failures) {
     ucs_async_context_t* async = nullptr;
     check(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async), "create a context");
     async_.reset(async);
@@ -87,6 +87,15 @@ rank::rank(const node& home, int peers) {
     params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE;
     params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
     params.mode.device = {home.transport.c_str(), home.port.c_str()};
+    if (survives_failures) {
+        params.field_mask |=
+            UCT_IFACE_PARAM_FIELD_ERR_HANDLER | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
+        params.err_handler_arg = this;
+        params.err_handler = [](void* self, uct_ep_h, ucs_status_t status) {
+            static_cast<rank*>(self)->failure = status;
+            return UCS_OK;
+        };
+    }
     uct_iface_h iface = nullptr;
     check(uct_iface_open(home.md.get(), worker, &params, config, &iface), "open an interface");
     iface_.reset(iface);

@@ -42,7 +42,8 @@ class rank {
 public:
     static constexpr uint8_t am_id = 1;
 
-    explicit rank(const node& home, int peers = 1);
+    // An endpoint that fails ends the process, unless `survives_failures`.
+    explicit rank(const node& home, int peers = 1, bool survives_failures = false);
 
     // Gives each rank an endpoint to the other, and returns this one's. With `both_ways` false, the
     // peer gets one only if the transport needs it.
@@ -57,6 +58,7 @@ public:
 
     uct_iface_attr_t attr{};
     long received = 0;
+    ucs_status_t failure = UCS_OK; // of the last endpoint that failed
 
 private:
     uct_ep_h create_endpoint(const rank* to_iface);
