@@ -15,8 +15,9 @@ transportsdir = $(pkglibdir)/ucx-$(UCX_VERSION)
 transports_LTLIBRARIES = transports.la
 transports_la_SOURCES = uct_mlx4/loader_entry.cpp
 transports_la_LIBADD = libplugin.la
-transports_la_LDFLAGS = -module -avoid-version -export-symbols-regex '^uct_mlx4_start$$' \
-	-Wl,--no-undefined $(AM_LDFLAGS)
+transports_la_LDFLAGS = -module -avoid-version -Wl,--no-undefined $(AM_LDFLAGS) \
+	-Wl,--version-script=$(srcdir)/uct_mlx4/transports.map
+EXTRA_DIST += uct_mlx4/transports.map
 
 # The same layout in the build tree, where env.sh points at it.
 noinst_DATA += env.sh

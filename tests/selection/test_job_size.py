@@ -12,11 +12,12 @@ RANKS = 4
                                                   (RANKS - 1, "xrc_wqes", "rc_wqes")])
 def test_max_num_eps_is_the_switch_and_both_sides_have_device_atomics(limit, chosen, other):
     # Shared memory is left out only because the emulated nodes are one host.
-    env = {"UCX_TLS": "^sm,tcp", "UCX_RC_MLX4_MAX_NUM_EPS": limit, "UCX_RC_VERBS_MAX_NUM_EPS": limit}
-    result = DEBIAN.launch(RANKS, [DEBIAN.compile("tests/jobs/shmem_atomics.cpp")],
+    env = {"UCX_TLS": "^sm,tcp", "UCX_RC_MLX4_MAX_NUM_EPS": limit,
+           "UCX_RC_VERBS_MAX_NUM_EPS": limit}
+    result = DEBIAN.launch(RANKS, [DEBIAN.compile("contrib/examples/shmem_counter.c")],
                            launcher="oshrun", env=env, sim=["--ranks-per-node", 2])
     assert_quiet(result)
-    assert "all checks passed" in result.stdout
+    assert "each exactly once" in result.stdout
     self_tests = 10 * RANKS
     assert result.total[other] <= self_tests < result.total["atomics"] <= result.total[chosen]
 
