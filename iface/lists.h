@@ -14,7 +14,7 @@ namespace mlx4 {
 template <typename Tag>
 class list_hook : ucs_list_link_t {
 public:
-    list_hook() noexcept : ucs_list_link_t{this, this} {}
+    list_hook() noexcept { ucs_list_head_init(this); }
     ~list_hook() { unlink(); }
     list_hook(const list_hook&) = delete;
     list_hook& operator=(const list_hook&) = delete;

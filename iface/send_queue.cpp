@@ -96,7 +96,7 @@ void send_queue::post(wqe_image& image, endpoint* owner, tx_op* op) noexcept {
     } else if (signal) {
         last_signal_ = ring_.head();
     }
-    if (engine::fetches(opcode)) {
+    if (engine::fetches(opcode) && owner != nullptr) {
         note_fetch(*owner);
         resources_.note_fetch();
     }

@@ -26,7 +26,7 @@ ucs_status_t create_endpoint(const uct_ep_params_t* params, uct_ep_h* created) n
         if constexpr (requires { home.activate(); }) {
             home.activate();
         }
-        *created = new Ep(home, *params);
+        *created = std::make_unique<Ep>(home, *params).release();
         return UCS_OK;
     });
 }

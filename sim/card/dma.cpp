@@ -104,7 +104,7 @@ bool dma_write_last_byte_last(process& owner, uint64_t address, const uint8_t* d
 uint32_t dma_read_word(process& owner, uint64_t address) {
     const iovec word{os::pointer_to(address), sizeof(uint32_t)};
     const iovec twice[] = {word, word};
-    uint32_t values[2];
+    uint32_t values[2]{};
     do {
         if (transfer(direction::read, owner, values, twice) != sizeof values) {
             return 0;

@@ -15,11 +15,13 @@ INPUT = "\n".join([
     "separator", "0", "0", "0", "0", ""])  # no further PTRANS sizes
 
 
-@pytest.mark.parametrize("transport", [RC, *(pytest.param(t, marks=pytest.mark.ci)
-                                             for t in (UD, XRC))], ids=str)
-def test_hpcc_reports_success(transport, tmp_path):
+@pytest.mark.parametrize("transport, sim", [
+    (RC, ""), *(pytest.param(t, "", marks=pytest.mark.ci) for t in (UD, XRC)),
+    pytest.param(XRC, "--jitter 1", marks=pytest.mark.full)], ids=str)
+def test_hpcc_reports_success(transport, sim, tmp_path):
     (tmp_path / "hpccinf.txt").write_text(INPUT)
-    run_over(transport, 4, ["hpcc"], cwd=tmp_path, env={"OPENBLAS_NUM_THREADS": 1}, timeout=400)
+    run_over(transport, 4, ["hpcc"], sim=sim.split(), cwd=tmp_path,
+             env={"OPENBLAS_NUM_THREADS": 1}, timeout=400)
     summary = dict(re.findall(r"^(\w+)=(.*)$", (tmp_path / "hpccoutf.txt").read_text(), re.M))
     assert summary["Success"] == "1"
     assert (summary["HPL_N"], summary["CommWorldProcs"]) == ("200", "4")

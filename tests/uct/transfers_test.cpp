@@ -103,6 +103,7 @@ TEST_P(transfers, that_all_fail_at_once_do_not_overrun_the_completion_queue) {
     rank& sender = add(0, {{"RC_TX_CQ_LEN", "16"}, {"IB_RX_QUEUE_LEN", "8"}});
     std::vector<uct_ep_h> eps;
     const std::array nodes{new_node(), new_node(), new_node()};
+    eps.reserve(nodes.size());
     for (const int node : nodes) {
         eps.push_back(connect(sender, add(node)));
     }
