@@ -54,7 +54,7 @@ void send_ring::stamp(unsigned count) noexcept {
         stamp_each(base_ + offset, dirty - std::min(dirty, until_wrap));
     }
     for (uint16_t& left : unstamped_) {
-        left -= std::min<unsigned>(count, left);
+        left = std::max(std::min(left, slots_) - static_cast<int>(count), 0);
     }
     stamped_ += count;
 }

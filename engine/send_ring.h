@@ -54,9 +54,9 @@ public:
 
     // Must accompany every WQE of more than one chunk, which overwrites stamps.
     MLX4_INLINE void note_long_wqe(unsigned chunks) noexcept {
-        unstamped_[0] = slots_;
+        unstamped_[0] = whole_lap;
         if (chunks > 2) {
-            unstamped_[1] = slots_;
+            unstamped_[1] = whole_lap;
         }
     }
 
@@ -108,6 +108,8 @@ public:
     }
 
 private:
+    static constexpr uint16_t whole_lap = UINT16_MAX; // cheaper to store than the number of slots
+
     MLX4_INLINE void flip_owner(std::byte* wqe, opcode op) noexcept {
         order_dma_writes();
         store_once(segment_at<ctrl_seg>(wqe, 0).owner_opcode,

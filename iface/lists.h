@@ -69,11 +69,12 @@ public:
         }
     }
 
+    // So may `matches`.
     template <typename Predicate>
     T* find(Predicate&& matches) const {
-        for (ucs_list_link_t* link = head_.next; link != &head_; link = link->next) {
-            if (matches(element(link))) {
-                return &element(link);
+        for (ucs_list_link_t* link = head_.next; link != &head_;) {
+            if (T& item = element(std::exchange(link, link->next)); matches(item)) {
+                return &item;
             }
         }
         return nullptr;

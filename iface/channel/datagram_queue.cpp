@@ -111,7 +111,7 @@ void datagram_queue::send_inline(const engine::datagram_seg& to, const void* byt
 void datagram_queue::send_copy(const engine::datagram_seg& to, std::span<const std::byte> bytes,
                                uint32_t flags) noexcept {
     std::array<std::byte, max_inline> padded{};
-    std::ranges::copy(bytes, padded.begin());
+    std::copy_n(bytes.data(), bytes.size(), padded.data());
     send_inline(to, padded.data(), bytes.size(), flags);
 }
 

@@ -56,7 +56,7 @@ void channel::send_control(link& to, uint8_t kind, std::span<const std::byte> by
         doom(to);
         return;
     }
-    std::ranges::copy(bytes, item->payload());
+    std::copy_n(bytes.data(), bytes.size(), item->payload());
     send(to, *item, owner, kind, bytes.size(), urgent ? urgent_flag : 0);
 }
 
@@ -73,7 +73,8 @@ void channel::send_in_fragments(link& to, link_user* owner, uint8_t kind,
         const size_t room = (large ? to.max_payload : max_inline_payload) - sizeof(fragment_header);
         const auto piece = bytes.subspan(offset, std::min(room, bytes.size() - offset));
         const fragment_header header{kind, 0, be16(offset), be16(bytes.size()), be16(0)};
-        std::ranges::copy(piece, std::ranges::copy(bytes_of(header), item->payload()).out);
+        std::memcpy(item->payload(), &header, sizeof header);
+        std::memcpy(item->payload() + sizeof header, piece.data(), piece.size());
         mark_gathered(*item, large);
         send(to, *item, owner, packet_kind::fragment, sizeof header + piece.size());
         offset += piece.size();

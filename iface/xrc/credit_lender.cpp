@@ -60,8 +60,18 @@ void credit_lender::settle(borrower& who) noexcept {
     reduce(who, received - std::exchange(who.settled_, received));
 }
 
+void credit_lender::settle_all() noexcept {
+    holders_.for_each([&](borrower& who) { settle(who); });
+    answers_since_settling_ = 0;
+}
+
+void credit_lender::dismiss(borrower& who) noexcept {
+    blocked_.remove(who);
+    renewing_.remove(who);
+}
+
 void credit_lender::write_off(borrower& who) noexcept {
-    askers_.remove(who);
+    dismiss(who);
     reduce(who, who.loan_);
 }
 
@@ -79,17 +89,17 @@ void credit_lender::on_blocked(borrower& who, uint32_t credits_seen) noexcept {
     if (credits_seen != who.granted_) {
         return; // a grant is on its way
     }
-    who.is_blocked_ = true;
-    if (!askers_.holds(who) && (has_askers() || !try_to_serve(who))) {
-        askers_.push_back(who);
+    const bool is_first = !has_askers();
+    if (!blocked_.holds(who)) {
+        blocked_.push_back(who);
+    }
+    if (is_first) {
+        answer(who);
     }
 }
 
 void credit_lender::on_renewal(borrower& who) noexcept {
-    who.renews_ = true;
-    if (!askers_.holds(who)) {
-        askers_.push_back(who);
-    }
+    renewing_.push_back(who);
 }
 
 void credit_lender::on_repayment(borrower& who, unsigned credits) noexcept {
@@ -99,19 +109,28 @@ void credit_lender::on_repayment(borrower& who, unsigned credits) noexcept {
 }
 
 // A renewal is always answered, with nothing if need be. A blocked sender waits for a credit.
-bool credit_lender::try_to_serve(borrower& who) noexcept {
+void credit_lender::answer(borrower& who) noexcept {
     unsigned credits = std::clamp<int>(available_in_bulk(), 0, appetite(who));
-    who.has_last_resort_ = who.is_blocked_ && who.loan_ == 0 && credits <= 1 && available() > 0;
+    who.has_last_resort_ = blocked_.holds(who) && who.loan_ == 0 && credits <= 1 && available() > 0;
     credits = who.has_last_resort_ ? 1 : credits;
     if (credits > 0) {
         who.window_ = next_window(who);
-        who.is_blocked_ = false;
+        blocked_.remove(who);
         lend(who, credits);
     }
-    if (credits > 0 || who.renews_) {
-        who.send_grant(credits, std::exchange(who.renews_, false));
+    if (const bool is_renewal = renewing_.holds(who); credits > 0 || is_renewal) {
+        renewing_.remove(who);
+        ++answers_since_settling_;
+        who.send_grant(credits, is_renewal);
     }
-    return !who.is_blocked_;
+}
+
+void credit_lender::answer_blocked() noexcept {
+    blocked_.find([&](borrower& who) {
+        settle(who);
+        answer(who);
+        return available() <= 0;
+    });
 }
 
 void credit_lender::recall(borrower& who) noexcept {
@@ -122,46 +141,62 @@ void credit_lender::recall(borrower& who) noexcept {
     }
 }
 
+// Idle holders shrink everybody's share.
+void credit_lender::recall_an_idle_holder() noexcept {
+    const borrower& asker = blocked_.empty() ? renewing_.front() : blocked_.front();
+    if (holder_count_ > 1 && next_window(asker) < max_window_) {
+        borrower& oldest = holders_.front();
+        if (is_idle(oldest) && !blocked_.holds(oldest) && !renewing_.holds(oldest)) {
+            recall(oldest);
+        }
+    }
+}
+
+void credit_lender::recall_all() noexcept {
+    list<borrower, holding_tag> all;
+    all.take_all_from(holders_);
+    while (!all.empty()) {
+        borrower& who = all.pop_front();
+        holders_.push_back(who);
+        if (!blocked_.holds(who) && (!who.has_last_resort_ || is_idle(who))) {
+            recall(who);
+        }
+    }
+}
+
 unsigned credit_lender::wanted_stock() noexcept {
     unsigned wanted = 0;
-    askers_.find([&](borrower& who) {
+    const auto add_appetite = [&](borrower& who) {
         settle(who);
         wanted += appetite(who);
         return wanted >= max_stock_;
-    });
+    };
+    if (stock_ < max_stock_) {
+        blocked_.find(add_appetite);
+        renewing_.find(add_appetite);
+    }
     return wanted == 0 ? 0 : (lent_ + wanted + 1) * 4 / 3 + 1;
 }
 
+// No step looks at more borrowers than there are buffers, however many are waiting.
 void credit_lender::serve(unsigned stock) noexcept {
     stock_ = stock;
     if (!has_askers()) {
         return;
     }
-    if (available_in_bulk() <= 0) {
-        holders_.for_each([&](borrower& who) { settle(who); });
+    renewing_.for_each([&](borrower& who) { settle(who); });
+    // Rarely enough to cost each answer only a few steps.
+    if (available_in_bulk() <= 0 && answers_since_settling_ >= holder_count_ / 4) {
+        settle_all();
     }
-    // Idle holders shrink everybody's share.
-    if (holder_count_ > 1 && next_window(askers_.front()) < max_window_ &&
-        is_idle(holders_.front()) && !askers_.holds(holders_.front())) {
-        recall(holders_.front());
-    }
-    askers_.for_each([&](borrower& who) {
-        if (who.renews_ || available() > 0) {
-            settle(who);
-            if (try_to_serve(who)) {
-                askers_.remove(who);
-            }
-        }
-    });
-    if (has_askers() && available() <= 0) {
-        list<borrower, holding_tag> all;
-        all.take_all_from(holders_);
-        while (!all.empty()) {
-            borrower& who = all.pop_front();
-            holders_.push_back(who);
-            if (!who.is_blocked_ && (!who.has_last_resort_ || is_idle(who))) {
-                recall(who);
-            }
+    recall_an_idle_holder();
+    answer_blocked();
+    renewing_.for_each([&](borrower& who) { answer(who); });
+    if (!blocked_.empty() && available() <= 0) {
+        settle_all();
+        answer_blocked();
+        if (!blocked_.empty() && available() <= 0) {
+            recall_all();
         }
     }
 }

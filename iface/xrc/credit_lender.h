@@ -12,9 +12,12 @@
 namespace mlx4 {
 
 struct holding_tag {};
-struct asking_tag {};
+struct blocked_tag {};
+struct renewing_tag {};
 
-class borrower : public list_hook<holding_tag>, public list_hook<asking_tag> {
+class borrower : public list_hook<holding_tag>,
+                 public list_hook<blocked_tag>,
+                 public list_hook<renewing_tag> {
 public:
     virtual void send_grant(unsigned credits, bool is_renewal) noexcept = 0;
     virtual void send_recall() noexcept = 0;
@@ -31,8 +34,6 @@ private:
     unsigned loan_ = 0;
     unsigned window_ = 0;
     unsigned last_contact_ = 0; // in ticks
-    bool is_blocked_ = false;
-    bool renews_ = false;
     bool is_recalled_ = false;
     bool has_last_resort_ = false; // a single credit, which it is about to use
 };
@@ -46,7 +47,7 @@ public:
     unsigned welcome(borrower& who) noexcept;
     void on_blocked(borrower& who, uint32_t credits_seen) noexcept;
     void on_repayment(borrower& who, unsigned credits) noexcept;
-    void dismiss(borrower& who) noexcept { askers_.remove(who); }
+    void dismiss(borrower& who) noexcept;
     void tick() noexcept { ++ticks_; }
 
     // In progress only.
@@ -58,7 +59,7 @@ public:
     // All of `stock` that is not lent must be posted and published.
     void serve(unsigned stock) noexcept;
 
-    bool has_askers() const noexcept { return !askers_.empty(); }
+    bool has_askers() const noexcept { return !blocked_.empty() || !renewing_.empty(); }
     unsigned lent() const noexcept { return lent_; }
 
 private:
@@ -67,11 +68,15 @@ private:
     unsigned next_window(const borrower& who) const noexcept;
     unsigned appetite(const borrower& who) const noexcept;
     bool is_idle(const borrower& who) const noexcept { return ticks_ - who.last_contact_ >= 2; }
-    bool try_to_serve(borrower& who) noexcept;
+    void answer(borrower& who) noexcept;
+    void answer_blocked() noexcept;
     void lend(borrower& who, unsigned credits) noexcept;
     void reduce(borrower& who, unsigned credits) noexcept;
     void settle(borrower& who) noexcept;
+    void settle_all() noexcept;
     void recall(borrower& who) noexcept;
+    void recall_an_idle_holder() noexcept;
+    void recall_all() noexcept;
 
     unsigned max_stock_;
     unsigned max_window_;
@@ -79,8 +84,10 @@ private:
     unsigned lent_ = 0;
     unsigned holder_count_ = 0;
     unsigned ticks_ = 0;
-    list<borrower, holding_tag> holders_; // the least recently served first
-    list<borrower, asking_tag> askers_;
+    unsigned answers_since_settling_ = 0;
+    list<borrower, holding_tag> holders_;   // the least recently served first
+    list<borrower, blocked_tag> blocked_;   // they have no credit
+    list<borrower, renewing_tag> renewing_; // they are running low
 };
 
 } // namespace mlx4

@@ -26,6 +26,8 @@ RENAMES = [
     ("uct/test_flush.cc", r'!= "rc_mlx5"', '!= "rc_mlx4"'),
     ("uct/test_flush.cc", r'!= "dc_mlx5"', '!= "xrc_mlx4"'),
     ("uct/test_peer_failure.cc", r'"RC_RC_IB_', '"RC_IB_'),
+    ("uct/test_p2p_am.cc", r"(uct_p2p_am_alignment, align_\w+,\s+)",
+     r'\1has_transport("xrc_mlx4") || '),  # see ALLOWED_SKIPS
     ("uct/test_md.cc", r"\bugni,", "mlx4,"),
 ]
 

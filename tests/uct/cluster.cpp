@@ -93,7 +93,7 @@ std::vector<std::string> cluster::take_log() {
     return std::exchange(log_lines, {});
 }
 
-rank& cluster::add(int node, const settings& chosen) {
+rank& cluster::add(int node, const settings& chosen, const uct_iface_params_t& params) {
     settings all = chosen;
     all.insert({{"FAILURE", "warn"}, {"MLX4_RCACHE", "n"}, {"RC_TIMEOUT", "30ms"}});
     if (async_mode_ == UCS_ASYNC_MODE_POLL) {
@@ -102,7 +102,7 @@ rank& cluster::add(int node, const settings& chosen) {
             {{"MLX4_CLOSE_TIMEOUT", "0"}, {"MLX4_CHANNEL_TIMEOUT", "3s"}, {"UD_TIMEOUT", "3s"}});
     }
     mlx4sim_resume(); // for the self-test
-    rank& added = ranks_.emplace_back(GetParam(), node, all, async_mode_);
+    rank& added = ranks_.emplace_back(GetParam(), node, all, async_mode_, params);
     mlx4sim_step();
     return added;
 }

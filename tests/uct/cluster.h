@@ -36,7 +36,7 @@ protected:
     static void inject(const std::string& action, int node);
     static int64_t counter(const char* name, int node = MLX4SIM_ALL);
 
-    rank& add(int node, const settings& chosen = {});
+    rank& add(int node, const settings& chosen = {}, const uct_iface_params_t& params = {});
     // Closes its interface, while the others run.
     void remove(rank& leaving);
     // As if by SIGKILL: its objects go, and it says no goodbye.

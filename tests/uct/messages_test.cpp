@@ -134,6 +134,26 @@ TEST_P(messages, that_a_handler_keeps_stay_intact_and_stop_the_sender_when_buffe
     expect_delivery(sent);
 }
 
+TEST_P(messages, arrive_with_the_alignment_that_was_asked_for) {
+    for (const auto& [alignment, offset] :
+         {std::pair<size_t, size_t>{2, 1}, {64, 0}, {4096, 117}}) {
+        uct_iface_params_t params{};
+        params.field_mask =
+            UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT | UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET;
+        params.am_alignment = alignment;
+        params.am_align_offset = offset;
+        rank& aligned = add(1, {}, params);
+        aligned.keeps_messages = true;
+        uct_ep_h to = connect(add(0), aligned);
+        stream(to, 100);
+        stream(to, 100, 1000);
+        ASSERT_TRUE(run_until([&] { return aligned.kept.size() == 200; }));
+        for (const char* data : aligned.kept) {
+            ASSERT_EQ(reinterpret_cast<uintptr_t>(data + offset) % alignment, 0U);
+        }
+    }
+}
+
 TEST_P(messages, for_an_id_without_a_handler_are_dropped_with_a_warning) {
     open();
     ASSERT_EQ(send_short(ep, pattern(1), rank::am_id + 1), UCS_OK);

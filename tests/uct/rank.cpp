@@ -84,7 +84,7 @@ memory::~memory() {
 }
 
 rank::rank(const std::string& transport, int node_number, const settings& chosen,
-           ucs_async_mode_t mode)
+           ucs_async_mode_t mode, const uct_iface_params_t& params)
     : node(node_number), component_(our_component()) {
     const scoped_settings environment(chosen);
     mlx4sim_set_node(node);
@@ -95,15 +95,16 @@ rank::rank(const std::string& transport, int node_number, const settings& chosen
     uct_md_h md = nullptr;
     check(uct_md_open(component_, "mlx4_0", md_config, &md), "open the memory domain");
     md_.reset(md, uct_md_close);
-    open_iface(transport, mode);
+    open_iface(transport, mode, params);
 }
 
 rank::rank(const std::string& transport, const rank& host, ucs_async_mode_t mode)
     : node(host.node), component_(host.component_), md_(host.md_) {
-    open_iface(transport, mode);
+    open_iface(transport, mode, {});
 }
 
-void rank::open_iface(const std::string& transport, ucs_async_mode_t mode) {
+void rank::open_iface(const std::string& transport, ucs_async_mode_t mode,
+                      uct_iface_params_t params) {
     ucs_async_context_t* async = nullptr;
     check(ucs_async_context_create(mode, &async), "create an asynchronous context");
     async_.reset(async);
@@ -111,10 +112,9 @@ void rank::open_iface(const std::string& transport, ucs_async_mode_t mode) {
     check(uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &worker), "create a worker");
     worker_.reset(worker);
 
-    uct_iface_params_t params{};
-    params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE |
-                        UCT_IFACE_PARAM_FIELD_RX_HEADROOM | UCT_IFACE_PARAM_FIELD_ERR_HANDLER |
-                        UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
+    params.field_mask |= UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE |
+                         UCT_IFACE_PARAM_FIELD_RX_HEADROOM | UCT_IFACE_PARAM_FIELD_ERR_HANDLER |
+                         UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
     params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
     params.mode.device = {transport.c_str(), "mlx4_0:1"};
     params.rx_headroom = headroom;

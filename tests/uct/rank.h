@@ -108,7 +108,9 @@ public:
         ucs_status_t status;
     };
 
-    rank(const std::string& transport, int node, const settings& chosen, ucs_async_mode_t mode);
+    // `params` are added to those that every interface gets.
+    rank(const std::string& transport, int node, const settings& chosen, ucs_async_mode_t mode,
+         const uct_iface_params_t& params = {});
     // Another worker and interface on the memory domain of `host`.
     rank(const std::string& transport, const rank& host, ucs_async_mode_t mode);
     ~rank();
@@ -147,7 +149,7 @@ public:
     std::function<void(uct_ep_h, ucs_status_t)> on_failure; // before the pending queue is purged
 
 private:
-    void open_iface(const std::string& transport, ucs_async_mode_t mode);
+    void open_iface(const std::string& transport, ucs_async_mode_t mode, uct_iface_params_t params);
 
     uct_component_h component_;
     std::shared_ptr<uct_md> md_;
