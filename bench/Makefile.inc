@@ -3,6 +3,7 @@
 EXTRA_PROGRAMS += bench/uct_bench
 bench_uct_bench_SOURCES = \
 	bench/adapter.h \
+	bench/async_pause.h \
 	bench/footprint.cpp \
 	bench/footprint.h \
 	bench/main.cpp \

@@ -12,10 +12,9 @@ from typing import Any, Callable
 
 from harness import SOURCE
 from harness.process import end_commands_on_interrupt
-from harness.stack import DEBIAN
 
 from . import chart, gate, measure, report
-from .rows import BUS_ROWS, JOB_SIZES, ROWS, TIMED_ROWS, TRANSPORTS, applies
+from .rows import BUS_ROWS, JOB_SIZES, ROWS, TIMED_ROWS, TRANSPORTS, applies, is_exact
 
 METHODS = ("instructions", "time", "bus", "memory")
 BASELINE = SOURCE / "bench/baseline.json"
@@ -85,7 +84,8 @@ def measure_all(options: argparse.Namespace) -> report.Results:
     untimed: list[Task] = []
     timed: list[Task] = []
     for transport in options.transport or TRANSPORTS:
-        rows = [row for row in options.row or ROWS if applies(row, transport)]
+        rows = [row for row in options.row or ROWS if applies(row, transport)
+                and (is_exact(row, transport) or not options.check)]
         untimed += untimed_tasks(transport, rows, options.method)
         if "time" in options.method and (chosen := [row for row in TIMED_ROWS if row in rows]):
             timed.append((("nanoseconds", transport),
@@ -93,7 +93,7 @@ def measure_all(options: argparse.Namespace) -> report.Results:
     if "memory" in options.method:
         untimed.append((("idle_pinned_bytes", report.UNSET),
                         functools.partial(measure.idle_pinned_bytes, None)))
-    DEBIAN.compile(measure.WHOLE_STACK)  # once, before the tasks share it
+    measure.whole_stack_program()  # once, before the tasks share it
     results: report.Results = {}
     run_tasks(untimed, results, workers=min(os.cpu_count() or 1, 4))
     run_tasks(timed, results, workers=1)

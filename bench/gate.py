@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Compares instruction ratios with the recorded ones. Counts repeat, so CI can insist on them."""
 
-from .rows import STOCK_OF
+from .rows import STOCK_OF, is_exact
 
 TOLERANCE = 0.05
 
@@ -10,7 +10,8 @@ Table = dict[str, dict[str, float]]
 
 def ratios(counts: Table) -> Table:
     """Stock's instructions over ours, by transport and row."""
-    return {ours: {row: round(counts[stock][row] / count, 2) for row, count in counts[ours].items()}
+    return {ours: {row: round(counts[stock][row] / count, 2) for row, count in counts[ours].items()
+                   if is_exact(row, ours)}
             for ours, stock in STOCK_OF.items()}
 
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // One measuring method for one transport. ./dev bench runs this under mlx4sim.
+#include "bench/async_pause.h"
 #include "bench/footprint.h"
 #include "bench/rows.h"
 #include "sim/mlx4sim.h"
@@ -9,7 +10,9 @@
 #include <algorithm>
 #include <cstdio>
 #include <map>
+#include <optional>
 #include <stdexcept>
+#include <thread>
 
 namespace {
 
@@ -53,6 +56,13 @@ meter repeat(const row& chosen, rig& r) {
 }
 
 void count_row(const row& chosen, rig& r) {
+    std::optional<async_pause> pause;
+    if (chosen.endpoints > 1) { // until they count as idle
+        std::this_thread::sleep_for(std::chrono::milliseconds(400));
+        repeat(chosen, r);
+    } else if (async_thread_receives(r.here.transport)) {
+        pause.emplace();
+    }
     count_instructions(chosen.name, chosen.iterations, [&](meter& m) { chosen.iteration(r, m); });
 }
 

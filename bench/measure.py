@@ -14,8 +14,11 @@ from .rows import ROWS, TRANSPORTS
 
 OUTPUT = BUILD / "bench"
 UCT_BENCH = OUTPUT / "uct_bench"
-WHOLE_STACK = "bench/shmem_and_mpi.cpp"
 TIMEOUT = 280
+
+
+def whole_stack_program() -> Path:
+    return DEBIAN.compile("bench/shmem_and_mpi.cpp", "-lucs")
 
 
 def _callgrind(folder: str) -> list[str]:
@@ -46,7 +49,7 @@ def instructions(transport: str, rows: list[str]) -> dict[str, float]:
         if ROWS[rows[0]].whole_stack:
             env |= {"UCX_TLS": TRANSPORTS[transport].tls.removesuffix(",self"),
                     "OMPI_MCA_pml": "ucx", "OMPI_MCA_mpi_yield_when_idle": "0"}
-            DEBIAN.launch(1, [*_callgrind(folder), DEBIAN.compile(WHOLE_STACK), *rows],
+            DEBIAN.launch(1, [*_callgrind(folder), whole_stack_program(), *rows],
                           launcher="oshrun", sim=["--stepped"], env=env, timeout=TIMEOUT)
         else:
             DEBIAN.run([*_callgrind(folder), UCT_BENCH, "count", transport, "nothing", *rows],
@@ -81,6 +84,6 @@ def footprint(transport: str, nodes: int, ranks_per_node: int) -> dict[str, floa
 def idle_pinned_bytes(transport: Optional[str]) -> float:
     """Of one rank in an MPI job of two. With no transport, UCX_TLS is unset."""
     env = {"UCX_TLS": TRANSPORTS[transport].tls} if transport else {"UCX_NET_DEVICES": "mlx4_0:1"}
-    result = DEBIAN.launch(2, [DEBIAN.compile(WHOLE_STACK), "idle"],
+    result = DEBIAN.launch(2, [whole_stack_program(), "idle"],
                            env={**env, "OMPI_MCA_pml": "ucx"})
     return max(node["peak_pinned_bytes"] for node in result.stats["nodes"])

@@ -3,8 +3,8 @@
 
 from typing import Any, Callable
 
-from .rows import (BUS_ROWS, ENDPOINT_GOAL, IDLE_GOAL, ROWS, STOCK_OF, TIMED_ROWS, TRANSPORTS,
-                   XRC_ALLOWANCE)
+from .rows import (BUS_ROWS, ENDPOINT_GOAL, GROWTH_ALLOWANCE, IDLE_GOAL, ROWS, STOCK_OF,
+                   TIMED_ROWS, TRANSPORTS, XRC_ALLOWANCE)
 
 Results = dict[str, Any]
 UNSET = "unset"
@@ -20,8 +20,19 @@ def _table(title: str, lines: list[list[str]]) -> str:
     return text
 
 
+def _excesses(costs: dict[str, dict[str, float]], row: str) -> list[str]:
+    """Where many endpoints cost more than one, or XRC much more than RC."""
+    like = ROWS[row].like
+    bounds = [(name, name, like, "one endpoint", GROWTH_ALLOWANCE) for name in STOCK_OF] if like \
+        else [("xrc_mlx4", "rc_mlx4", row, "rc_mlx4", XRC_ALLOWANCE)]
+    return [f"{name}, {ROWS[row].title}: {excess:.2f} times {what}, not {allowance}"
+            for name, other, other_row, what, allowance in bounds
+            if row in costs.get(name, {}) and other_row in costs.get(other, {})
+            and (excess := costs[name][row] / costs[other][other_row]) > allowance]
+
+
 def _comparison(title: str, costs: dict[str, dict[str, float]], titles: dict[str, str],
-                goals: Callable[[str], dict[str, float]], xrc_bound: bool = False) -> str:
+                goals: Callable[[str], dict[str, float]], bounded: bool = False) -> str:
     """Each transport's cost, with stock's over ours beside ours, and every goal that is missed."""
     transports = [name for name in TRANSPORTS if name in costs]
     lines, missed = [["", *transports]], []
@@ -34,9 +45,8 @@ def _comparison(title: str, costs: dict[str, dict[str, float]], titles: dict[str
                 cells[name] += f" ({ratio:.1f}x)"
                 if ratio < goals(row).get(name, 0):
                     missed.append(f"{name}, {row_title}: {ratio:.2f}x, not {goals(row)[name]}x")
-        if xrc_bound and {"rc_mlx4", "xrc_mlx4"} <= cost.keys() and \
-                (excess := cost["xrc_mlx4"] / cost["rc_mlx4"]) > XRC_ALLOWANCE:
-            missed.append(f"xrc_mlx4, {row_title}: {excess:.2f} times rc_mlx4, not {XRC_ALLOWANCE}")
+        if bounded:
+            missed += _excesses(costs, row)
         if cost:
             lines.append([row_title, *cells.values()])
     notes = "".join(f"- {miss}\n" for miss in missed)
@@ -90,7 +100,7 @@ def tables(results: Results) -> str:
     parts = []
     if "instructions" in results:
         parts.append(_comparison("Instructions per operation", results["instructions"], titles,
-                                 lambda row: ROWS[row].goals, xrc_bound=True))
+                                 lambda row: ROWS[row].goals, bounded=True))
     if "nanoseconds" in results:
         parts.append(_comparison("Host nanoseconds per operation", results["nanoseconds"], titles,
                                  lambda row: TIMED_ROWS[row]))

@@ -25,6 +25,8 @@ public:
 
     uct_ep_h next_endpoint() { return endpoints_[turn_++ % endpoints_.size()]; }
 
+    uct_ep_h first_endpoint() const { return endpoints_.front(); }
+
     node here, there;
     region local{here}, remote{there};
     rank sender, receiver;

@@ -28,8 +28,8 @@ ucs_status_t am_bcopy(uct_ep_h ep) {
 
 // Posts until the transport accepts. A refused attempt is charged too.
 template <class Post>
-ucs_status_t post(rig& r, meter& m, Post call) {
-    uct_ep_h ep = r.next_endpoint();
+ucs_status_t post(rig& r, meter& m, Post call, uct_ep_h ep = nullptr) {
+    ep = ep != nullptr ? ep : r.next_endpoint();
     for (;; r.settle()) {
         ucs_status_t status = UCS_OK;
         m.measure([&] { status = call(ep); });
@@ -69,9 +69,12 @@ void lone_message(rig& r, meter& m) {
 // With many endpoints a step of the adapter is slow, so these two share one among 16 messages.
 constexpr int scattered = 16;
 
+template <bool all_busy>
 void scattered_messages(rig& r, meter& m) {
     for (int i = 0; i < scattered; ++i) {
-        post(r, m, [](uct_ep_h ep) { return am_short<8>(ep); });
+        post(
+            r, m, [](uct_ep_h ep) { return am_short<8>(ep); },
+            all_busy ? nullptr : r.first_endpoint());
     }
     finish(r, m, scattered);
 }
@@ -120,12 +123,12 @@ void idle_progress(rig& r, meter& m) {
     ++m.operations;
 }
 
-// `count` messages from each of the next `senders` endpoints.
+// `count` messages from each of the next `senders` endpoints, or from the first one.
 template <int count, int senders = 1>
 void receive(rig& r, meter& m) {
     int posted = 0;
     for (int i = 0; i < senders; ++i) {
-        posted += post_burst(r.next_endpoint(), count);
+        posted += post_burst(senders > 1 ? r.next_endpoint() : r.first_endpoint(), count);
     }
     for (const long goal = r.receiver.received + posted; r.receiver.received < goal;) {
         step_adapter();
@@ -171,7 +174,9 @@ constexpr row rows[] = {
     {"receive_16", receive<16>, bursts},
     {"post_32", posts_in_a_row, bursts},
     {"send_and_reap_64", send_and_reap, bursts},
-    {"am_short_8_many", scattered_messages, laps, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"am_short_8_among_idle", scattered_messages<false>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"receive_16_among_idle", receive<16>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"am_short_8_many", scattered_messages<true>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
     {"put_short_8_many", put_short<scattered>, laps, UCT_IFACE_FLAG_GET_ZCOPY, many},
     {"receive_16_many", receive<1, scattered>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
     {"idle_progress_many", idle_progress, singles, UCT_IFACE_FLAG_AM_SHORT, many},

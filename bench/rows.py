@@ -10,6 +10,8 @@ STOCK_OF = {"rc_mlx4": "rc_verbs", "xrc_mlx4": "rc_verbs", "ud_mlx4": "ud_verbs"
 
 # xrc_mlx4 may take this much more than rc_mlx4.
 XRC_ALLOWANCE = 1.2
+# A row with many endpoints may take this much more than with one.
+GROWTH_ALLOWANCE = 1.05
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Row:
     goals: dict[str, float] = field(default_factory=dict)  # stock's instructions over ours
     whole_stack: bool = False
     needs_rdma: bool = False
+    like: str = ""  # for a row with 1,024 endpoints, the same with one
 
 
 ROWS = {
@@ -34,10 +37,12 @@ ROWS = {
     "receive_16": Row("receive, 16 at once", {"rc_mlx4": 4.5}),
     "post_32": Row("post, 32 in a row"),
     "send_and_reap_64": Row("send and reap, bursts of 64", {"rc_mlx4": 5}),
-    "am_short_8_many": Row("am_short, 1,024 endpoints"),
-    "put_short_8_many": Row("put_short, 1,024 endpoints", needs_rdma=True),
-    "receive_16_many": Row("receive 16, 1,024 endpoints"),
-    "idle_progress_many": Row("idle progress, 1,024 endpoints"),
+    "idle_progress_many": Row("idle progress, 1,024 endpoints", like="idle_progress"),
+    "am_short_8_among_idle": Row("am_short, 1,023 others idle", like="am_short_8"),
+    "receive_16_among_idle": Row("receive 16, 1,023 others idle", like="receive_16"),
+    "am_short_8_many": Row("am_short, 1,024 busy", like="am_short_8"),
+    "put_short_8_many": Row("put_short, 1,024 busy", needs_rdma=True, like="put_short_8"),
+    "receive_16_many": Row("receive 16, 1,024 busy", like="receive_16"),
     "mpi_send_recv": Row("MPI_Send + MPI_Recv, 8 B", {"rc_mlx4": 1.7}, whole_stack=True),
     "shmem_long_p": Row("shmem_long_p", {"rc_mlx4": 2}, whole_stack=True, needs_rdma=True),
 }
@@ -54,6 +59,11 @@ CHART_ROWS = ["am_short_8", "put_short_8", "fetch_add_64", "idle_progress", "rec
 JOB_SIZES = [(2, 2), (4, 4), (8, 8), (16, 16)]
 IDLE_GOAL = 2
 ENDPOINT_GOAL = 1
+
+
+def is_exact(row: str, transport: str) -> bool:
+    """With many endpoints, the timers of the UD channel and of XRC's credits play a part."""
+    return not ROWS[row].like or transport.startswith("rc_")
 
 
 def applies(row: str, transport: str) -> bool:

@@ -2,12 +2,14 @@
 // Instructions through the whole stack. One rank talks to itself through the adapter (UCX_TLS
 // lacks "self"), so that the adapter can be stepped between the calls.
 #include "bench/adapter.h"
+#include "bench/async_pause.h"
 #include "bench/meter.h"
 
 #include <dlfcn.h>
 #include <mpi.h>
 #include <shmem.h>
 
+#include <optional>
 #include <string_view>
 
 namespace {
@@ -33,6 +35,15 @@ void send_and_receive(bench::meter& m) {
     settle();
 }
 
+void count(const char* row, auto&& iteration) {
+    std::optional<bench::async_pause> pause;
+    if (const char* tls = std::getenv("UCX_TLS");
+        tls != nullptr && bench::async_thread_receives(tls)) {
+        pause.emplace();
+    }
+    bench::count_instructions(row, iterations, iteration);
+}
+
 void count_mpi() {
     MPI_Init(nullptr, nullptr);
     for (int i = 0; i < 16; ++i) { // connects, while the adapter still runs by itself
@@ -40,7 +51,7 @@ void count_mpi() {
         MPI_Sendrecv(&out, 1, MPI_LONG, 0, 0, &in, 1, MPI_LONG, 0, 0, MPI_COMM_WORLD,
                      MPI_STATUS_IGNORE);
     }
-    bench::count_instructions("mpi_send_recv", iterations, send_and_receive);
+    count("mpi_send_recv", send_and_receive);
     mlx4sim_resume();
     MPI_Finalize();
 }
@@ -50,7 +61,7 @@ void count_shmem() {
     auto* target = static_cast<long*>(shmem_malloc(sizeof(long)));
     shmem_long_p(target, 0, 0);
     shmem_quiet();
-    bench::count_instructions("shmem_long_p", iterations, [target](bench::meter& m) {
+    count("shmem_long_p", [target](bench::meter& m) {
         const long value = *target + 1;
         m.measure([&] { shmem_long_p(target, value, 0); });
         bench::step_adapter();

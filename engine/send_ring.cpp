@@ -46,15 +46,15 @@ void send_ring::stamp(unsigned count) noexcept {
     };
     const unsigned until_wrap = slots_ - (stamped_ & (slots_ - 1));
     for (size_t offset = wqe_chunk; offset < step; offset += wqe_chunk) {
-        const unsigned dirty = std::min<unsigned>(count, unstamped_[offset > wqe_chunk ? 1 : 0]);
+        const unsigned dirty = std::min(count, unstamped_[offset > wqe_chunk ? 1 : 0]);
         if (dirty == 0) {
             break;
         }
         stamp_each(slot(stamped_) + offset, std::min(dirty, until_wrap));
         stamp_each(base_ + offset, dirty - std::min(dirty, until_wrap));
     }
-    for (uint16_t& left : unstamped_) {
-        left = std::max(std::min(left, slots_) - static_cast<int>(count), 0);
+    for (unsigned& left : unstamped_) {
+        left = std::clamp<unsigned>(left, count, slots_) - count;
     }
     stamped_ += count;
 }

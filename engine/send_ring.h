@@ -12,6 +12,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <climits>
+
 namespace mlx4::engine {
 
 class send_ring {
@@ -108,7 +110,7 @@ public:
     }
 
 private:
-    static constexpr uint16_t whole_lap = UINT16_MAX; // cheaper to store than the number of slots
+    static constexpr unsigned whole_lap = UINT_MAX; // cheaper to store than the number of slots
 
     MLX4_INLINE void flip_owner(std::byte* wqe, opcode op) noexcept {
         order_dma_writes();
@@ -129,7 +131,7 @@ private:
     uint16_t headroom_ = 0;
     uint16_t stamped_ = 0; // slots from the head up to here are invalid to a prefetch
     // How many slots from there on may have lost their second chunk's stamp, and a later one's.
-    std::array<uint16_t, 2> unstamped_{};
+    std::array<unsigned, 2> unstamped_{};
     uint8_t stride_shift_ = 0;
     std::byte* base_ = nullptr;
     be32* doorbell_ = nullptr;

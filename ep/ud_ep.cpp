@@ -55,8 +55,21 @@ MLX4_INLINE ucs_status_t ud_ep::send_inline(uint8_t id, size_t length, auto&& fi
     return UCS_OK;
 }
 
+// The commonest lengths get a copy of their own, with the tests that they imply folded away.
 ucs_status_t ud_ep::am_short(uct_ep_h handle, uint8_t id, uint64_t header, const void* payload,
                              unsigned length) noexcept {
+    return engine::is_one_or_two_words(length)
+               ? am_short_inline(handle, id, header, payload, length)
+               : am_short_uncommon(handle, id, header, payload, length);
+}
+
+MLX4_NOINLINE ucs_status_t ud_ep::am_short_uncommon(uct_ep_h handle, uint8_t id, uint64_t header,
+                                                    const void* payload, unsigned length) noexcept {
+    return am_short_inline(handle, id, header, payload, length);
+}
+
+MLX4_INLINE ucs_status_t ud_ep::am_short_inline(uct_ep_h handle, uint8_t id, uint64_t header,
+                                                const void* payload, unsigned length) noexcept {
     ud_ep& ep = from(handle);
     ud_iface& home = ep.owner();
     if (length <= channel::max_short_rest && id < UCT_AM_ID_MAX) [[likely]] {

@@ -26,6 +26,11 @@ def test_table_names_each_goal_that_is_missed():
         "- xrc_mlx4, idle progress: 1.50 times rc_mlx4, not 1.2"]
 
 
+def test_table_names_a_cost_that_grows_with_the_endpoints():
+    text = report.tables({"instructions": {"ud_mlx4": {"am_short_8": 200, "am_short_8_many": 300}}})
+    assert "- ud_mlx4, am_short, 1,024 busy: 1.50 times one endpoint, not 1.05" in text
+
+
 def run_osu(folder, *options):
     return run(sourcing(BUILD / "env.sh", [SOURCE / "contrib/run-osu", folder, *options]),
                env=MPI_ENVIRONMENT, check=False)

@@ -47,7 +47,7 @@ class Stack:
         """Runs `command` on mlx4sim with the plug-in; the options are run_sim()'s."""
         return run_sim(sourcing(self.build / "env.sh", command), **options)
 
-    def compile(self, source: str) -> Path:
+    def compile(self, source: str, *libraries: str) -> Path:
         """Builds a program of the source tree with this Open MPI; shmem_* ones with OpenSHMEM."""
         path = SOURCE / source
         program = self.build / "programs" / path.stem
@@ -61,7 +61,8 @@ class Stack:
         compilers = {f"{project}_{name}": compiler for project in ("OMPI", "OSHMEM")
                      for name, compiler in (("CC", "gcc"), ("CXX", "g++"))}
         run([self.tool(wrapper), f"-std={standard}", "-O2", "-g", "-Wall", "-Wextra", "-Werror",
-             "-pthread", "-DOMPI_SKIP_MPICXX", f"-I{SOURCE}", path, "-o", program], env=compilers)
+             "-pthread", "-DOMPI_SKIP_MPICXX", f"-I{SOURCE}", path, *libraries, "-o", program],
+            env=compilers)
         return program
 
     def launch(self, ranks: int, program: Command, *, launcher: str = "mpirun",
