@@ -18,6 +18,8 @@ constexpr uint64_t flush_period = 5 * millisecond;
 // A WQE is reported at its fourth sighting: after 1.05 to 1.4 s.
 constexpr uint64_t watch_period = 350 * millisecond;
 constexpr uint8_t sightings_to_report = 4;
+// With tens of thousands of QPs a pass takes longer, or nobody else would get the fabric's lock.
+constexpr uint32_t most_watched_at_once = 64;
 
 void service(qp& queue) {
     queue.wake = never;
@@ -139,12 +141,13 @@ void watch_for_unrung_wqes() {
     static uint64_t pass_start = os::monotonic_ns();
     static uint32_t slot = 0;
     const uint64_t elapsed = std::min(os::monotonic_ns() - pass_start, watch_period);
-    while (slot < shared().qps.highest_slot() * elapsed / watch_period) {
+    const uint64_t due = shared().qps.highest_slot() * elapsed / watch_period;
+    for (uint32_t left = most_watched_at_once; slot < due && left > 0; --left) {
         if (qp* queue = shared().qps.at(++slot)) {
             watch(*queue);
         }
     }
-    if (elapsed == watch_period) {
+    if (elapsed == watch_period && slot >= due) {
         pass_start = os::monotonic_ns();
         slot = 0;
     }

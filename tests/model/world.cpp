@@ -13,6 +13,7 @@ constexpr size_t most_routes = 40;
 constexpr milliseconds longest_brief_cut = 60ms;
 constexpr milliseconds longest_pause = 400ms;
 constexpr milliseconds calm_between = 100ms;
+constexpr milliseconds nearly_a_time_out = 2000ms;
 constexpr milliseconds long_cut = 3500ms;
 
 } // namespace
@@ -190,6 +191,7 @@ void model::remove_rank(rank& leaving, bool says_goodbye) {
         }
     }
     std::erase_if(shaky_, [&](const auto& qp) { return qp.first == &leaving; });
+    std::erase_if(estranged_, [&](const auto& pair) { return pair.contains(&leaving); });
     ranks_.remove_if([&](const rank& candidate) { return &candidate == &leaving; });
     set_loss();
 }
@@ -239,21 +241,26 @@ void model::blame(route& victim) {
 
 void model::spread_blame() {
     for (route& each : routes_) {
-        each.may_fail |= shaky_.contains({each.source, each.target_node});
+        each.may_fail |= shaky_.contains({each.source, each.target_node}) ||
+                         estranged_.contains({each.source, each.target});
     }
 }
 
 void model::cut_for_long(int node) {
     dice_->note("long cut", node);
     end_disturbance();
+    const milliseconds length(dice_->between(longest_brief_cut.count(), long_cut.count()));
     for (route& each : routes_) {
         if (each.source != nullptr && (each.source->node == node || each.target_node == node)) {
             each.may_fail = true;
+            if (length > nearly_a_time_out) {
+                estranged_.insert({each.source, each.target});
+            }
         }
     }
     inject("cut", node);
     send_burst();
-    pass(milliseconds(dice_->between(longest_brief_cut.count(), long_cut.count())));
+    pass(length);
     inject("join", node);
     // A time-out that has nearly run out would hit routes that are made now.
     pass(long_cut);
@@ -326,6 +333,7 @@ void model::finish() {
     }
     routes_.clear();
     shaky_.clear();
+    estranged_.clear();
 }
 
 } // namespace uct_test

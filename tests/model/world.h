@@ -42,6 +42,8 @@ private:
     std::optional<dice> dice_;
     std::deque<route> routes_;
     std::set<std::pair<const rank*, int>> shaky_; // XRC's QPs that may time out: rank and node
+    // Ranks of which one may have given the other up while it could not tell it so.
+    std::set<std::set<const rank*>> estranged_;
     settings settings_;
     const char* loss_ = "0";
     bool has_jitter_ = false;

@@ -167,6 +167,27 @@ TEST_P(faults, a_node_that_is_cut_off_times_out) {
     expect_work_failed();
 }
 
+TEST_P(faults, a_peer_that_gave_us_up_unheard_can_be_reached_again) {
+    open(0, new_node());
+    inject("cut", receiver->node);
+    start_work();
+    expect_one_failure();
+    run_for(5s);
+    inject("join", receiver->node);
+    const auto reconnect = [&] {
+        uct_ep_h back = receiver->connect(*sender);
+        return retry([&] { return send_short(back, pattern(1)); }) == UCS_OK &&
+               flush(back) == UCS_OK;
+    };
+    if (!reconnect()) {
+        settle();
+        EXPECT_THAT(take_log(), ElementsAre(HasSubstr("has given this process up")));
+        EXPECT_TRUE(reconnect());
+    }
+    settle();
+    EXPECT_THAT(sender->received, SizeIs(1));
+}
+
 TEST_P(faults, a_new_lid_is_named) {
     open(new_node());
     inject("lid lid=" + std::to_string(20000 + sender->node), sender->node);
