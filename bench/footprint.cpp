@@ -56,6 +56,7 @@ footprint all_to_all_footprint(const std::string& transport, int nodes, int rank
     }
     for (const rank& sender : ranks) {
         send_to_every_peer(sender, ranks);
+        progress_all(ranks);
     }
     const long peers = static_cast<long>(ranks.size()) - 1;
     const auto is_done = [peers](const rank& r) { return r.received == peers && r.is_flushed(); };
