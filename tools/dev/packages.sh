@@ -10,7 +10,7 @@ packages_for() {
     test) echo libgtest-dev libgmock-dev python3-pytest python3-pyverbs perftest hpcc dpkg-dev ;;
     fuzz) echo clang libclang-rt-dev llvm ;;
     deb) echo debhelper ;;
-    ci) echo git environment-modules ;;
+    ci) echo git environment-modules clang libstdc++-12-dev-{arm64,ppc64el}-cross ;;
     bench) echo libbenchmark-dev valgrind python3-pytest ;;
     lint) echo git clang-format clang-tidy shellcheck flake8 mypy ;;
     esac
