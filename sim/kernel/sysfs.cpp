@@ -100,19 +100,26 @@ text guid_text(uint64_t guid) {
     return groups_of_four(reinterpret_cast<const uint8_t*>(&big_endian), sizeof guid);
 }
 
-// The CPUs of a NUMA node that the host lacks are all of the host's.
+// A NUMA node that the host lacks has a CPU that the host lacks, so that it is far from all.
 text cpus_near(unsigned numa_node, const char* format) {
     char content[512];
-    for (const unsigned candidate : {numa_node, 0U}) {
-        const int fd = os::open(
-            text("/sys/devices/system/node/node%u/%s", candidate, format).c_str(), O_RDONLY);
-        const long size = os::read(fd, content, sizeof content);
-        os::close(fd);
-        if (size > 1) {
-            return text("%.*s", static_cast<int>(size - 1), content);
-        }
+    const int fd =
+        os::open(text("/sys/devices/system/node/node%u/%s", numa_node, format).c_str(), O_RDONLY);
+    const long size = os::read(fd, content, sizeof content);
+    os::close(fd);
+    if (size > 1) {
+        return text("%.*s", static_cast<int>(size - 1), content);
     }
-    return text("%s", strcmp(format, "cpumap") == 0 ? "1" : "0");
+    constexpr long per_word = 32;
+    const long empty_words = numa_node == 0 ? 0 : sysconf(_SC_NPROCESSORS_CONF) / per_word + 1;
+    if (strcmp(format, "cpumap") != 0) {
+        return text("%ld", empty_words * per_word);
+    }
+    text mask("1");
+    for (long word = 0; word < empty_words; ++word) {
+        mask.add(",00000000");
+    }
+    return mask;
 }
 
 void write_pci_device(const directory& sys, const settings& set, const identity& card) {

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """With stock transports enabled too, UCP picks ours, on every kind of fabric."""
 
+import os
 import re
 from pathlib import Path
 
@@ -67,6 +68,18 @@ def test_large_messages_use_both_cards(version):
     assert min(bytes_sent(result, 0, 1), bytes_sent(result, 1, 1)) > 2 << 20
 
 
+@pytest.mark.parametrize("version", STACKS)
+@pytest.mark.parametrize("near", [0, 1])
+def test_a_bound_process_prefers_the_near_card(version, near):
+    if 0 not in os.sched_getaffinity(0):
+        pytest.skip("it needs CPU 0, which is on NUMA node 0")
+    stack = conda_stack(version) if version else DEBIAN
+    _, lanes = run_ring(f"adapters=2 numa_node={near},{1 - near}",
+                        {**BETWEEN_NODES, "UCX_MAX_RNDV_RAILS": 1}, version,
+                        ["taskset", "-c", 0, ring(stack)])
+    assert lanes == {f"rc_mlx4/mlx4_{near}:1"}
+
+
 def test_large_messages_use_both_ports_where_ucx_counts_them_apart():
     result, _ = run_ring("port2=ib")
     assert min(bytes_sent(result, 0, 1), bytes_sent(result, 0, 2)) > 2 << 20
@@ -97,11 +110,23 @@ def test_service_level_traffic_class_and_path_bits_reach_the_wire(tmp_path, pref
         assert all(re.search(expected, line) for line in sends), sends[0]
 
 
+def only_rank_0_has_the_plug_in(*command):
+    """mlx4sim's library comes last, after the loader."""
+    return ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || LD_PRELOAD=${LD_PRELOAD#*:}; exec "$@"',
+            "sh", *command]
+
+
 def test_rank_without_the_plug_in_meets_ours_over_stock_transports():
-    # mlx4sim's library comes last, after the loader.
-    drop_loader = '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || LD_PRELOAD=${LD_PRELOAD#*:}; exec "$0"'
-    _, lanes = run_ring(program=["sh", "-c", drop_loader, ring()])
+    _, lanes = run_ring(program=only_rank_0_has_the_plug_in(ring()))
     assert "rc_verbs/mlx4_0:1" in lanes
+
+
+def test_mixed_job_has_rma_and_with_the_manuals_setting_atomics():
+    program = only_rank_0_has_the_plug_in(DEBIAN.compile("contrib/examples/shmem_counter.c"))
+    result = DEBIAN.launch(3, program, launcher="oshrun",
+                           env={**BETWEEN_NODES, "UCX_ATOMIC_MODE": "cpu"})
+    assert "each exactly once" in result.stdout
+    assert result.total["rc_wqes"] > 600 and result.total["atomics"] < 20
 
 
 def test_client_and_server_meet_through_a_listener(tmp_path):

@@ -26,8 +26,12 @@ nodist_tests_uct_uct_test_SOURCES = uct_test_unit.cpp
 tests_uct_uct_test_LDADD = libplugin.la $(GTEST_LIBS)
 
 check_PROGRAMS += tests/uct/ucp_wait
-tests_uct_ucp_wait_SOURCES = tests/uct/ucp_wait.cpp
+tests_uct_ucp_wait_SOURCES = tests/uct/ucp_wait.cpp tests/uct/ucp_side.h
 tests_uct_ucp_wait_LDADD = $(UCX_LIBS) -lucp
+
+check_PROGRAMS += tests/uct/ucp_survivors
+tests_uct_ucp_survivors_SOURCES = tests/uct/ucp_survivors.cpp tests/uct/ucp_side.h
+tests_uct_ucp_survivors_LDADD = $(UCX_LIBS) -lucp
 
 check_PROGRAMS += tests/uct/failing_allocations
 tests_uct_failing_allocations_SOURCES = tests/uct/failing_allocations.cpp tools/uct/objects.cpp

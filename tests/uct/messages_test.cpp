@@ -285,5 +285,20 @@ TEST_P(messages, need_little_pinned_memory_until_they_come) {
     EXPECT_LT(unused, is("rc_mlx4") ? 8 * kib : is("xrc_mlx4") ? 80 * kib : 320 * kib);
 }
 
+class credits : public messages {};
+MLX4_ON_RC_AND_XRC(credits);
+
+TEST_P(credits, never_let_a_sender_pass_its_window_however_often_they_are_renewed) {
+    constexpr size_t window = 16;
+    open({{"RC_FC_WND_SIZE", std::to_string(window)}});
+    size_t most = 0;
+    for (int round = 0; round < 50; ++round) {
+        const std::vector<bytes> sent = fill(ep);
+        most = std::max(most, sent.size());
+        expect_delivery(sent);
+    }
+    EXPECT_EQ(most, window);
+}
+
 } // namespace
 } // namespace uct_test

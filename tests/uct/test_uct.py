@@ -29,3 +29,11 @@ def test_each_allocation_of_start_up_connection_and_growth_may_fail(transport):
                         env={"UCX_FAILURE": "warn", "UCX_MLX4_CHANNEL_TIMEOUT": "2s",
                              "UCX_UD_MLX4_TIMEOUT": "2s"})
     assert int(re.findall(r"tried (\d+) allocations", result.stdout)[0]) > 50
+
+
+@pytest.mark.parametrize("transport", OURS, ids=str)
+def test_with_ucps_error_handling_the_survivors_go_on(transport, tmp_path):
+    result = DEBIAN.run([BUILD / "tests/uct/ucp_survivors"], env={
+        "UCX_TLS": transport.tls, "UCX_MLX4_XRC_DOMAIN": tmp_path, "UCX_KEEPALIVE_INTERVAL": "1s",
+        "UCX_RC_TIMEOUT": "100ms", "UCX_MLX4_CHANNEL_TIMEOUT": "5s", "UCX_UD_MLX4_TIMEOUT": "5s"})
+    assert result.total[transport.counter] >= 80

@@ -1,55 +1,25 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Two UCP workers that only ever wait by ucp_worker_wait: a receiver for its first message, and a
 // sender for a receiver that is late. Prints how often each woke while it had nothing to do.
-#include <ucp/api/ucp.h>
+#include "tests/uct/ucp_side.h"
 
-#include <atomic>
 #include <chrono>
-#include <cstdio>
-#include <cstdlib>
-#include <thread>
 
 namespace {
+
+using namespace ucp_test;
 
 constexpr uint64_t flood = 3000; // more than any window
 constexpr std::chrono::milliseconds pause(400);
 
-void check(bool holds, const char* what) {
-    if (!holds) {
-        std::fprintf(stderr, "failed to %s\n", what);
-        std::_Exit(EXIT_FAILURE);
-    }
-}
-
-struct side {
-    explicit side(ucp_context_h context) {
-        const ucp_worker_params_t params{};
-        check(ucp_worker_create(context, &params, &worker) == UCS_OK, "create a worker");
-    }
-
-    void finish(ucs_status_ptr_t request) {
-        check(!UCS_PTR_IS_ERR(request), "start an operation");
-        if (request == nullptr) {
-            return;
-        }
-        while (ucp_request_check_status(request) == UCS_INPROGRESS) {
-            if (ucp_worker_progress(worker) == 0 &&
-                ucp_request_check_status(request) == UCS_INPROGRESS) {
-                ++waits;
-                check(ucp_worker_wait(worker) == UCS_OK, "wait");
-            }
-        }
-        check(ucp_request_check_status(request) == UCS_OK, "finish an operation");
-        ucp_request_free(request);
-    }
+struct sleeper : side {
+    explicit sleeper(ucp_context_h context) : side(context, true) {}
 
     void send(ucp_ep_h ep, uint64_t value) {
-        const ucp_request_param_t plain{};
         finish(ucp_tag_send_nbx(ep, &value, sizeof value, 0, &plain));
     }
 
     void receive(uint64_t expected) {
-        const ucp_request_param_t plain{};
         uint64_t value = ~expected;
         finish(ucp_tag_recv_nbx(worker, &value, sizeof value, 0, 0, &plain));
         check(value == expected, "receive in order");
@@ -62,29 +32,19 @@ struct side {
         std::this_thread::sleep_for(pause);
         return waits - before;
     }
-
-    ucp_worker_h worker = nullptr;
-    std::atomic<unsigned> waits{0};
 };
 
 } // namespace
 
 int main() {
-    ucp_params_t params{};
-    params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
-    params.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
-    params.mt_workers_shared = 1;
-    ucp_context_h context = nullptr;
-    check(ucp_init(&params, nullptr, &context) == UCS_OK, "start UCP");
-    side sender(context);
-    side receiver(context);
+    ucp_context_h context = open_context(UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP);
+    sleeper sender(context);
+    sleeper receiver(context);
 
-    ucp_address_t* address = nullptr;
-    size_t length = 0;
-    check(ucp_worker_get_address(receiver.worker, &address, &length) == UCS_OK, "get an address");
+    const std::string address = receiver.address();
     ucp_ep_params_t to{};
     to.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
-    to.address = address;
+    to.address = reinterpret_cast<const ucp_address_t*>(address.data());
     ucp_ep_h ep = nullptr;
     check(ucp_ep_create(sender.worker, &to, &ep) == UCS_OK, "connect");
 
@@ -103,7 +63,6 @@ int main() {
     while (sent < flood) {
         sender.send(ep, sent++);
     }
-    const ucp_request_param_t plain{};
     sender.finish(ucp_ep_flush_nbx(ep, &plain));
     receiving.join();
     std::fflush(stdout);

@@ -63,6 +63,22 @@ TEST_P(ud, repairs_a_gap_with_one_packet_and_no_timer) {
     EXPECT_EQ(packets_from(*sender) - before, 6);
 }
 
+// The numbers start within 64 of their wrap, so some link loses the last packet before it.
+TEST_P(ud, repairs_a_gap_at_the_wrap_of_its_sequence_numbers_with_no_timer) {
+    for (int offset = 0; offset < 2; ++offset) {
+        seed_everything(7);
+        open();
+        std::vector<bytes> sent = stream(ep, offset);
+        while (sent.size() < 70) {
+            inject("drop-ud nth=1", sender->node);
+            std::ranges::copy(stream(ep, 2), std::back_inserter(sent));
+            settle();
+            ASSERT_EQ(receiver->received.size(), sent.size());
+        }
+        EXPECT_EQ(receiver->received, sent);
+    }
+}
+
 TEST_P(ud, resends_a_lost_last_packet_after_the_timer_tick) {
     open({{"UD_TIMER_TICK", "50ms"}});
     inject("drop-ud nth=1", sender->node);

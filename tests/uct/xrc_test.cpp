@@ -295,6 +295,27 @@ TEST_P(xrc, runs_a_neighbours_request_once_or_fails_it_behind_a_get_with_a_bad_k
     take_log();
 }
 
+// Unlike an atomic, a message may overtake a read. Its replay would then be a second copy.
+TEST_P(xrc, never_repeats_a_neighbours_message_behind_a_get_with_a_bad_key) {
+    open();
+    const uct_iov_t piece = sender->allocate(4096).piece(0, 8);
+    mlx4sim_jitter(1);
+    for (int round = 0; round < 40; ++round) {
+        completion bad;
+        ASSERT_EQ(retry([&] { return uct_ep_get_zcopy(to_creator, &piece, 1, 8, 0x1234, &bad); }),
+                  UCS_INPROGRESS);
+        stream(to_neighbour, 1);
+        const bool arrived = flush(to_neighbour) == UCS_OK;
+        ASSERT_TRUE(run_until([&] { return bad.failed(); }));
+        run_for(5ms);
+        ASSERT_THAT(std::exchange(neighbour->received, {}).size(),
+                    AllOf(testing::Ge(arrived ? 1U : 0U), testing::Le(1U)));
+        to_creator = connect(*sender, *creator);
+        to_neighbour = arrived ? to_neighbour : connect(*sender, *neighbour);
+    }
+    take_log();
+}
+
 TEST_P(xrc, drains_a_canceled_or_destroyed_endpoint_without_stopping_the_qp) {
     open();
     const int64_t errors = counter("error_cqes");

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// A UCP worker for the test programs, which end at the first thing that goes wrong.
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+
+namespace ucp_test {
+
+inline constexpr ucp_request_param_t plain{};
+
+inline void check(bool holds, const char* what) {
+    if (!holds) {
+        std::fprintf(stderr, "failed to %s\n", what);
+        std::_Exit(EXIT_FAILURE);
+    }
+}
+
+inline ucp_context_h open_context(uint64_t features) {
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
+    params.features = features;
+    params.mt_workers_shared = 1;
+    ucp_context_h context = nullptr;
+    check(ucp_init(&params, nullptr, &context) == UCS_OK, "start UCP");
+    return context;
+}
+
+struct side {
+    side(ucp_context_h context, bool waits_asleep) : sleeps(waits_asleep) {
+        const ucp_worker_params_t params{};
+        check(ucp_worker_create(context, &params, &worker) == UCS_OK, "create a worker");
+    }
+
+    std::string address() const {
+        ucp_address_t* packed = nullptr;
+        size_t length = 0;
+        check(ucp_worker_get_address(worker, &packed, &length) == UCS_OK, "get an address");
+        std::string copy(reinterpret_cast<char*>(packed), length);
+        ucp_worker_release_address(worker, packed);
+        return copy;
+    }
+
+    ucs_status_t await(ucs_status_ptr_t request) {
+        if (!UCS_PTR_IS_PTR(request)) {
+            return UCS_PTR_STATUS(request);
+        }
+        while (ucp_request_check_status(request) == UCS_INPROGRESS) {
+            if (ucp_worker_progress(worker) == 0 &&
+                ucp_request_check_status(request) == UCS_INPROGRESS) {
+                ++waits;
+                sleeps ? check(ucp_worker_wait(worker) == UCS_OK, "wait")
+                       : std::this_thread::yield();
+            }
+        }
+        const ucs_status_t status = ucp_request_check_status(request);
+        ucp_request_free(request);
+        return status;
+    }
+
+    void finish(ucs_status_ptr_t request) {
+        check(await(request) == UCS_OK, "finish an operation");
+    }
+
+    const bool sleeps;
+    ucp_worker_h worker = nullptr;
+    std::atomic<unsigned> waits{0};
+};
+
+} // namespace ucp_test
