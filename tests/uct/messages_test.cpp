@@ -292,7 +292,10 @@ TEST_P(credits, never_let_a_sender_pass_its_window_however_often_they_are_renewe
     constexpr size_t window = 16;
     open({{"RC_FC_WND_SIZE", std::to_string(window)}});
     size_t most = 0;
-    for (int round = 0; round < 50; ++round) {
+    for (size_t round = 0; round < 2 * window; ++round) {
+        for (size_t i = 0; i < round; ++i) { // so that it stops at each point between renewals
+            expect_delivery(stream(ep, 1));
+        }
         const std::vector<bytes> sent = fill(ep);
         most = std::max(most, sent.size());
         expect_delivery(sent);
