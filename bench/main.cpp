@@ -13,6 +13,7 @@
 #include <optional>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 
 namespace {
 
@@ -36,13 +37,17 @@ const row& row_named(const std::string& name) {
     return *found;
 }
 
-// Calls `method` for each named row that the transport can do, on a rig of its own.
+// Calls `method` for each named row that the transport can do, on a rig of its own. Only rows
+// with many endpoints share one, since it takes long to build.
 void for_each_row(const std::string& transport, words names, void (*method)(const row&, rig&)) {
-    for (const char* name : names) {
+    std::optional<rig> r;
+    for (int endpoints = 0; const char* name : names) {
         const row& chosen = row_named(name);
-        rig r(transport, chosen.endpoints);
-        if ((r.sender.attr.cap.flags & chosen.needs) == chosen.needs) {
-            method(chosen, r);
+        if (std::exchange(endpoints, chosen.endpoints) != chosen.endpoints || endpoints == 1) {
+            r.emplace(transport, endpoints);
+        }
+        if ((r->sender.attr.cap.flags & chosen.needs) == chosen.needs) {
+            method(chosen, *r);
         }
     }
 }

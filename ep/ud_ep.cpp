@@ -59,8 +59,16 @@ MLX4_INLINE ucs_status_t ud_ep::send_inline(uint8_t id, size_t length, auto&& fi
 ucs_status_t ud_ep::am_short(uct_ep_h handle, uint8_t id, uint64_t header, const void* payload,
                              unsigned length) noexcept {
     return engine::is_one_or_two_words(length)
-               ? am_short_inline(handle, id, header, payload, length)
+               ? am_short_common(handle, id, header, payload, length)
                : am_short_uncommon(handle, id, header, payload, length);
+}
+
+MLX4_NOINLINE ucs_status_t ud_ep::am_short_common(uct_ep_h handle, uint8_t id, uint64_t header,
+                                                  const void* payload, unsigned length) noexcept {
+    if (!engine::is_one_or_two_words(length)) {
+        __builtin_unreachable();
+    }
+    return am_short_inline(handle, id, header, payload, length);
 }
 
 MLX4_NOINLINE ucs_status_t ud_ep::am_short_uncommon(uct_ep_h handle, uint8_t id, uint64_t header,

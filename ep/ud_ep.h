@@ -50,6 +50,8 @@ private:
     MLX4_INLINE ucs_status_t send_inline(uint8_t id, size_t length, auto&& fill) noexcept;
     MLX4_INLINE static ucs_status_t am_short_inline(uct_ep_h handle, uint8_t id, uint64_t header,
                                                     const void* payload, unsigned length) noexcept;
+    static ucs_status_t am_short_common(uct_ep_h handle, uint8_t id, uint64_t header,
+                                        const void* payload, unsigned length) noexcept;
     static ucs_status_t am_short_uncommon(uct_ep_h handle, uint8_t id, uint64_t header,
                                           const void* payload, unsigned length) noexcept;
     static ucs_status_t am_short_any(uct_ep_h handle, uint8_t id, uint64_t header,
