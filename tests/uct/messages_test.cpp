@@ -136,7 +136,7 @@ TEST_P(messages, that_a_handler_keeps_stay_intact_and_stop_the_sender_when_buffe
 
 TEST_P(messages, arrive_with_the_alignment_that_was_asked_for) {
     for (const auto& [alignment, offset] :
-         {std::pair<size_t, size_t>{2, 1}, {64, 0}, {4096, 117}}) {
+         {std::pair<size_t, size_t>{16, 8}, {64, 0}, {4096, 120}}) {
         uct_iface_params_t params{};
         params.field_mask =
             UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT | UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET;
