@@ -2,12 +2,18 @@
 // UCX's number for a PCI device, by which UCP prefers the adapter that is near.
 #pragma once
 
+#include "abi/ucx.h"
+
 #include <cstdint>
 
 namespace mlx4::abi {
 
 using sys_device = uint8_t;
 inline constexpr sys_device unknown_sys_device = UINT8_MAX;
+
+// From 1.15 UCP adds a device's distance itself. If we did too, UCX's own transports would seem
+// faster than ours on a far adapter.
+inline constexpr bool ucp_adds_distance = MLX4_UCX_MINOR >= 15;
 
 // `pci_address` is like "0000:03:00.0"; `name` is what UCX will call the device.
 sys_device find_sys_device(const char* pci_address, const char* name) noexcept;

@@ -47,10 +47,16 @@ MLX4_INLINE void fence_write_combining() noexcept {
     asm volatile(MLX4_WC_BARRIER ::: "memory");
 }
 
-// One store of the whole word, to memory that the adapter may be reading or to a register.
+// One store of the whole word, to memory that the adapter may be reading.
 template <typename T>
 MLX4_INLINE void store_once(be<T>& word, be<T> value) noexcept {
     *reinterpret_cast<volatile T*>(&word) = value.raw();
+}
+
+// The same to a register, which the threads of a context share.
+template <typename T>
+MLX4_INLINE void store_to_register(be<T>& word, be<T> value) noexcept {
+    __atomic_store_n(reinterpret_cast<volatile T*>(&word), value.raw(), __ATOMIC_RELAXED);
 }
 
 template <typename T>

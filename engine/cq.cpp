@@ -92,7 +92,7 @@ void cq_reader::arm(wake_on condition) noexcept {
     const uint32_t consumer = index() & number_mask;
     store_once(*arm_record_, be32(command | consumer));
     order_dma_writes_before_mmio();
-    store_once(*doorbell_, be64(static_cast<uint64_t>(command | cqn_) << 32 | consumer));
+    store_to_register(*doorbell_, be64(static_cast<uint64_t>(command | cqn_) << 32 | consumer));
     // The caller's next look at the ring must not be answered from before the doorbell.
     __sync_synchronize();
 }

@@ -89,7 +89,7 @@ public:
     // Rule: whatever a doorbell announces is in memory before the adapter hears it.
     MLX4_INLINE void ring_doorbell() const noexcept {
         order_dma_writes_before_mmio();
-        store_once(*doorbell_, qpn_);
+        store_to_register(*doorbell_, qpn_);
     }
 
     // Tells the adapter of the one WQE just handed over, the fastest way there is.

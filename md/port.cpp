@@ -113,7 +113,8 @@ port::port(const device& adapter, uint8_t number, const md_settings& domain,
     choose_paths(settings, check);
 
     constexpr double extra_hop = 200e-9;
-    const bool far = domain.ib.prefer_nearest_device != 0 && adapter.place().is_far();
+    const bool far =
+        !abi::ucp_adds_distance && domain.ib.prefer_nearest_device != 0 && adapter.place().is_far();
     latency_ = lane_speed_of(attr_).latency + (ethernet ? extra_hop : 0) + (far ? extra_hop : 0);
 }
 
