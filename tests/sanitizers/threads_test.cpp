@@ -61,6 +61,7 @@ TEST_P(live_threads, share_each_interface_with_the_asynchronous_thread) {
     const std::array addresses{pair[0]->iface_address(), pair[1]->iface_address()};
     const std::array eps{connect(*pair[0], *pair[1]), connect(*pair[1], *pair[0])};
     mlx4sim_set("ud_loss=0.02");
+    mlx4sim_resume();
 
     std::atomic<size_t> finished = 0;
     const auto run = [&](size_t side) {

@@ -68,16 +68,24 @@ def test_large_messages_use_both_cards(version):
     assert min(bytes_sent(result, 0, 1), bytes_sent(result, 1, 1)) > 2 << 20
 
 
-@pytest.mark.parametrize("version", STACKS)
-@pytest.mark.parametrize("near", [0, 1])
-def test_a_bound_process_prefers_the_near_card(version, near):
+def lanes_when_bound(near, version=None):
     if 0 not in os.sched_getaffinity(0):
         pytest.skip("it needs CPU 0, which is on NUMA node 0")
     stack = conda_stack(version) if version else DEBIAN
     _, lanes = run_ring(f"adapters=2 numa_node={near},{1 - near}",
                         {**BETWEEN_NODES, "UCX_MAX_RNDV_RAILS": 1}, version,
                         ["taskset", "-c", 0, ring(stack)])
-    assert lanes == {f"rc_mlx4/mlx4_{near}:1"}
+    return lanes
+
+
+@pytest.mark.parametrize("near", [0, 1])
+def test_a_bound_process_prefers_the_near_card(near):
+    assert lanes_when_bound(near) == {f"rc_mlx4/mlx4_{near}:1"}
+
+
+@pytest.mark.ci
+def test_ours_are_preferred_on_the_far_card_too_where_ucp_adds_its_distance():
+    assert lanes_when_bound(0, NEWEST) == {"rc_mlx4/mlx4_0:1", "rc_mlx4/mlx4_1:1"}
 
 
 def test_large_messages_use_both_ports_where_ucx_counts_them_apart():

@@ -54,6 +54,7 @@ TEST_P(live, more_threads_than_blueflame_registers_each_have_an_interface) {
         rank& each = sharing.emplace_back(GetParam(), first, async_mode_);
         users.emplace_back(&each, each.connect(each));
     }
+    mlx4sim_resume(); // under TSan it is stepped
     std::vector<std::jthread> running;
     running.reserve(threads);
     for (const auto& [user, ep] : users) {
