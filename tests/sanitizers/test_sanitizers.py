@@ -31,9 +31,9 @@ def build_with(sanitizers, *programs):
     return tree
 
 
-def passes(program, cases, sim):
+def passes(program, cases, sim, **env):
     result = run_sim([program, "--gtest_brief=1", f"--gtest_filter={cases}"], sim=sim,
-                     env=ENVIRONMENT, timeout=600)
+                     env=ENVIRONMENT | env, timeout=600)
     return re.search(r"PASSED  \] [1-9]", result.stdout) and "Sanitizer" not in result.stderr
 
 
@@ -50,5 +50,6 @@ def test_address_and_undefined(program, cases, sim):
 
 def test_threads():
     """Stepped, since trapped doorbells take a lock that hides races. So none can be counted."""
-    assert passes(build_with("thread", THREADS) / THREADS, "-*one_push*:*rings_once*",
-                  ["--stepped"])
+    # UCX's memory hooks run in a thread that is ending, after TSan has forgotten it.
+    assert passes(build_with("thread", THREADS) / THREADS,
+                  "-*one_push*:*rings_once*:*mapped_again*", ["--stepped"], UCX_MEM_EVENTS="n")
