@@ -29,11 +29,11 @@ interface::interface(const iface_request& request, const ib_settings& settings,
       port_(adapter(), port_number_of(request), domain_.settings(), settings.port, check_),
       name_(format("%s/%s", request.transport, port_.name().c_str())), costs_(costs),
       tested_(tested_capabilities(adapter(), port_)) {
-    adapter().events().subscribe(*this);
+    adapter().events().subscribe(listener_);
 }
 
 interface::~interface() {
-    adapter().events().unsubscribe(*this);
+    adapter().events().unsubscribe(listener_);
 }
 
 void interface::acquire_blueflame() noexcept {

@@ -53,7 +53,7 @@ private:
     bool asked_ = false;
 };
 
-class interface : public abi::base_iface, public event_listener {
+class interface : public abi::base_iface {
 public:
     // Every transport's device address: all else is in the interface and endpoint addresses.
     static constexpr uint8_t device_address = wire_version;
@@ -87,7 +87,7 @@ public:
     MLX4_COLD ucs_status_t refuse_excess(const char* what, size_t value,
                                          size_t limit) const noexcept;
 
-    void on_device_event() noexcept override { attention_.raise(); }
+    event_listener& listener() noexcept { return listener_; }
 
 protected:
     interface(const iface_request& request, const ib_settings& settings,
@@ -103,6 +103,15 @@ protected:
     blueflame_lease blueflame_;
 
 private:
+    // A member and not a base, since events may come while the derived classes are destroyed.
+    struct attention_raiser final : event_listener {
+        explicit attention_raiser(attention& target) noexcept : flag(target) {}
+        void on_device_event() noexcept override { flag.raise(); }
+
+        attention& flag;
+    };
+
+    attention_raiser listener_{attention_};
     abi::async_context lock_;
     memory_domain& domain_;
     range_check check_;

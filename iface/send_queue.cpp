@@ -21,7 +21,7 @@ send_queue::send_queue(send_resources& resources, queue_user& user, ibv_srq* srq
     constexpr unsigned segments =
         (wqe_stride - sizeof(ctrl_seg) - sizeof(engine::remote_seg)) / sizeof(engine::data_seg);
     interface& iface = resources.iface();
-    drained_.listener = &iface;
+    drained_.listener = &iface.listener();
     drained_.reached = srq == nullptr;
     qp_ = iface.adapter().create_qp(
         {.type = srq != nullptr ? IBV_QPT_RC : IBV_QPT_XRC_SEND,

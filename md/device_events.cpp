@@ -18,6 +18,12 @@ device_events::device_events(ibv_context* context) : context_(context) {
         this);
 }
 
+// UCX waits for a running handler, but by means that a race detector cannot see.
+device_events::~device_events() {
+    handler_ = {};
+    const std::lock_guard guard(draining_);
+}
+
 void device_events::subscribe(event_listener& listener) {
     const std::lock_guard guard(lock_);
     listeners_.push_back(&listener);
@@ -29,6 +35,7 @@ void device_events::unsubscribe(event_listener& listener) noexcept {
 }
 
 void device_events::drain() noexcept {
+    const std::lock_guard guard(draining_);
     ibv_async_event event{};
     errno = 0;
     while (ibv_get_async_event(context_, &event) == 0) {

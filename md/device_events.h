@@ -30,6 +30,7 @@ struct last_wqe_watch {
 class device_events {
 public:
     explicit device_events(ibv_context* context);
+    ~device_events();
 
     // After this the adapter does nothing any more, and no CQE says so.
     bool device_failed() const noexcept { return failed_.load(std::memory_order_relaxed); }
@@ -47,6 +48,7 @@ private:
     ibv_context* context_;
     std::atomic<bool> failed_{false};
     std::atomic<unsigned> pkey_table_changes_{0};
+    std::mutex draining_;
     std::mutex lock_;
     std::vector<event_listener*> listeners_;
     abi::async_handler handler_;

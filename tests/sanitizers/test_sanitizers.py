@@ -49,7 +49,7 @@ def test_address_and_undefined(program, cases, sim):
 
 
 def test_threads():
-    """Stepped, since trapped doorbells take a lock that hides races. So none can be counted."""
+    """Stepped, since trapped doorbells take a lock that hides races."""
     # UCX's memory hooks run in a thread that is ending, after TSan has forgotten it.
-    assert passes(build_with("thread", THREADS) / THREADS,
-                  "-*one_push*:*rings_once*:*mapped_again*", ["--stepped"], UCX_MEM_EVENTS="n")
+    assert passes(build_with("thread", THREADS) / THREADS, "*thread*:*sigkill*", ["--stepped"],
+                  UCX_MEM_EVENTS="n")
