@@ -9,6 +9,7 @@
 #include <mpi.h>
 #include <shmem.h>
 
+#include <cstdio>
 #include <optional>
 #include <string_view>
 
@@ -81,7 +82,7 @@ void stay_idle() {
 
 } // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
     const std::string_view row = argc == 2 ? argv[1] : "";
     bench::count_instructions("nothing", iterations, bench::measure_nothing);
     if (row == "mpi_send_recv") {
@@ -93,4 +94,7 @@ int main(int argc, char** argv) {
     } else {
         return 2;
     }
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "shmem_and_mpi: %s\n", error.what());
+    return 1;
 }
