@@ -83,7 +83,9 @@ def footprint(transport: str, nodes: int, ranks_per_node: int) -> dict[str, floa
 
 def idle_pinned_bytes(transport: Optional[str]) -> float:
     """Of one rank in an MPI job of two. With no transport, UCX_TLS is unset."""
-    env = {"UCX_TLS": TRANSPORTS[transport].tls} if transport else {"UCX_NET_DEVICES": "mlx4_0:1"}
+    # The emulated nodes are one host, where shared memory would leave the adapter unused.
+    between_nodes = {"UCX_NET_DEVICES": "mlx4_0:1", "UCX_SHM_DEVICES": ""}
+    env = {"UCX_TLS": TRANSPORTS[transport].tls} if transport else between_nodes
     result = DEBIAN.launch(2, [whole_stack_program(), "idle"],
                            env={**env, "OMPI_MCA_pml": "ucx"})
     return max(node["peak_pinned_bytes"] for node in result.stats["nodes"])
