@@ -15,15 +15,6 @@ size_t pack_bytes(void* to, void* from) {
     return static_cast<bytes*>(from)->copy(static_cast<char*>(to), bytes::npos);
 }
 
-template <typename Word>
-Word after_atomic(uct_atomic_op_t op, Word word, Word value, Word compare) {
-    const std::map<uct_atomic_op_t, Word> results{
-        {UCT_ATOMIC_OP_ADD, word + value}, {UCT_ATOMIC_OP_AND, word & value},
-        {UCT_ATOMIC_OP_OR, word | value},  {UCT_ATOMIC_OP_XOR, word ^ value},
-        {UCT_ATOMIC_OP_SWAP, value},       {UCT_ATOMIC_OP_CSWAP, word == compare ? value : word}};
-    return results.at(op);
-}
-
 } // namespace
 
 void route::start_any_operation() {
@@ -226,17 +217,7 @@ void route::start_atomic() {
         const uint64_t at = remote_base_ + word * sizeof(uint64_t);
         auto* result = reinterpret_cast<Word*>(&results_.emplace_back());
         const auto start = [&](uct_completion_t* done) {
-            if constexpr (word == 0) {
-                return done == nullptr ? uct_ep_atomic64_post(ep, op, value, at, key_)
-                       : op == UCT_ATOMIC_OP_CSWAP
-                           ? uct_ep_atomic_cswap64(ep, compare, value, at, key_, result, done)
-                           : uct_ep_atomic64_fetch(ep, op, value, result, at, key_, done);
-            } else {
-                return done == nullptr ? uct_ep_atomic32_post(ep, op, value, at, key_)
-                       : op == UCT_ATOMIC_OP_CSWAP
-                           ? uct_ep_atomic_cswap32(ep, compare, value, at, key_, result, done)
-                           : uct_ep_atomic32_fetch(ep, op, value, result, at, key_, done);
-            }
+            return send_atomic(ep, op, value, compare, at, key_, fetches ? result : nullptr, done);
         };
         const auto verify = [this, result, before](ucs_status_t outcome) {
             EXPECT_TRUE(outcome != UCS_OK || *result == before)

@@ -7,24 +7,6 @@
 namespace uct_test {
 namespace {
 
-template <typename Word>
-Word reference(unsigned op, Word word, Word value, Word compare) {
-    switch (op) {
-    case UCT_ATOMIC_OP_ADD:
-        return word + value;
-    case UCT_ATOMIC_OP_AND:
-        return word & value;
-    case UCT_ATOMIC_OP_OR:
-        return word | value;
-    case UCT_ATOMIC_OP_XOR:
-        return word ^ value;
-    case UCT_ATOMIC_OP_SWAP:
-        return value;
-    default:
-        return word == compare ? value : word;
-    }
-}
-
 class atomics : public cluster {
 protected:
     void open(const char* path = "cpu", int origin_node = 0) {
@@ -38,20 +20,8 @@ protected:
     template <typename Word>
     ucs_status_t start(unsigned op, size_t index, Word value, Word compare = 0,
                        Word* result = nullptr, uct_completion_t* done = nullptr) {
-        const uint64_t address = words->address(index * sizeof(Word));
-        const uct_rkey_t key = words->key();
-        const auto which = static_cast<uct_atomic_op_t>(op);
-        if constexpr (sizeof(Word) == 4) {
-            return result == nullptr ? uct_ep_atomic32_post(ep, which, value, address, key)
-                   : op == UCT_ATOMIC_OP_CSWAP
-                       ? uct_ep_atomic_cswap32(ep, compare, value, address, key, result, done)
-                       : uct_ep_atomic32_fetch(ep, which, value, result, address, key, done);
-        } else {
-            return result == nullptr ? uct_ep_atomic64_post(ep, which, value, address, key)
-                   : op == UCT_ATOMIC_OP_CSWAP
-                       ? uct_ep_atomic_cswap64(ep, compare, value, address, key, result, done)
-                       : uct_ep_atomic64_fetch(ep, which, value, result, address, key, done);
-        }
+        return send_atomic(ep, static_cast<uct_atomic_op_t>(op), value, compare,
+                           words->address(index * sizeof(Word)), words->key(), result, done);
     }
 
     template <typename Word>
@@ -71,7 +41,7 @@ protected:
                       fetches ? UCS_INPROGRESS : UCS_OK);
             ASSERT_EQ(flush(ep), UCS_OK);
             ASSERT_TRUE(!fetches || (done.succeeded() && result == expected[index])) << "op " << op;
-            expected[index] = reference(op, expected[index], value, compare);
+            expected[index] = after_atomic(op, expected[index], value, compare);
             ASSERT_EQ(words->read(0, sizeof expected),
                       bytes(reinterpret_cast<char*>(expected.data()), sizeof expected))
                 << "op " << op;

@@ -166,6 +166,42 @@ uct_component_h our_component();
 ucs_status_t send_short(uct_ep_h ep, const bytes& message, uint8_t id = rank::am_id);
 ucs_status_t send_packed(uct_ep_h ep, const bytes& message);
 
+// With no `result` it fetches nothing.
+template <typename Word>
+ucs_status_t send_atomic(uct_ep_h ep, uct_atomic_op_t op, Word value, Word compare,
+                         uint64_t address, uct_rkey_t key, Word* result, uct_completion_t* done) {
+    if constexpr (sizeof(Word) == sizeof(uint32_t)) {
+        return result == nullptr ? uct_ep_atomic32_post(ep, op, value, address, key)
+               : op == UCT_ATOMIC_OP_CSWAP
+                   ? uct_ep_atomic_cswap32(ep, compare, value, address, key, result, done)
+                   : uct_ep_atomic32_fetch(ep, op, value, result, address, key, done);
+    } else {
+        return result == nullptr ? uct_ep_atomic64_post(ep, op, value, address, key)
+               : op == UCT_ATOMIC_OP_CSWAP
+                   ? uct_ep_atomic_cswap64(ep, compare, value, address, key, result, done)
+                   : uct_ep_atomic64_fetch(ep, op, value, result, address, key, done);
+    }
+}
+
+// What `word` must be after that atomic.
+template <typename Word>
+Word after_atomic(unsigned op, Word word, Word value, Word compare) {
+    switch (op) {
+    case UCT_ATOMIC_OP_ADD:
+        return word + value;
+    case UCT_ATOMIC_OP_AND:
+        return word & value;
+    case UCT_ATOMIC_OP_OR:
+        return word | value;
+    case UCT_ATOMIC_OP_XOR:
+        return word ^ value;
+    case UCT_ATOMIC_OP_SWAP:
+        return value;
+    default:
+        return word == compare ? value : word;
+    }
+}
+
 // `length` bytes that differ with `seed`.
 bytes pattern(uint64_t seed, size_t length = 8);
 

@@ -24,7 +24,7 @@ fuzz_one() {
 # fuzz BUILD_DIR MINUTES [TARGET...]: the targets run side by side.
 fuzz() {
     [[ ${2:-} =~ ^([1-9][0-9]*)(s?)$ ]] || die "usage: ./dev fuzz MINUTES|SECONDSs [TARGET...]"
-    local target job jobs=() status=0 seconds=${BASH_REMATCH[1]} targets=("${@:3}")
+    local target jobs=() seconds=${BASH_REMATCH[1]} targets=("${@:3}")
     [[ -n ${BASH_REMATCH[2]} ]] || seconds=$((seconds * 60))
     ((${#targets[@]})) || targets=("${fuzz_targets[@]}")
     build mlx4sim libmlx4sim.so
@@ -35,8 +35,5 @@ fuzz() {
         fuzz_one "$1" "$target" "$seconds" &
         jobs+=($!)
     done
-    for job in "${jobs[@]}"; do
-        wait "$job" || status=1
-    done
-    return $status
+    wait_for_all "${jobs[@]}"
 }

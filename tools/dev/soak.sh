@@ -5,7 +5,7 @@
 # soak BUILD_DIR MINUTES: the three transports run side by side, each on a fabric of its own.
 soak() {
     [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "usage: ./dev soak MINUTES"
-    local transport job jobs=() status=0 seconds=$(($2 * 60)) seed=${MODEL_SEED:-$(date +%s)000}
+    local transport jobs=() seconds=$(($2 * 60)) seed=${MODEL_SEED:-$(date +%s)000}
     build mlx4sim libmlx4sim.so tests/model/model_test
     say "soaking for $2 min from seed $seed"
     for transport in rc_mlx4 xrc_mlx4 ud_mlx4; do
@@ -14,8 +14,5 @@ soak() {
             --gtest_also_run_disabled_tests --gtest_filter="*soaks*/$transport" &
         jobs+=($!)
     done
-    for job in "${jobs[@]}"; do
-        wait "$job" || status=1
-    done
-    return $status
+    wait_for_all "${jobs[@]}"
 }
