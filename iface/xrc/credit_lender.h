@@ -60,7 +60,6 @@ public:
     void serve(unsigned stock) noexcept;
 
     bool has_askers() const noexcept { return !blocked_.empty() || !renewing_.empty(); }
-    unsigned lent() const noexcept { return lent_; }
 
 private:
     int available() const noexcept;

@@ -108,6 +108,13 @@ void check_adapter(report& found, ibv_device& adapter, bool may_pin,
     }
 }
 
+// An interface's address starts with that of its port.
+mlx4::port_address port_of(const tools::rank& opened) {
+    mlx4::port_address address{};
+    std::memcpy(&address, opened.address().data(), sizeof(address));
+    return address;
+}
+
 std::string describe_port(const mlx4::port_address& port) {
     char gid[INET6_ADDRSTRLEN];
     inet_ntop(AF_INET6, port.gid.data(), gid, sizeof(gid));
@@ -151,18 +158,15 @@ std::vector<std::string> check_adapters(report& found) {
     return ports;
 }
 
-// An interface's address starts with that of its port.
 mlx4::port_address address_of_port(const std::string& port) {
     const tools::node home("rc_mlx4", port);
-    mlx4::port_address address{};
-    std::memcpy(&address, tools::rank(home).address().data(), sizeof(address));
-    return address;
+    return port_of(tools::rank(home));
 }
 
 void check_port(report& found, const std::string& port) {
     const tools::node home("rc_mlx4", port);
     const tools::rank opened(home);
-    found.add(level::ok, port, describe_port(address_of_port(port)));
+    found.add(level::ok, port, describe_port(port_of(opened)));
 
     const bool masked = (opened.attr.cap.atomic64.fop_flags & UCS_BIT(UCT_ATOMIC_OP_XOR)) != 0;
     found.add(masked ? level::ok : level::warning, port,
