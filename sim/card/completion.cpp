@@ -212,6 +212,7 @@ void cqe::write_to(cq& queue, qp& origin) {
                                     static_cast<uint32_t>(queue.number), describe().c_str()));
     }
     count(queue.card(), counter::cqes);
+    count(queue.card(), counter::dma_writes);
     count(queue.card(), counter::send_cqes, (bytes_[field::flags] & send_flag) != 0 ? 1 : 0);
     count(queue.card(), counter::error_cqes,
           (bytes_[field::flags] & opcode_mask) == error_opcode ? 1 : 0);

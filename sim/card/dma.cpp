@@ -42,8 +42,13 @@ size_t transfer(direction way, process& owner, const void* data, std::span<const
 bool transfer_around_holes(direction way, process& owner, uint64_t address, uint8_t* data,
                            size_t size) {
     for (size_t done = 0; done < size && !owner.gone;) {
-        const iovec rest{os::pointer_to(address + done), size - done};
-        const size_t moved = transfer(way, owner, data + done, {&rest, 1});
+        // The kernel's copy keeps no order within a part, so the last word is a part of its own.
+        const uint64_t begin = address + done;
+        const uint64_t end = address + size;
+        const uint64_t last = way == direction::read ? end : std::max(begin, (end - 1) / 8 * 8);
+        const iovec rest[] = {{os::pointer_to(begin), last - begin},
+                              {os::pointer_to(last), end - last}};
+        const size_t moved = transfer(way, owner, data + done, rest);
         const size_t hole = os::page_size() - (address + done) % os::page_size();
         if (moved == 0 && way == direction::read) {
             shared().junk.fill(data + done, std::min(hole, size - done));
@@ -118,6 +123,20 @@ uint32_t dma_peek_word(process& owner, pid_t self, uint64_t address) {
         return dma_read_word(owner, address);
     }
     return be32toh(std::atomic_ref(*os::pointer_to<uint32_t>(address)).load());
+}
+
+scatter_list scatter_list::slice(uint64_t begin, uint64_t end) const {
+    scatter_list part;
+    uint64_t offset = 0;
+    for (const piece& whole : pieces()) {
+        const uint64_t from = std::max(begin, offset);
+        const uint64_t to = std::min(end, offset + whole.length);
+        if (from < to) {
+            part.add(whole.owner, whole.address + (from - offset), to - from);
+        }
+        offset += whole.length;
+    }
+    return part;
 }
 
 bool dma_copy(const scatter_list& from, const scatter_list& to, uint64_t skip) {

@@ -44,6 +44,9 @@ public:
         add(nullptr, reinterpret_cast<uint64_t>(data), length);
     }
 
+    // The bytes from `begin` up to `end`.
+    scatter_list slice(uint64_t begin, uint64_t end) const;
+
     uint64_t length() const { return length_; }
     std::span<const piece> pieces() const { return {pieces_, count_}; }
 
@@ -55,7 +58,8 @@ private:
     piece pieces_[max_pieces];
 };
 
-// Copies all of `from` into `to`, starting `skip` bytes into it. False if a process has died.
+// Copies all of `from` into `to`, starting `skip` bytes into it. The last aligned word is written
+// after all others. False if a process has died.
 bool dma_copy(const scatter_list& from, const scatter_list& to, uint64_t skip = 0);
 
 } // namespace mlx4sim

@@ -114,6 +114,7 @@ syndrome next_receive::place(const scatter_list& message, uint64_t skip) {
             return syndrome::local_protection;
         }
     }
+    count(*queue_.card, counter::dma_writes, std::ssize(buffers.slice(skip, needed).pieces()));
     placed_ = dma_copy(message, buffers, skip);
     return syndrome::none;
 }
@@ -125,6 +126,7 @@ bool next_receive::place_inline(const scatter_list& message) {
     }
     scatter_list slot;
     slot.add(&memory(), rq.buffer.at(rq.consumed), rq.buffer.stride);
+    count(*queue_.card, counter::dma_writes, message.length() != 0 ? 1 : 0);
     placed_ = dma_copy(message, slot);
     return true;
 }
@@ -146,6 +148,7 @@ void next_receive::consume_from_list() {
 }
 
 void next_receive::complete(cqe& entry) {
+    count(*queue_.card, counter::receive_wqe_reads);
     if (source_ == nullptr) {
         ++queue_.rq.consumed;
         return entry.write_to(*queue_.receive_cq, queue_);

@@ -59,7 +59,7 @@ bool offers(const qp& queue, uint8_t opcode) {
 }
 
 // Checks a request as far as its own adapter can, and finds its bytes.
-syndrome map_request(const qp& queue, const request& asked, scatter_list& local) {
+syndrome map_request(const qp& queue, const work& item, const request& asked, scatter_list& local) {
     const bool inbound = asked.opcode == op::read || op::is_atomic(asked.opcode);
     if (asked.broken_rule != nullptr) {
         wqe_violation(queue, asked.raw, asked.broken_rule, text("%s", asked.breach));
@@ -78,7 +78,7 @@ syndrome map_request(const qp& queue, const request& asked, scatter_list& local)
                            local)) {
                 return syndrome::local_protection;
             }
-            count(*queue.attr.via, counter::dma_reads, inbound ? 0 : 1);
+            count(*queue.attr.via, counter::dma_reads, inbound || item.landed != 0 ? 0 : 1);
         } else if (inbound) {
             return syndrome::local_operation;
         } else {
@@ -154,7 +154,7 @@ syndrome execute_locally(const qp& queue, const request& asked) {
 
 outcome execute(qp& queue, work& item, const request& asked) {
     scatter_list local;
-    if (const syndrome why = map_request(queue, asked, local); why != syndrome::none) {
+    if (const syndrome why = map_request(queue, item, asked, local); why != syndrome::none) {
         return why;
     }
     if (op::is_local(asked.opcode)) {
@@ -169,7 +169,11 @@ outcome execute(qp& queue, work& item, const request& asked) {
     if (item.timeouts > queue.attr.retries) { // the last resend has timed out too
         return syndrome::retries_exhausted;
     }
-    const reply answer = respond(queue, asked, local);
+    const reply answer = respond(queue, item, asked, local);
+    if (answer == reply::unfinished) {
+        item.due = jitter::time_of_next_piece(item);
+        return std::nullopt;
+    }
     return queue.reliable() ? interpret(queue, item, answer) : syndrome::none;
 }
 
@@ -204,7 +208,7 @@ bool issue_next(qp& queue) {
     outcome result = syndrome::local_operation;
     if (wqe raw{}; reread_wqe(queue, *item, raw)) {
         const request asked(queue, raw);
-        if (tracing()) {
+        if (tracing() && item->landed == 0) {
             trace(name_of(queue),
                   asked.describe(queue).add(item->pushed ? " blueflame" : " fetched"));
         }
@@ -250,7 +254,7 @@ outcome finish(qp& queue, work& item) {
     if (reading) {
         const request asked(queue, raw);
         scatter_list local;
-        const syndrome why = map_request(queue, asked, local);
+        const syndrome why = map_request(queue, item, asked, local);
         return why != syndrome::none ? why
                                      : interpret(queue, item, answer_read(queue, asked, local));
     }

@@ -3,6 +3,7 @@
 #include "sim/card/responder.h"
 
 #include "sim/card/events.h"
+#include "sim/card/jitter.h"
 #include "sim/card/keys.h"
 #include "sim/card/receive.h"
 #include "sim/card/scheduler.h"
@@ -40,7 +41,7 @@ public:
         }
     }
 
-    reply execute() {
+    reply execute(work& item) {
         if (lacks_srq()) {
             return refuse(reply::invalid_request);
         }
@@ -53,7 +54,7 @@ public:
             return send();
         }
         if (op::is_write(asked_.opcode)) {
-            return write();
+            return write(item);
         }
         if (to_.attr.responder_depth == 0) {
             return refuse(reply::access_error);
@@ -72,6 +73,7 @@ public:
         if (!map(IBV_ACCESS_REMOTE_READ, remote)) {
             return refuse(reply::access_error);
         }
+        count_copy(remote);
         return dma_copy(remote, local_) ? reply::ack : reply::silence;
     }
 
@@ -86,6 +88,12 @@ private:
     bool map(uint32_t access, scatter_list& remote) const {
         return (to_.attr.access & access) != 0 &&
                map_remote(who(), asked_.rkey, asked_.remote_address, asked_.length, access, remote);
+    }
+
+    // The responder reads `remote`, and the requester writes the answer to its own list.
+    void count_copy(const scatter_list& remote) const {
+        count(*to_.card, counter::all_dma_reads, std::ssize(remote.pieces()));
+        count(*from_.card, counter::dma_writes, std::ssize(local_.pieces()));
     }
 
     // UC drops the message; the reliable services tell the application and break the connection.
@@ -144,21 +152,33 @@ private:
         return complete(slot, entry, receive_opcode::send_invalidate);
     }
 
-    reply write() {
+    reply write(work& item) {
         scatter_list remote;
         if (!map(IBV_ACCESS_REMOTE_WRITE, remote)) {
             return refuse(reply::access_error);
         }
         if (asked_.opcode == op::write) {
-            return dma_copy(local_, remote) ? reply::ack : reply::silence;
+            return land(item, remote);
         }
         next_receive slot(to_, source_);
         if (!slot.posted()) {
             return without_buffer(slot);
         }
+        if (const reply answer = land(item, remote); answer != reply::ack) {
+            return answer;
+        }
         cqe entry(to_);
-        return dma_copy(local_, remote) ? complete(slot, entry, receive_opcode::write_immediate)
-                                        : reply::silence;
+        return complete(slot, entry, receive_opcode::write_immediate);
+    }
+
+    reply land(work& item, const scatter_list& remote) const {
+        const uint32_t end = jitter::end_of_next_piece(item);
+        if (!dma_copy(local_.slice(item.landed, end), remote, item.landed)) {
+            return reply::silence;
+        }
+        count(*to_.card, counter::dma_writes, item.landed == 0 && end != 0 ? 1 : 0);
+        item.landed = end;
+        return end == item.length ? reply::ack : reply::unfinished;
     }
 
     // The adapter runs one atomic at a time, as a read and then a write of the whole word. Nothing
@@ -180,6 +200,8 @@ private:
         }
         to_.card->atomic = {word.owner, word.address, atomic_result(asked_, old)};
         from_.sq.atomic_at = to_.card;
+        count_copy(remote);
+        count(*to_.card, counter::dma_writes);
         dma_copy(scatter_list(&old, sizeof old), local_);
         return reply::ack;
     }
@@ -214,7 +236,7 @@ qp* peer_of(qp& requester) {
     return peer != nullptr && peer->qpn == attr.dest_qpn && peer->attr.via == far ? peer : nullptr;
 }
 
-reply respond(qp& requester, const request& asked, const scatter_list& local) {
+reply respond(qp& requester, work& item, const request& asked, const scatter_list& local) {
     qp* peer = peer_of(requester);
     if (peer == nullptr || !accepts_packets(*peer, requester, asked)) {
         return reply::silence;
@@ -223,7 +245,10 @@ reply respond(qp& requester, const request& asked, const scatter_list& local) {
         peer->attr.established = true;
         raise_event(*peer, IBV_EVENT_COMM_EST);
     }
-    const reply answer = delivery(requester, *peer, asked, local).execute();
+    const reply answer = delivery(requester, *peer, asked, local).execute(item);
+    if (answer == reply::unfinished) {
+        return answer;
+    }
     const auto packets = static_cast<uint32_t>(
         std::max<uint64_t>(1, (asked.length + requester.attr.mtu - 1) / requester.attr.mtu));
     const uint32_t next_psn = (requester.attr.send_psn + packets) & mask24;

@@ -10,6 +10,7 @@ namespace mlx4sim {
 enum class reply : uint8_t {
     ack,
     silence,
+    unfinished, // a piece of an RDMA write has landed, and more is to come
     not_ready,
     invalid_request,
     access_error,
@@ -22,7 +23,7 @@ qp* peer_of(qp& requester);
 
 // Delivers a request; `local` is its payload, or the place for an atomic's result. A read is only
 // accepted here, and an atomic is left open.
-reply respond(qp& requester, const request& asked, const scatter_list& local);
+reply respond(qp& requester, work& item, const request& asked, const scatter_list& local);
 
 // Fetches the data of an accepted read.
 reply answer_read(qp& requester, const request& asked, const scatter_list& local);

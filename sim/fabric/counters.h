@@ -22,6 +22,9 @@ enum class counter : uint8_t {
     timeouts,
     dma_reads,
     // The rest belong to an adapter, not to a port.
+    receive_wqe_reads,
+    all_dma_reads,
+    dma_writes,
     blueflame_posts,
     doorbells,
     mmio_writes,
@@ -60,6 +63,9 @@ inline constexpr std::string_view counter_names[] = {"rc_wqes",
                                                      "rnr_naks",
                                                      "timeouts",
                                                      "dma_reads",
+                                                     "receive_wqe_reads",
+                                                     "all_dma_reads",
+                                                     "dma_writes",
                                                      "blueflame_posts",
                                                      "doorbells",
                                                      "mmio_writes",
@@ -85,7 +91,7 @@ inline constexpr std::string_view counter_names[] = {"rc_wqes",
                                                      "peak_pinned_bytes"};
 
 inline constexpr size_t counter_count = static_cast<size_t>(counter::end);
-inline constexpr size_t port_counter_count = static_cast<size_t>(counter::blueflame_posts);
+inline constexpr size_t port_counter_count = static_cast<size_t>(counter::receive_wqe_reads);
 static_assert(std::size(counter_names) == counter_count);
 
 struct counters {
@@ -95,7 +101,9 @@ struct counters {
 
     void add(counter which, int64_t amount) {
         const int64_t value = (*this)[which] += amount;
-        if (which == counter::qps || which == counter::pinned_bytes) {
+        if (which == counter::dma_reads || which == counter::receive_wqe_reads) {
+            (*this)[counter::all_dma_reads] += amount;
+        } else if (which == counter::qps || which == counter::pinned_bytes) {
             int64_t& peak =
                 (*this)[which == counter::qps ? counter::peak_qps : counter::peak_pinned_bytes];
             peak = value > peak ? value : peak;

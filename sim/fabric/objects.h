@@ -227,6 +227,7 @@ struct work : entry {
     bool nak_lost;
     uint8_t timeouts, rnr_naks;
     uint32_t length;
+    uint32_t landed; // bytes of an RDMA write that are in the target's memory
     uint64_t digest;
     uint64_t due;
     uint64_t deadline; // jitter delays nothing beyond this

@@ -65,6 +65,53 @@ TEST_F(jitter, a_completion_may_come_well_after_the_data_but_never_before) {
               (std::set<arrived_and_completed>{{false, false}, {true, false}, {true, true}}));
 }
 
+TEST_F(jitter, a_write_lands_in_ascending_pieces_and_completes_after_the_last) {
+    const std::string message = "abcdefghijklmnopqrstuvwxyz";
+    std::set<size_t> cuts;
+    outcomes([&](const pair& qps) {
+        const growth writes("dma_writes", 1);
+        const growth reads("dma_reads", 0);
+        b.put(100, std::string(message.size(), '-'));
+        request(IBV_WR_RDMA_WRITE,
+                {a.put(100, message.substr(0, 9)), a.put(200, message.substr(9))})
+            .at(b, 100)
+            .post(qps.near);
+        for (int step = 0; step < 40; ++step) {
+            pass_time(50 * microsecond);
+            const std::string seen = b.bytes(100, message.size());
+            const size_t cut = std::min(seen.find('-'), seen.size());
+            EXPECT_EQ(seen, message.substr(0, cut) + std::string(message.size() - cut, '-'));
+            EXPECT_TRUE(cut == message.size() || a.results().empty());
+            cuts.insert(cut);
+        }
+        EXPECT_EQ(b.bytes(100, message.size()), message);
+        EXPECT_EQ(std::pair(writes(), reads()), std::pair(1L, 3L));
+        a.results();
+        return 0;
+    });
+    EXPECT_GT(cuts.size(), message.size() / 2);
+    EXPECT_TRUE(cuts.contains(message.size() - 1));
+}
+
+TEST_F(jitter, nothing_passes_a_write_that_is_half_landed) {
+    using whole_and_announced = std::pair<bool, bool>;
+    EXPECT_EQ(outcomes([&](const pair& qps) {
+                  b.put(100, std::string(64, '-'));
+                  receive(qps.far, {});
+                  a.word() = 1;
+                  request(IBV_WR_RDMA_WRITE_WITH_IMM, {a.put(100, std::string(64, 'x'))})
+                      .at(b, 100)
+                      .post(qps.near);
+                  write(a.sge(0, 8)).at(b).post(qps.near);
+                  const bool announced = !b.results().empty() || b.word() == 1;
+                  const bool whole = b.bytes(163, 1) == "x";
+                  EXPECT_EQ(finish(), statuses(2, IBV_WC_SUCCESS));
+                  b.results();
+                  return whole_and_announced(whole, announced);
+              }),
+              (std::set<whole_and_announced>{{false, false}, {true, true}}));
+}
+
 TEST_F(jitter, an_atomic_may_undo_a_store_to_the_other_half_of_its_word) {
     EXPECT_EQ(outcomes([&](const pair& qps) {
                   fetch_add(a.sge(0, 8)).at(b).operands(1).post(qps.near);

@@ -279,6 +279,26 @@ TEST_F(operations, uc_drops_what_it_cannot_deliver_and_tells_nobody) {
     EXPECT_EQ(b.bytes(0, b.only_completion().byte_len), "kept");
 }
 
+TEST_F(operations, each_side_counts_its_own_bus_transactions) {
+    const pair qps = connected();
+    // The receive WQEs fetched, all DMA reads, the DMA writes and the CQEs of one node.
+    using cost = std::vector<int64_t>;
+    const auto cost_at = [&](int node, request asked) {
+        const growth counts[] = {growth("receive_wqe_reads", node), growth("all_dma_reads", node),
+                                 growth("dma_writes", node), growth("cqes", node)};
+        asked.post(qps.near);
+        a.only_completion();
+        return cost{counts[0](), counts[1](), counts[2](), counts[3]()};
+    };
+    receive(qps.far, {b.sge(0, 4), b.sge(100, 50)});
+    EXPECT_EQ(cost_at(1, send(a.sge(0, 8))), (cost{1, 1, 3, 1}));
+    EXPECT_EQ(cost_at(1, write(a.sge(0, 64)).at(b)), (cost{0, 0, 1, 0}));
+    EXPECT_EQ(cost_at(1, read(a.sge(0, 64)).at(b)), (cost{0, 1, 0, 0}));
+    EXPECT_EQ(cost_at(1, fetch_add(a.sge(0, 8)).at(b)), (cost{0, 1, 1, 0}));
+    EXPECT_EQ(cost_at(0, write(a.sge(0, 64)).at(b)), (cost{0, 2, 1, 1}));
+    EXPECT_EQ(cost_at(0, fetch_add(a.sge(0, 8)).at(b)), (cost{0, 1, 2, 1}));
+}
+
 TEST_F(operations, dma_to_memory_that_was_unmapped_is_dropped) {
     const pair qps = connected();
     ASSERT_EQ(munmap(b.memory + 4096, 4096), 0);
