@@ -228,9 +228,10 @@ void route::lose_target() {
                      sizeof(uint64_t) + sizeof(uint32_t));
     expected.replace(constant_start, constant_size, pattern(id, constant_size));
     for (const extent& put : puts_) {
-        if (found.compare(put.offset, put.content.size(), put.content) == 0) {
-            expected.replace(put.offset, put.content.size(), put.content);
-        }
+        // A connection that fails during a write leaves its first bytes in place.
+        const std::string_view there = std::string_view(found).substr(put.offset);
+        const auto landed = std::ranges::mismatch(put.content, there).in1;
+        std::copy(put.content.begin(), landed, expected.begin() + ptrdiff_t(put.offset));
     }
     EXPECT_TRUE(found == expected)
         << "route " << id << ": no put explains byte "
