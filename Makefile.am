@@ -31,6 +31,13 @@ libengine_la_LIBADD = $(VERBS_LIBS)
 nodist_libplugin_la_SOURCES = iface_unit.cpp ep_unit.cpp
 libplugin_la_LIBADD = libengine.la $(UCX_LIBS) $(HWLOC_LIBS)
 
+# The same with its invariants checked, for the tests. Their own units must be compiled alike.
+checked_cppflags = -DMLX4_CHECKED
+check_LTLIBRARIES += libchecked.la
+nodist_libchecked_la_SOURCES = $(nodist_libplugin_la_SOURCES)
+libchecked_la_CPPFLAGS = $(AM_CPPFLAGS) $(checked_cppflags)
+libchecked_la_LIBADD = $(libplugin_la_LIBADD)
+
 # Their sources are compiled as three units. That parses the headers three times and not fifty,
 # which counts when there is one build for each UCX version.
 write_unit = printf '%s\n' $$sources | sed -n 's/.*\.cpp$$/%:include "&"/p' >$@
@@ -44,6 +51,7 @@ CLEANFILES += engine_unit.cpp iface_unit.cpp ep_unit.cpp
 EXTRA_DIST += $(engine_sources) $(abi_sources) $(md_sources) $(iface_sources) $(ep_sources) \
 	$(component_sources)
 
+include base/Makefile.inc
 include engine/Makefile.inc
 include abi/Makefile.inc
 include md/Makefile.inc

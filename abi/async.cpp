@@ -124,8 +124,4 @@ ucs_status_t async_handler::watch(bool enabled) const noexcept {
     return ucs_async_modify_handler(id_, enabled ? UCS_EVENT_SET_EVREAD : 0);
 }
 
-std::chrono::duration<double> from_ucs_time(ucs_time_t time) noexcept {
-    return std::chrono::duration<double>(static_cast<double>(time) / raw::clocks_per_second());
-}
-
 } // namespace mlx4::abi

@@ -39,9 +39,6 @@ public:
         }
     }
 
-    // Whether the caller is UCX's asynchronous thread or signal handler.
-    bool is_from_async() const noexcept { return raw::async_is_from_async(context_) != 0; }
-
     ucs_async_mode_t mode() const noexcept { return mode_; }
     ucs_async_context_t* handle() const noexcept { return context_; }
 
@@ -56,6 +53,28 @@ private:
     const raw::missed_queue* missed_;
     ucs_async_mode_t mode_;
     bool with_assertions_;
+};
+
+// An argument of this type says that the caller holds the worker's lock. It is empty, and costs
+// nothing. The only ways to get one are an async_guard, and being a handler that UCX calls.
+class lock_proof {
+public:
+    static lock_proof of_handler() noexcept { return {}; }
+
+protected:
+    lock_proof() = default;
+};
+
+// Holds the lock while it lives.
+class async_guard : public lock_proof {
+public:
+    explicit async_guard(async_context& context) noexcept : context_(context) { context_.lock(); }
+    ~async_guard() { context_.unlock(); }
+    async_guard(const async_guard&) = delete;
+    async_guard& operator=(const async_guard&) = delete;
+
+private:
+    async_context& context_;
 };
 
 // Owns one timer or watched descriptor. Destroying it waits for a running callback to return.
@@ -87,9 +106,6 @@ private:
 
     int id_ = none;
 };
-
-// Converts UCX's time unit, in which uct_iface_params_t gives the keepalive interval.
-std::chrono::duration<double> from_ucs_time(ucs_time_t time) noexcept;
 
 // Whether the loaded libucs lays its context out in one of the ways that we know.
 bool async_layout_is_known() noexcept;

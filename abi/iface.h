@@ -37,7 +37,6 @@ public:
 
     // This interface's own copy. Progress, once enabled, calls iface_progress with no step between.
     uct_iface_ops_t& ops() noexcept { return raw_.super.ops; }
-    uct_md_h md_handle() const noexcept { return raw_.md; }
     uct_worker_h worker() const noexcept { return &raw_.worker->super; }
     ucs_thread_mode_t thread_mode() const noexcept { return raw_.worker->thread_mode; }
     async_context async() const { return async_context(raw_.worker->async); }

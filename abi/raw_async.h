@@ -63,7 +63,6 @@ struct async_context {
 
 ucs_status_t async_context_init(void*, ucs_async_mode_t) MLX4_UCX_SYMBOL(ucs_async_context_init);
 void async_context_cleanup(void*) MLX4_UCX_SYMBOL(ucs_async_context_cleanup);
-int async_is_from_async(const ucs_async_context_t*) MLX4_UCX_SYMBOL(ucs_async_is_from_async);
 double clocks_per_second() MLX4_UCX_SYMBOL(ucs_get_cpu_clocks_per_sec);
 
 } // namespace mlx4::abi::raw

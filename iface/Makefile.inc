@@ -17,12 +17,12 @@ iface_sources = \
 	iface/clock.cpp \
 	iface/clock.h \
 	iface/control.h \
+	iface/counters.h \
 	iface/cpu_atomic.cpp \
 	iface/cpu_atomic.h \
 	iface/endpoint.h \
 	iface/interface.cpp \
 	iface/interface.h \
-	iface/lists.h \
 	iface/pending.h \
 	iface/rc_iface.h \
 	iface/receive_pool.cpp \

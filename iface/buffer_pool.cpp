@@ -24,11 +24,17 @@ void pool_memory::unmap::operator()(void* pages) const noexcept {
 pool_memory::pool_memory(const device& adapter, const pool_geometry& geometry) noexcept
     : device_(adapter), geometry_(geometry) {}
 
-pool_memory::fresh_elements pool_memory::add_chunk() {
-    const unsigned allowed = geometry_.max_count - count_;
-    const unsigned wanted = std::min(
-        count_ == 0 ? geometry_.first_count : std::min(count_, geometry_.max_growth), allowed);
+pool_memory::fresh_elements pool_memory::add_chunk(unsigned wanted, need why) {
+    const std::lock_guard guard(growing_);
     const size_t stride = round_up(geometry_.element_size, geometry_.alignment);
+    const unsigned allowed = geometry_.max_count - count_;
+    wanted = std::min(wanted > 0 ? wanted : std::min(count_.load(), geometry_.max_growth), allowed);
+    if (why == need::speed && geometry_.is_registered) {
+        wanted = std::min<size_t>(wanted, spare_lockable_bytes() / stride);
+    }
+    if (wanted == 0) {
+        return {};
+    }
     const size_t bytes = round_to_pages(wanted * stride + geometry_.alignment - 1);
 
     chunks_.reserve(chunks_.size() + 1);
@@ -36,7 +42,9 @@ pool_memory::fresh_elements pool_memory::add_chunk() {
     if (!fresh.pages) {
         fail(ENOMEM, "cannot allocate %zu bytes for %s: %m", bytes, geometry_.name);
     }
-    fresh.memory = device_.register_memory(fresh.pages.get(), bytes, IBV_ACCESS_LOCAL_WRITE);
+    if (geometry_.is_registered) {
+        fresh.memory = device_.register_memory(fresh.pages.get(), bytes, IBV_ACCESS_LOCAL_WRITE);
+    }
 
     const auto start = reinterpret_cast<uintptr_t>(fresh.pages.get());
     const size_t lead = round_up(start + geometry_.align_offset, geometry_.alignment) -
@@ -51,15 +59,25 @@ pool_memory::fresh_elements pool_memory::add_chunk() {
     return elements;
 }
 
-pool_memory::fresh_elements pool_memory::try_add_chunk() noexcept {
-    try {
-        return can_grow() ? add_chunk() : fresh_elements{};
-    } catch (const std::exception& refused) {
-        ucs_warn("%s: going on with only %u %s: %s", device_.name(), count_, geometry_.name,
-                 refused.what());
-        geometry_.max_count = count_;
+pool_memory::fresh_elements pool_memory::try_add_chunk(unsigned wanted) noexcept {
+    // A refused registration is a system call, too dear to repeat for each message.
+    constexpr std::chrono::milliseconds pause(10);
+    if (is_at_limit() || protocol_now() < next_attempt_.load()) {
         return {};
     }
+    try {
+        if (const fresh_elements fresh = add_chunk(wanted, need::speed); fresh.count > 0) {
+            return fresh;
+        }
+    } catch (const std::exception& refused) {
+        ucs_diag("%s: going on with %u %s for now: %s", device_.name(), count_.load(),
+                 geometry_.name, refused.what());
+    }
+    if (geometry_.refusals != nullptr) {
+        geometry_.refusals->add();
+    }
+    next_attempt_ = protocol_now() + pause;
+    return {};
 }
 
 } // namespace mlx4

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Registered buffers of one size, near the adapter. A pool starts small and grows on demand.
+// Buffers of one size, near the adapter. A pool starts small and grows on demand. If it is refused
+// memory it goes on with what it has, and asks again a little later.
 //
 // UCS's memory pool is not used because its inline fast path is in no installed header.
 #pragma once
 
+#include "iface/clock.h"
+#include "iface/counters.h"
 #include "md/device.h"
 
 #include <climits>
@@ -25,14 +28,20 @@ struct pool_geometry {
     unsigned first_count = 1;
     unsigned max_growth = 256;
     unsigned max_count = UINT_MAX;
+    bool is_registered = true;
+    counter* refusals = nullptr; // counts the times that it could not grow
 };
 
-// The memory of a pool, whatever its elements are.
+// Whether a job can do without more elements. If so they are not pinned near `ulimit -l`.
+enum class need { speed, liveness };
+
+// The memory of a pool, whatever its elements are. Any thread may add to it.
 class pool_memory {
 public:
     pool_memory(const device& adapter, const pool_geometry& geometry) noexcept;
 
-    bool can_grow() const noexcept { return count_ < geometry_.max_count; }
+    // Whether it has as many elements as the user's setting allows.
+    bool is_at_limit() const noexcept { return count_ == geometry_.max_count; }
 
 protected:
     struct fresh_elements {
@@ -42,9 +51,11 @@ protected:
         be32 lkey{0};
     };
 
-    fresh_elements add_chunk();
-    // After a failure, warns once and stays at the present size.
-    fresh_elements try_add_chunk() noexcept;
+    // About `wanted` elements, or with 0 as many as it has, within the limits. Throws if the
+    // memory is refused.
+    fresh_elements add_chunk(unsigned wanted, need why);
+    // The same for speed alone. Empty if it is refused, or was a moment ago.
+    fresh_elements try_add_chunk(unsigned wanted) noexcept;
 
 private:
     struct unmap {
@@ -58,21 +69,23 @@ private:
 
     const device& device_;
     pool_geometry geometry_;
-    unsigned count_ = 0;
+    std::atomic<unsigned> count_{0};
+    std::atomic<duration> next_attempt_{};
+    std::mutex growing_;
     std::vector<chunk> chunks_;
 };
 
+// The free list belongs to one thread at a time.
 template <typename T>
 class buffer_pool : public pool_memory {
 public:
     // Allocates the first chunk, so that a user who waits for an element always gets one.
     buffer_pool(const device& adapter, const pool_geometry& geometry)
         : pool_memory(adapter, geometry) {
-        adopt(add_chunk());
+        free_ = chain_of(add_chunk(geometry.first_count, need::liveness));
     }
 
     MLX4_INLINE bool has_free() const noexcept { return free_ != nullptr; }
-    bool can_give() const noexcept { return has_free() || can_grow(); }
 
     // The element that get() will return. There must be one.
     MLX4_INLINE T& peek() const noexcept { return *free_; }
@@ -83,7 +96,8 @@ public:
         return element;
     }
 
-    // Whether there is a free element, after growing if need be.
+    // Whether there is a free element, after growing if need be. No event tells when a pool that
+    // was refused memory can grow again, so whoever waits for that must try on a timer.
     MLX4_INLINE bool ensure_free() noexcept { return has_free() || grow(); }
     MLX4_INLINE T* get() noexcept { return ensure_free() ? &take() : nullptr; }
 
@@ -92,18 +106,26 @@ public:
         free_ = &element;
     }
 
+    // New elements, linked by `next`, for a thread that must not touch the free list. There may be
+    // fewer or a few more than `wanted`. Only for liveness does a refusal throw.
+    T* take_new(unsigned wanted, need why) {
+        return chain_of(why == need::speed ? try_add_chunk(wanted) : add_chunk(wanted, why));
+    }
+
 private:
     MLX4_COLD bool grow() noexcept {
-        adopt(try_add_chunk());
+        free_ = chain_of(try_add_chunk(0));
         return has_free();
     }
 
-    void adopt(const fresh_elements& fresh) noexcept {
+    static T* chain_of(const fresh_elements& fresh) noexcept {
+        T* first = nullptr;
         for (unsigned i = fresh.count; i-- > 0;) {
             T* element = new (fresh.first + i * fresh.stride) T{};
             element->lkey = fresh.lkey;
-            put(*element);
+            element->next = std::exchange(first, element);
         }
+        return first;
     }
 
     T* free_ = nullptr;

@@ -5,11 +5,15 @@
 #include "abi/iface_ops.h"
 #include "iface/attention.h"
 #include "iface/clock.h"
+#include "iface/counters.h"
 #include "iface/settings.h"
 #include "md/memory_domain.h"
 #include "md/self_test.h"
 
 namespace mlx4 {
+
+using abi::async_guard;
+using abi::lock_proof;
 
 // The arguments of uct_iface_open, and the tables that uct_mlx4/ made for the transport.
 struct iface_request {
@@ -67,6 +71,9 @@ public:
 
     // UCX's lock, which keeps the asynchronous thread out. It is recursive.
     abi::async_context& lock() noexcept { return lock_; }
+    iface_counters& counters() noexcept { return counters_; }
+    // Brings up to date those that are derived from the indexes of rings. In the worker's thread.
+    static void update_counters() noexcept {}
     attention& signal() noexcept { return attention_; }
 
     // Every interface address starts with the port's.
@@ -111,6 +118,7 @@ private:
         attention& flag;
     };
 
+    iface_counters counters_;
     attention_raiser listener_{attention_};
     abi::async_context lock_;
     memory_domain& domain_;

@@ -10,13 +10,18 @@ namespace {
 
 constexpr size_t word = alignof(receive_buffer);
 
-pool_geometry geometry_of(const receive_layout& layout, unsigned first_count, unsigned max_count) {
+// How many buffers handlers may keep pinned, unless the user has set a limit.
+constexpr unsigned default_most_kept = 256;
+
+pool_geometry geometry_of(const receive_layout& layout, unsigned first_count, unsigned max_count,
+                          counter& refusals) {
     return {.name = "receive buffers",
             .element_size = layout.payload_offset + layout.payload_size,
             .alignment = std::max(layout.alignment.alignment, word),
             .align_offset = layout.alignment.offset,
             .first_count = first_count,
-            .max_count = max_count};
+            .max_count = max_count,
+            .refusals = &refusals};
 }
 
 } // namespace
@@ -32,12 +37,20 @@ receive_layout::receive_layout(const uct_iface_params_t& params, size_t prefix, 
     alignment.offset += padding;
 }
 
-receive_pool::receive_pool(const device& adapter, const receive_layout& layout,
-                           unsigned first_count, unsigned max_count, abi::async_context* lock,
-                           attention& signal)
-    : uct_recv_desc_t{release}, buffer_pool(adapter, geometry_of(layout, first_count, max_count)),
-      headroom_(layout.headroom), payload_offset_(layout.payload_offset), lock_(lock),
-      attention_(signal) {}
+receive_pool::receive_pool(interface& iface, const receive_layout& layout, unsigned first_count,
+                           unsigned max_count, abi::async_context* lock)
+    : uct_recv_desc_t{release},
+      buffer_pool(iface.adapter(), geometry_of(layout, first_count + 1, max_count,
+                                               iface.counters().refused_registrations)),
+      headroom_(layout.headroom), payload_offset_(layout.payload_offset),
+      most_kept_(max_count == UINT_MAX ? default_most_kept : max_count), lock_(lock),
+      attention_(iface.signal()) {}
+
+// At the user's own limit a kept buffer is not replaced, which stops the senders, as with stock.
+void receive_pool::update_am_flags() noexcept {
+    const bool may_keep = kept_ < most_kept_ && (ensure_free() || is_at_limit());
+    am_flags_ = may_keep ? UCT_CB_PARAM_FLAG_DESC : 0;
+}
 
 void receive_pool::release(uct_recv_desc_t* self, void* descriptor) noexcept {
     auto& pool = *static_cast<receive_pool*>(self);
@@ -46,6 +59,8 @@ void receive_pool::release(uct_recv_desc_t* self, void* descriptor) noexcept {
         guard = std::unique_lock(*pool.lock_);
     }
     pool.put(pool.buffer_of(static_cast<std::byte*>(descriptor) + pool.headroom_));
+    --pool.kept_;
+    pool.am_flags_ = UCT_CB_PARAM_FLAG_DESC;
     if (pool.missed_) [[unlikely]] {
         pool.missed_ = false;
         pool.attention_.raise();

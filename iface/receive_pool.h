@@ -5,9 +5,8 @@
 //                       | transport's prefix     |            the two overlap
 #pragma once
 
-#include "abi/iface.h"
-#include "iface/attention.h"
 #include "iface/buffer_pool.h"
+#include "iface/interface.h"
 
 namespace mlx4 {
 
@@ -30,9 +29,10 @@ struct receive_layout {
 
 class receive_pool : uct_recv_desc_t, public buffer_pool<receive_buffer> {
 public:
-    // A release takes `lock`, if one is given, and raises `signal` if a buffer was missed.
-    receive_pool(const device& adapter, const receive_layout& layout, unsigned first_count,
-                 unsigned max_count, abi::async_context* lock, attention& signal);
+    // A release takes `lock`, if one is given, and raises the interface's signal if a buffer was
+    // missed.
+    receive_pool(interface& iface, const receive_layout& layout, unsigned first_count,
+                 unsigned max_count, abi::async_context* lock);
 
     MLX4_INLINE std::byte* payload_of(receive_buffer& buffer) const noexcept {
         return reinterpret_cast<std::byte*>(&buffer) + payload_offset_;
@@ -42,24 +42,36 @@ public:
                                                   payload_offset_);
     }
 
-    // Null if the user holds all that the pool may have.
+    // Null if the user holds all that the pool may have, or if it cannot grow just now.
     receive_buffer* get_or_wait() noexcept {
         receive_buffer* buffer = get();
         missed_ |= buffer == nullptr;
         return buffer;
     }
 
+    // The flags for a handler. Without UCT_CB_PARAM_FLAG_DESC it has to copy what it wants to keep,
+    // so that unexpected messages cannot take the buffers that later ones need.
+    MLX4_INLINE unsigned am_flags() const noexcept { return am_flags_; }
+    // Call it after taking buffers for posting: it sets one aside to replace the next that is kept.
+    void update_am_flags() noexcept;
+
     // After a handler answered UCS_INPROGRESS.
-    void leave_with_user(void* payload) noexcept { abi::set_releaser(payload, headroom_, *this); }
+    void leave_with_user(void* payload) noexcept {
+        abi::set_releaser(payload, headroom_, *this);
+        ++kept_;
+    }
 
 private:
     static void release(uct_recv_desc_t* self, void* descriptor) noexcept;
 
     size_t headroom_;
     size_t payload_offset_;
+    unsigned am_flags_ = 0;
+    unsigned kept_ = 0;
+    unsigned most_kept_;
     abi::async_context* lock_;
     attention& attention_;
-    bool missed_ = false;
+    bool missed_ = false; // somebody wanted a buffer and got none
 };
 
 } // namespace mlx4

@@ -56,7 +56,7 @@ public:
     buffer_pool<tx_op> small_ops;
     buffer_pool<tx_op> large_ops;
     tx_op& discard() const noexcept { return discard_; } // takes the results that nobody wants
-    bool has_ops() const noexcept { return small_ops.can_give() && large_ops.can_give(); }
+    bool has_ops() noexcept { return small_ops.ensure_free() && large_ops.ensure_free(); }
     // Hands over the result if `status` is UCS_OK, frees the record and calls the completion.
     void finish(tx_op& op, ucs_status_t status) noexcept;
 

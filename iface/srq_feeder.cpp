@@ -22,9 +22,10 @@ srq_feeder::srq_feeder(interface& iface, const receive_layout& layout, const rec
     : srq_(iface.adapter().create_srq(with_depth(where, sizes.max_posted))),
       wanted_(std::min(first_stock, sizes.max_posted)), max_posted_(sizes.max_posted),
       payload_size_(layout.payload_size), attention_(iface.signal()),
-      pool_(iface.adapter(), layout, wanted_ + 1, sizes.max_buffers, nullptr, iface.signal()) {
+      pool_(iface, layout, wanted_ + 1, sizes.max_buffers, nullptr) {
     srq_.tail().buffer = segment_for(pool_.take());
     restock();
+    pool_.update_am_flags();
     publish();
 }
 
@@ -39,6 +40,7 @@ void srq_feeder::replace_buffer(be16 index) noexcept {
     if (receive_buffer* fresh = pool_.get_or_wait()) [[likely]] {
         wqe.buffer = segment_for(*fresh);
         srq_.append(index, wqe.link);
+        pool_.update_am_flags();
         return;
     }
     srq_.release(index.host());

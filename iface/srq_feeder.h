@@ -28,8 +28,8 @@ public:
                              unsigned id) noexcept {
         auto& wqe = srq_.single(entry.wqe_index);
         void* payload = reinterpret_cast<void*>(wqe.buffer.address.host());
-        if (iface.invoke_am(id, payload, entry.length.host(), UCT_CB_PARAM_FLAG_DESC) ==
-            UCS_INPROGRESS) [[unlikely]] {
+        if (iface.invoke_am(id, payload, entry.length.host(), pool_.am_flags()) == UCS_INPROGRESS)
+            [[unlikely]] {
             replace_buffer(entry.wqe_index);
         } else {
             srq_.append(entry.wqe_index, wqe.link);

@@ -51,6 +51,12 @@ pinned_bytes::~pinned_bytes() {
     pinned_by_us -= bytes_;
 }
 
+size_t spare_lockable_bytes() noexcept {
+    rlimit limit{.rlim_cur = RLIM_INFINITY, .rlim_max = RLIM_INFINITY};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_cur / 2 - std::min<size_t>(pinned_by_us, limit.rlim_cur / 2);
+}
+
 std::string explain_pin_failure(size_t bytes, const std::string& otherwise) {
     const size_t need =
         std::max(pinned_by_us.load(), pinned_according_to_kernel()) + round_to_pages(bytes);

@@ -22,6 +22,10 @@ private:
     size_t bytes_ = 0;
 };
 
+// How much more may be pinned for speed alone. Half of the limit on locked memory is left to the
+// user's own buffers, and to what a job cannot do without.
+size_t spare_lockable_bytes() noexcept;
+
 // Why pinning `bytes` more may have failed for lack of memory, with the cure. It blames the limit
 // on locked memory only if the need passes it, and `otherwise` if not.
 std::string explain_pin_failure(size_t bytes, const std::string& otherwise);

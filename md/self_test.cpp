@@ -114,10 +114,15 @@ self_test_result run_self_test(device& adapter, const port& through) {
     }
     self_test_result result;
     result.blueflame_failed = qp.blueflame_fails();
-    // A limited member of a partition cannot talk even to itself.
+    const bool has_atomics = adapter.limits().atomic_cap != IBV_ATOMIC_NONE;
+    if (!can_loop_back(through)) {
+        // A limited member of a partition cannot talk even to itself. If it withdrew its atomics,
+        // its peers' would run in the adapter and its own on the CPU, and they would race.
+        result.atomics = result.masked_atomics = has_atomics;
+        return result;
+    }
     result.atomics =
-        can_loop_back(through) && adapter.limits().atomic_cap != IBV_ATOMIC_NONE &&
-        qp.computes({.op = opcode::fetch_add, .swap_add = 2}, word, word + 2) &&
+        has_atomics && qp.computes({.op = opcode::fetch_add, .swap_add = 2}, word, word + 2) &&
         qp.computes({.op = opcode::compare_swap, .swap_add = 7, .compare = word}, word, 7);
     // Last, because an adapter that lacks them fails the QP.
     result.masked_atomics =
@@ -148,11 +153,7 @@ self_test_result tested_capabilities(device& adapter, const port& through) {
                  "and set UCX_MLX4_BLUEFLAME=n to skip the test",
                  adapter.name());
     }
-    if (!can_loop_back(through)) {
-        ucs_diag("%s: atomics are not offered, because a limited member of a partition cannot test "
-                 "them, nor use them within its node",
-                 through.name().c_str());
-    } else if (!result.masked_atomics) {
+    if (!result.masked_atomics) {
         ucs_diag("%s: %s failed their self-test and are not offered", adapter.name(),
                  result.atomics ? "masked atomics" : "atomics");
     }

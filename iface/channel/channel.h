@@ -87,8 +87,8 @@ public:
         }
         return large ? large_packets_->get() : small_packets_.get();
     }
-    bool has_packets() const noexcept {
-        return small_packets_.can_give() && (!large_packets_ || large_packets_->can_give());
+    bool has_packets() noexcept {
+        return small_packets_.ensure_free() && (!large_packets_ || large_packets_->ensure_free());
     }
 
     // For a packet that the adapter fetches, since it does not fit into a WQE.

@@ -2,10 +2,10 @@
 // What a channel knows of one peer. Both directions, and all endpoints to that peer, share it.
 #pragma once
 
+#include "base/lists.h"
 #include "iface/buffer_pool.h"
 #include "iface/channel/wire.h"
 #include "iface/clock.h"
-#include "iface/lists.h"
 #include "iface/receive_pool.h"
 
 namespace mlx4 {

@@ -7,7 +7,7 @@
 // idle credits are recalled when others need them.
 #pragma once
 
-#include "iface/lists.h"
+#include "base/lists.h"
 
 namespace mlx4 {
 

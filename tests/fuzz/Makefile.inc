@@ -14,9 +14,9 @@ fuzz_unit.cpp: Makefile
 	$(AM_V_GEN)sources='tests/uct/rank.cpp tests/model/lockstep.cpp $(fuzz_sources)'; $(write_unit)
 
 # UCX calls an interface's progress function through a pointer of another type.
-fuzz_unit.$(OBJEXT): override CXXFLAGS += -fno-sanitize=function
+fuzz_unit.$(OBJEXT): override CXXFLAGS += -fno-sanitize=function $(checked_cppflags)
 
 EXTRA_PROGRAMS += tests/fuzz/fuzzer
 nodist_tests_fuzz_fuzzer_SOURCES = fuzz_unit.cpp
 tests_fuzz_fuzzer_LDFLAGS = $(AM_LDFLAGS) $(lockstep_ldflags) -fsanitize=fuzzer
-tests_fuzz_fuzzer_LDADD = libplugin.la
+tests_fuzz_fuzzer_LDADD = libchecked.la

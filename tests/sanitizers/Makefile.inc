@@ -5,8 +5,8 @@ EXTRA_DIST += tests/sanitizers/threads_test.cpp tests/sanitizers/tsan.supp
 CLEANFILES += threads_test_unit.cpp tests/sanitizers/threads_test
 threads_test_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(uct_fixture_sources) tests/uct/live_test.cpp tests/sanitizers/threads_test.cpp'; $(write_unit)
-threads_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1
+threads_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1 $(checked_cppflags)
 
 EXTRA_PROGRAMS += tests/sanitizers/threads_test
 nodist_tests_sanitizers_threads_test_SOURCES = threads_test_unit.cpp
-tests_sanitizers_threads_test_LDADD = libplugin.la $(GTEST_LIBS)
+tests_sanitizers_threads_test_LDADD = libchecked.la $(GTEST_LIBS)

@@ -19,11 +19,11 @@ EXTRA_DIST += $(uct_fixture_sources) $(uct_test_sources)
 CLEANFILES += uct_test_unit.cpp
 uct_test_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(uct_fixture_sources) $(uct_test_sources)'; $(write_unit)
-uct_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1
+uct_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1 $(checked_cppflags)
 
 check_PROGRAMS += tests/uct/uct_test
 nodist_tests_uct_uct_test_SOURCES = uct_test_unit.cpp
-tests_uct_uct_test_LDADD = libplugin.la $(GTEST_LIBS)
+tests_uct_uct_test_LDADD = libchecked.la $(GTEST_LIBS)
 
 check_PROGRAMS += tests/uct/ucp_wait
 tests_uct_ucp_wait_SOURCES = tests/uct/ucp_wait.cpp tests/uct/ucp_side.h

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// What an interface has done. Only slow paths count, so a message that goes at once costs nothing.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+namespace mlx4 {
+
+// Any thread may add to it or read it.
+class counter {
+public:
+    void add(uint64_t amount = 1) noexcept { value_.fetch_add(amount, std::memory_order_relaxed); }
+    uint64_t get() const noexcept { return value_.load(std::memory_order_relaxed); }
+
+private:
+    std::atomic<uint64_t> value_{0};
+};
+
+// What a request lacked when it went to its endpoint's pending queue.
+enum class wait_reason : uint8_t {
+    connection,
+    credits, // on UD: room in the window
+    send_queue,
+    completion_queue,
+    buffers,
+    order, // the end of earlier operations that took another path
+};
+inline constexpr size_t wait_reasons = static_cast<size_t>(wait_reason::order) + 1;
+
+struct iface_counters {
+    counter& waits_for(wait_reason what) noexcept { return waits[static_cast<size_t>(what)]; }
+
+    std::array<counter, wait_reasons> waits;
+    counter qps_created;
+    counter refused_registrations; // of the interface's own buffers
+    counter endpoint_failures;
+    counter packets_resent;      // on the UD channel
+    counter requests_replayed;   // on a new XRC QP
+    counter fragmented_messages; // sent over XRC in small pieces, for want of a large buffer
+    counter rings_offered;
+    counter ring_messages; // received in eager rings; call interface::update_counters() first
+};
+
+} // namespace mlx4
