@@ -190,24 +190,21 @@ refusal request_poster::check_payload(const send_request& request) const noexcep
 
 void request_poster::write_headers(std::byte* wqe, const send_request& request) const noexcept {
     constexpr unsigned first = sizeof(ctrl_seg);
-    constexpr unsigned operands = first + sizeof(remote_seg);
     const opcode op = request.op;
     if (op == opcode::bind_window) {
         segment_at<bind_seg>(wqe, first) = make_bind_seg(request.binding);
     } else if (op == opcode::local_invalidate) {
         segment_at<invalidate_seg>(wqe, first) = {be64(0), be32(request.invalidate_key), {}};
     } else if (has_remote_address(op)) {
-        segment_at<remote_seg>(wqe, first) = {be64(request.remote_address), be32(request.rkey), {}};
+        write_remote(wqe, request.remote_address, be32(request.rkey));
     } else if (type_ == IBV_QPT_UD && op != opcode::nop) {
         segment_at<datagram_seg>(wqe, first) = *request.destination;
     }
     if (is_atomic(op)) {
-        const uint64_t compare = op == opcode::fetch_add ? 0 : request.compare;
-        segment_at<atomic_seg>(wqe, operands) = {be64(request.swap_add), be64(compare)};
+        write_atomic(wqe, request.swap_add, op == opcode::fetch_add ? 0 : request.compare);
     }
     if (op == opcode::masked_compare_swap) {
-        segment_at<atomic_mask_seg>(wqe, operands + sizeof(atomic_seg)) = {
-            be64(request.swap_mask), be64(request.compare_mask)};
+        write_atomic_masks(wqe, request.swap_mask, request.compare_mask);
     }
 }
 

@@ -64,6 +64,26 @@ MLX4_INLINE void write_data(data_seg& segment, const void* address, uint32_t len
     store_once(segment.length, be32(length != 0 ? length : inline_flag));
 }
 
+// A put, get or atomic has these segments at fixed offsets, all within its first chunk.
+inline constexpr unsigned remote_offset = sizeof(ctrl_seg);
+inline constexpr unsigned atomic_offset = remote_offset + sizeof(remote_seg);
+inline constexpr unsigned atomic_masks_offset = atomic_offset + sizeof(atomic_seg);
+static_assert(atomic_masks_offset + sizeof(atomic_mask_seg) <= wqe_chunk);
+
+MLX4_INLINE void write_remote(std::byte* wqe, uint64_t address, be32 rkey) noexcept {
+    segment_at<remote_seg>(wqe, remote_offset) = {be64(address), rkey, be32(0)};
+}
+
+MLX4_INLINE void write_atomic(std::byte* wqe, uint64_t swap_add, uint64_t compare) noexcept {
+    segment_at<atomic_seg>(wqe, atomic_offset) = {be64(swap_add), be64(compare)};
+}
+
+// Only a masked compare-swap has this segment.
+MLX4_INLINE void write_atomic_masks(std::byte* wqe, uint64_t swap_mask,
+                                    uint64_t compare_mask) noexcept {
+    segment_at<atomic_mask_seg>(wqe, atomic_masks_offset) = {be64(swap_mask), be64(compare_mask)};
+}
+
 // Inline data that ends in the chunk in which it starts. The caller has written the first
 // `written` bytes. Returns the WQE's length in units.
 MLX4_INLINE unsigned write_inline_one_chunk(std::byte* wqe, unsigned offset, unsigned written,
