@@ -64,6 +64,23 @@ async_context::async_context(ucs_async_context_t* context)
     }
 }
 
+bool async_context::try_lock() noexcept {
+    if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) {
+        return ucs_recursive_spin_trylock(spinlock()) != 0;
+    }
+    if (mode_ != UCS_ASYNC_MODE_THREAD_MUTEX) {
+        lock_in_other_modes();
+        return true;
+    }
+    pthread_mutex_t& mutex = reinterpret_cast<checked_context*>(context_)->mutex.lock;
+    if (pthread_mutex_trylock(&mutex) != 0) {
+        return false;
+    }
+    lock_in_other_modes(); // once more, which records the owner
+    pthread_mutex_unlock(&mutex);
+    return true;
+}
+
 void async_context::lock_in_other_modes() noexcept {
     auto& context = *reinterpret_cast<checked_context*>(context_);
     if (mode_ != UCS_ASYNC_MODE_THREAD_MUTEX) {
@@ -98,8 +115,9 @@ async_handler::~async_handler() {
 
 async_handler async_handler::timer(const async_context& context, std::chrono::nanoseconds period,
                                    ucs_async_event_cb_t callback, void* arg) {
-    const auto interval = static_cast<ucs_time_t>(std::chrono::duration<double>(period).count() *
-                                                  raw::clocks_per_second());
+    // UCX's thread sleeps whole milliseconds, rounded down. For a hair less than one it would spin.
+    const std::chrono::duration<double> seconds = period + std::chrono::microseconds(1);
+    const auto interval = static_cast<ucs_time_t>(seconds.count() * raw::clocks_per_second());
     int id = none;
     const ucs_status_t status =
         ucs_async_add_timer(context.mode(), interval, callback, arg, context.handle(), &id);
@@ -111,17 +129,17 @@ async_handler async_handler::timer(const async_context& context, std::chrono::na
 
 async_handler async_handler::on_readable(const async_context* context, int fd,
                                          ucs_async_event_cb_t callback, void* arg) {
-    const ucs_status_t status = ucs_async_set_event_handler(
-        context ? context->mode() : UCS_ASYNC_MODE_THREAD_MUTEX, fd, UCS_EVENT_SET_EVREAD, callback,
-        arg, context ? context->handle() : nullptr);
+    const ucs_status_t status =
+        context != nullptr
+            ? ucs_async_set_event_handler(context->mode(), fd, UCS_EVENT_SET_EVREAD, callback, arg,
+                                          context->handle())
+            : ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_MUTEX, fd,
+                                          UCS_EVENT_SET_EVREAD | UCS_EVENT_SET_EDGE_TRIGGERED,
+                                          callback, arg, nullptr);
     if (status != UCS_OK) {
         throw status_error(status, "UCX refused to watch a descriptor");
     }
     return async_handler(fd);
-}
-
-ucs_status_t async_handler::watch(bool enabled) const noexcept {
-    return ucs_async_modify_handler(id_, enabled ? UCS_EVENT_SET_EVREAD : 0);
 }
 
 } // namespace mlx4::abi

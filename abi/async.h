@@ -23,6 +23,9 @@ public:
         }
     }
 
+    // Only another thread can make it fail.
+    bool try_lock() noexcept;
+
     void unlock() noexcept {
         if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) [[likely]] {
             ucs_recursive_spin_unlock(spinlock());
@@ -40,6 +43,9 @@ public:
     }
 
     ucs_async_mode_t mode() const noexcept { return mode_; }
+    bool is_served_by_thread() const noexcept {
+        return mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK || mode_ == UCS_ASYNC_MODE_THREAD_MUTEX;
+    }
     ucs_async_context_t* handle() const noexcept { return context_; }
 
 private:
@@ -88,14 +94,13 @@ public:
     }
     ~async_handler();
 
-    // These throw status_error. With no context, `callback` runs in UCX's thread under no lock.
+    // These throw status_error. With no context, `callback` runs in UCX's thread under no lock,
+    // and must read all that there is: it is not called again for a descriptor that merely stays
+    // ready, as those of a removed device do.
     static async_handler timer(const async_context& context, std::chrono::nanoseconds period,
                                ucs_async_event_cb_t callback, void* arg);
     static async_handler on_readable(const async_context* context, int fd,
                                      ucs_async_event_cb_t callback, void* arg);
-
-    // Stops or resumes watching the descriptor, and keeps the handler.
-    ucs_status_t watch(bool enabled) const noexcept;
 
     explicit operator bool() const noexcept { return id_ != none; }
 

@@ -17,16 +17,25 @@ comp_channel_ptr create_comp_channel(ibv_context* context) {
     return channel;
 }
 
+std::optional<void*> take_event(ibv_comp_channel& channel) noexcept {
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    if (ibv_get_cq_event(&channel, &cq, &context) != 0) {
+        return std::nullopt;
+    }
+    ibv_ack_cq_events(cq, 1);
+    return context;
+}
+
 completion_queue::completion_queue(ibv_context* context, unsigned entries,
                                    ibv_comp_channel* channel) {
-    ibv_device_attr limits{};
-    if (int err = ibv_query_device(context, &limits)) {
-        fail_to("query the adapter", err);
-    }
-    check_limit("CQ length", entries, "max_cqe", limits.max_cqe);
     cq_.reset(ibv_create_cq(context, static_cast<int>(entries), nullptr, channel, 0));
     if (!cq_) {
-        fail_to("create a CQ", errno);
+        const int refusal = errno;
+        if (ibv_device_attr limits{}; ibv_query_device(context, &limits) == 0) {
+            check_limit("CQ length", entries, "max_cqe", limits.max_cqe);
+        }
+        fail_to("create a CQ", refusal);
     }
     mlx4dv_obj object{};
     layout_.comp_mask = MLX4DV_CQ_MASK_UAR;
@@ -36,7 +45,7 @@ completion_queue::completion_queue(ibv_context* context, unsigned entries,
     }
 }
 
-cq_reader::cq_reader(const mlx4dv_cq& layout, ibv_cq* cq) noexcept : cq_(cq) {
+cq_reader::cq_reader(const mlx4dv_cq& layout) noexcept {
     stride_ = layout.cqe_size;
     stride_shift_ = std::countr_zero(stride_);
     entries_ = layout.cqe_cnt;
@@ -85,30 +94,16 @@ void cq_reader::skip(unsigned count) noexcept {
     publish();
 }
 
-void cq_reader::arm(wake_on condition) noexcept {
+void cq_reader::arm(wake_on condition, unsigned events_taken) noexcept {
     constexpr unsigned sequence_shift = 28;
     const uint32_t command =
-        (arm_sequence_ & 3U) << sequence_shift | static_cast<uint32_t>(condition);
+        ((events_taken + 1) & 3U) << sequence_shift | static_cast<uint32_t>(condition);
     const uint32_t consumer = index() & number_mask;
     store_once(*arm_record_, be32(command | consumer));
     order_dma_writes_before_mmio();
     store_to_register(*doorbell_, be64(static_cast<uint64_t>(command | cqn_) << 32 | consumer));
     // The caller's next look at the ring must not be answered from before the doorbell.
     __sync_synchronize();
-}
-
-unsigned cq_reader::consume_events() noexcept {
-    unsigned events = 0;
-    ibv_cq* cq = nullptr;
-    void* context = nullptr;
-    while (ibv_get_cq_event(cq_->channel, &cq, &context) == 0) {
-        ++events;
-    }
-    if (events > 0) {
-        ibv_ack_cq_events(cq_, events);
-        arm_sequence_ += events;
-    }
-    return events;
 }
 
 } // namespace mlx4::engine

@@ -8,10 +8,15 @@
 
 #include <infiniband/mlx4dv.h>
 
+#include <optional>
+
 namespace mlx4::engine {
 
 // A completion channel whose descriptor never blocks.
 comp_channel_ptr create_comp_channel(ibv_context* context);
+
+// Reads and acknowledges one event, if there is any. Returns the cq_context of its CQ.
+std::optional<void*> take_event(ibv_comp_channel& channel) noexcept;
 
 // It is never resized, since libmlx4 would do that with a consumer index of its own.
 class completion_queue {
@@ -34,9 +39,8 @@ public:
     enum class wake_on : uint32_t { solicited = 1U << 24, any = 2U << 24 }; // errors always wake
 
     cq_reader() = default; // of a queue that stays empty
-    explicit cq_reader(const completion_queue& queue) noexcept
-        : cq_reader(queue.layout(), queue.get()) {}
-    cq_reader(const mlx4dv_cq& layout, ibv_cq* cq) noexcept;
+    explicit cq_reader(const completion_queue& queue) noexcept : cq_reader(queue.layout()) {}
+    explicit cq_reader(const mlx4dv_cq& layout) noexcept;
 
     MLX4_INLINE bool ready() const noexcept { return is_ours(*next_, lap_); }
 
@@ -66,9 +70,8 @@ public:
     const cqe* look_ahead(unsigned distance) const noexcept;
 
     // Asks for one event. An entry that came earlier may raise none, so look at ready() afterwards.
-    void arm(wake_on condition) noexcept;
-    // Reads and acknowledges the events on the queue's channel, which no other queue may use.
-    unsigned consume_events() noexcept;
+    // `events_taken` counts all that this CQ has raised: the adapter ignores a count that lags.
+    void arm(wake_on condition, unsigned events_taken) noexcept;
 
     // Removes the unread entries for which `unwanted` holds, keeping the order of the rest. Needed
     // whenever a QP or an XRC SRQ is reset or destroyed: libmlx4 no longer does it for this queue.
@@ -115,7 +118,6 @@ private:
     size_t stride_ = 0;
     uint8_t lap_ = 0;
     uint8_t stride_shift_ = 0;
-    uint8_t arm_sequence_ = 1;
     uint32_t lap_start_ = 0;
     uint32_t entries_ = 0;
     uint32_t cqn_ = 0;
@@ -123,7 +125,6 @@ private:
     be32* consumer_record_ = nullptr;
     be32* arm_record_ = nullptr;
     be64* doorbell_ = nullptr;
-    ibv_cq* cq_ = nullptr;
 };
 
 } // namespace mlx4::engine

@@ -10,6 +10,7 @@ namespace {
 
 srq_ptr create_srq(const srq_spec& spec) {
     ibv_srq_init_attr_ex attr{};
+    attr.srq_context = spec.context;
     attr.attr = {.max_wr = spec.depth, .max_sge = spec.segments, .srq_limit = 0};
     attr.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD;
     attr.srq_type = IBV_SRQT_BASIC;

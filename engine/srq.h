@@ -18,6 +18,7 @@ struct srq_spec {
     unsigned segments = 1;
     ibv_xrcd* domain = nullptr; // with `cq`, makes it an XRC SRQ
     ibv_cq* cq = nullptr;
+    void* context = nullptr; // comes back with its events
 };
 
 class shared_receive_queue {

@@ -21,6 +21,8 @@ iface_sources = \
 	iface/cpu_atomic.cpp \
 	iface/cpu_atomic.h \
 	iface/endpoint.h \
+	iface/event_dispatcher.cpp \
+	iface/event_dispatcher.h \
 	iface/interface.cpp \
 	iface/interface.h \
 	iface/pending.h \
@@ -40,6 +42,8 @@ iface_sources = \
 	iface/srq_feeder.h \
 	iface/ud_iface.cpp \
 	iface/ud_iface.h \
+	iface/worker_events.cpp \
+	iface/worker_events.h \
 	iface/xrc/credit_lender.cpp \
 	iface/xrc/credit_lender.h \
 	iface/xrc/domain.cpp \

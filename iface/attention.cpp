@@ -1,54 +1,53 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// An eventfd inside an epoll set.
+// Wakes a sleeping user.
 #include "iface/attention.h"
-
-#include "engine/error.h"
-
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 namespace mlx4 {
 
-file_descriptor::~file_descriptor() {
-    if (fd_ >= 0) {
-        close(fd_);
+attention::attention(event_dispatcher& dispatcher, const abi::async_context& worker,
+                     const abi::iface_params& params) {
+    if (params.async_event_cb != nullptr) {
+        callback_.emplace(dispatcher, worker, [params](lock_proof) {
+            params.async_event_cb(params.async_event_arg, 0);
+        });
     }
 }
 
-attention::attention()
-    : event_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)), poll_set_(epoll_create1(EPOLL_CLOEXEC)) {
-    if (!event_ || !poll_set_) {
-        fail(errno, "cannot create an event descriptor: %m; check 'ulimit -n'");
+int attention::descriptor() {
+    if (!has_descriptor_) {
+        descriptor_ = create_eventfd();
+        has_descriptor_ = true;
+        if ((state_ & work) != 0) {
+            eventfd_write(descriptor_.get(), 1); // the user may have armed the interface already
+        }
     }
-    add_descriptor(event_.get());
-}
-
-void attention::add_descriptor(int fd) {
-    epoll_event readable{.events = EPOLLIN, .data = {}};
-    if (epoll_ctl(poll_set_.get(), EPOLL_CTL_ADD, fd, &readable) != 0) {
-        fail_to("watch an event descriptor", errno);
-    }
+    return descriptor_.get();
 }
 
 // Each side writes its own flag and then reads the other's, so one of them sees the other.
 void attention::raise() noexcept {
     state_.fetch_or(work);
     if (sleeping_ && sleeping_.exchange(false)) {
-        eventfd_write(event_.get(), 1);
+        if (has_descriptor_) {
+            eventfd_write(descriptor_.get(), 1);
+        }
+        if (callback_) {
+            callback_->request();
+        }
     }
 }
 
 bool attention::prepare_to_sleep() noexcept {
-    eventfd_t stale = 0;
-    eventfd_read(event_.get(), &stale);
+    if (eventfd_t stale = 0; has_descriptor_) {
+        eventfd_read(descriptor_.get(), &stale);
+    }
     sleeping_ = true;
     return (state_ & work) == 0;
 }
 
-void attention::keep_polling(bool enabled) noexcept {
-    if (enabled != ((state_.load(std::memory_order_relaxed) & polling) != 0)) {
-        state_.fetch_xor(polling);
+void attention::set(uint8_t bit, bool enabled) noexcept {
+    if (enabled != ((state() & bit) != 0)) {
+        enabled ? state_.fetch_or(bit) : state_.fetch_and(~bit);
     }
 }
 

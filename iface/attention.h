@@ -1,64 +1,52 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Tells an interface's progress that there is more to do than polling its CQ, from any thread,
-// and wakes a user who sleeps on the interface's descriptor.
+// and wakes a user who sleeps: through the callback that it gave, and the descriptor that it took.
 #pragma once
 
-#include "engine/compiler.h"
-
-#include <atomic>
-#include <cstdint>
-#include <utility>
+#include "abi/iface.h"
+#include "iface/event_dispatcher.h"
 
 namespace mlx4 {
 
-class file_descriptor {
-public:
-    explicit file_descriptor(int fd = -1) noexcept : fd_(fd) {}
-    file_descriptor(file_descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-    file_descriptor& operator=(file_descriptor other) noexcept {
-        std::swap(fd_, other.fd_);
-        return *this;
-    }
-    ~file_descriptor();
-
-    int get() const noexcept { return fd_; }
-    explicit operator bool() const noexcept { return fd_ >= 0; }
-
-private:
-    int fd_;
-};
-
 class attention {
 public:
-    attention();
+    // The bits of state().
+    static constexpr uint8_t work = 1;      // raise() was called
+    static constexpr uint8_t polling = 2;   // see keep_polling()
+    static constexpr uint8_t has_rings = 4; // there are eager rings to look at
+
+    attention(event_dispatcher& dispatcher, const abi::async_context& worker,
+              const abi::iface_params& params);
 
     // The one load that an idle progress spends on everything rare.
-    MLX4_INLINE bool wanted() const noexcept { return state_.load(std::memory_order_relaxed) != 0; }
+    MLX4_INLINE uint8_t state() const noexcept { return state_.load(std::memory_order_relaxed); }
+    MLX4_INLINE bool wanted() const noexcept { return state() != 0; }
 
+    // From any thread, with or without the lock.
     void raise() noexcept;
-    bool is_raised() const noexcept { return (state_.load(std::memory_order_relaxed) & work) != 0; }
+    bool is_raised() const noexcept { return (state() & work) != 0; }
     void lower() noexcept { state_.fetch_and(~work); }
 
-    // Keeps wanted() true without keeping the user from sleeping.
-    void keep_polling(bool enabled) noexcept;
+    // These keep wanted() true without keeping the user from sleeping.
+    void keep_polling(bool enabled) noexcept { set(polling, enabled); }
+    void set_has_rings(bool enabled) noexcept { set(has_rings, enabled); }
 
-    // Readable after raise(), if the user said that it would sleep, and whenever a descriptor
-    // that was added is.
-    int descriptor() const noexcept { return poll_set_.get(); }
-    void add_descriptor(int fd);
+    // Readable after raise(), if the user said that it would sleep. Made at the first call, since
+    // UCP takes the callback instead. Throws.
+    int descriptor();
 
     // False if there is work, and the user must not sleep.
     bool prepare_to_sleep() noexcept;
     bool user_sleeps() const noexcept { return sleeping_.load(std::memory_order_relaxed); }
 
 private:
-    static constexpr uint8_t work = 1;
-    static constexpr uint8_t polling = 2;
+    void set(uint8_t bit, bool enabled) noexcept;
 
     std::atomic<uint8_t> state_{0};
     std::atomic<bool> sleeping_{false};
-    file_descriptor event_;
-    file_descriptor poll_set_;
+    std::atomic<bool> has_descriptor_{false};
+    file_descriptor descriptor_;
+    std::optional<async_call> callback_;
 };
 
 } // namespace mlx4

@@ -4,22 +4,21 @@
 
 #include "engine/cq.h"
 #include "engine/send_ring.h"
-
-#include <chrono>
-#include <thread>
+#include "iface/clock.h"
 
 namespace mlx4 {
 
 // Whether the signalled WQE `index` is done, or its QP has failed, within `patience`. It only
 // looks ahead: the completions stay in the CQ, and no callback runs.
 inline bool await_wqe(const engine::cq_reader& reader, const engine::send_ring& ring,
-                      uint16_t index, std::chrono::nanoseconds patience) noexcept {
-    constexpr std::chrono::microseconds nap(50);
+                      uint16_t index, duration patience) noexcept {
     if (!ring.is_outstanding(index)) {
         return true;
     }
     const uint16_t distance = index - ring.tail();
-    for (unsigned seen = 0; patience.count() > 0; patience -= nap) {
+    deadline limit(patience);
+    unsigned seen = 0;
+    do {
         for (const engine::cqe* entry; (entry = reader.look_ahead(seen)) != nullptr; ++seen) {
             if (entry->is_send() && entry->qpn() == ring.qpn() &&
                 (entry->is_error() ||
@@ -27,8 +26,7 @@ inline bool await_wqe(const engine::cq_reader& reader, const engine::send_ring& 
                 return true;
             }
         }
-        std::this_thread::sleep_for(nap);
-    }
+    } while (limit.nap());
     return false;
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 namespace mlx4 {
 namespace {
@@ -27,6 +28,15 @@ uint64_t kernel_random() {
 
 std::atomic<duration (*)()> protocol_clock{steady_time};
 std::atomic<uint64_t (*)()> protocol_random{kernel_random};
+
+bool deadline::nap() noexcept {
+    if (naps_left_ <= 0 || protocol_now() >= end_) {
+        return false;
+    }
+    --naps_left_;
+    std::this_thread::sleep_for(nap_length);
+    return true;
+}
 
 duration from_seconds(double seconds) noexcept {
     constexpr double year = 365 * 24 * 3600.0;

@@ -32,4 +32,20 @@ inline double to_seconds(duration time) noexcept {
     return std::chrono::duration<double>(time).count();
 }
 
+// Bounds a wait that cannot make progress meanwhile.
+class deadline {
+public:
+    static constexpr duration nap_length = std::chrono::microseconds(50);
+
+    explicit deadline(duration patience) noexcept
+        : end_(protocol_now() + patience), naps_left_(patience / nap_length) {}
+
+    // Sleeps briefly. False, at once, if the time is up.
+    bool nap() noexcept;
+
+private:
+    duration end_;
+    int64_t naps_left_; // ends the wait under a test's clock, which stands still
+};
+
 } // namespace mlx4

@@ -24,11 +24,17 @@ interface::interface(const iface_request& request, const ib_settings& settings,
                      const transport_costs& costs)
     : base_iface(request.ops, request.internal_ops, request.domain.handle(), request.worker,
                  request.params, settings.base, request.transport),
-      blueflame_(request.domain.adapter()), lock_(async()), domain_(request.domain),
-      check_(request.prefix),
+      lock_(async()), events_(request.domain.adapter(), lock_),
+      attention_(*events_.dispatcher, lock_, abi::iface_params(request.params)),
+      blueflame_(request.domain.adapter()), domain_(request.domain), check_(request.prefix),
       port_(adapter(), port_number_of(request), domain_.settings(), settings.port, check_),
       name_(format("%s/%s", request.transport, port_.name().c_str())), costs_(costs),
-      tested_(tested_capabilities(adapter(), port_)) {
+      tested_(tested_capabilities(adapter(), port_)),
+      signal_backstop_(*this, [this](lock_proof) { events_.dispatcher->dispatch(); }) {
+    // A signal that finds the lock taken is not repeated, and no other thread can send one.
+    if (lock_.mode() == UCS_ASYNC_MODE_SIGNAL) {
+        signal_backstop_.run_every(async_guard(lock_), std::chrono::milliseconds(100));
+    }
     adapter().events().subscribe(listener_);
 }
 
@@ -63,8 +69,8 @@ void interface::query_common(uct_iface_attr_t& attr) const noexcept {
     attr.cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
                      UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_EP_CHECK |
                      UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | abi::iface_flag_inter_node;
-    attr.cap.event_flags =
-        UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+    attr.cap.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV |
+                           UCT_IFACE_FLAG_EVENT_FD | UCT_IFACE_FLAG_EVENT_ASYNC_CB;
     attr.cap.am.opt_zcopy_align = attr.cap.put.opt_zcopy_align = attr.cap.get.opt_zcopy_align =
         pcie_payload;
     attr.cap.am.align_mtu = attr.cap.put.align_mtu = attr.cap.get.align_mtu =

@@ -7,13 +7,11 @@
 #include "iface/clock.h"
 #include "iface/counters.h"
 #include "iface/settings.h"
+#include "iface/worker_events.h"
 #include "md/memory_domain.h"
 #include "md/self_test.h"
 
 namespace mlx4 {
-
-using abi::async_guard;
-using abi::lock_proof;
 
 // The arguments of uct_iface_open, and the tables that uct_mlx4/ made for the transport.
 struct iface_request {
@@ -71,6 +69,7 @@ public:
 
     // UCX's lock, which keeps the asynchronous thread out. It is recursive.
     abi::async_context& lock() noexcept { return lock_; }
+    const worker_events& events() const noexcept { return events_; }
     iface_counters& counters() noexcept { return counters_; }
     // Brings up to date those that are derived from the indexes of rings. In the worker's thread.
     static void update_counters() noexcept {}
@@ -106,6 +105,11 @@ protected:
     // Whoever uses the register is one thread at a time: the worker's, or the lock's holder.
     void acquire_blueflame() noexcept;
 
+private:
+    abi::async_context lock_;
+    worker_events events_;
+
+protected:
     attention attention_;
     blueflame_lease blueflame_;
 
@@ -120,13 +124,13 @@ private:
 
     iface_counters counters_;
     attention_raiser listener_{attention_};
-    abi::async_context lock_;
     memory_domain& domain_;
     range_check check_;
     port port_;
     std::string name_;
     transport_costs costs_;
     self_test_result tested_;
+    ticker signal_backstop_;
 };
 
 } // namespace mlx4

@@ -27,7 +27,7 @@ reliable_iface::reliable_iface(const iface_request& request, const reliable_sett
       has_datagrams_(can_address_datagrams(adapter(), local_port().number())) {}
 
 void reliable_iface::shut_down() noexcept {
-    timer_ = {};
+    timer_.stop(async_guard(lock()));
     const std::lock_guard guard(lock());
     while (!endpoints_.empty()) {
         delete endpoints_.begin()->second;
@@ -99,21 +99,13 @@ void reliable_iface::query_reliable(uct_iface_attr_t& attr) const noexcept {
 }
 
 void reliable_iface::start_timer() {
-    if (!timer_) {
-        timer_ = abi::async_handler::timer(
-            lock(), tick_period,
-            [](int, ucs_event_set_types_t, void* self) {
-                static_cast<reliable_iface*>(self)->on_tick();
-            },
-            this);
-    }
+    timer_.run_every(async_guard(lock()), tick_period);
 }
 
 void reliable_iface::open_channel() {
     if (!has_datagrams_) {
         return;
     }
-    start_timer();
     if (channel_) {
         channel_->listen();
         return;
@@ -143,30 +135,27 @@ void reliable_iface::activate() {
     }
     start_timer();
     open_channel();
-    if (!cq_events_) {
-        auto events = engine::create_comp_channel(adapter().context());
-        attention_.add_descriptor(events->fd);
-        cq_events_ = std::move(events);
-    }
     // Entries that were read but not yet published take room too.
     const unsigned other_cqes = options_.receive.max_posted + options_.max_poll + publish_batch;
     if (!cq_) {
-        cq_ = adapter().create_cq(options_.cq_entries + other_cqes, cq_events_.get());
+        cq_.emplace(*this, options_.cq_entries + other_cqes,
+                    [this](lock_proof) { attention_.raise(); });
     }
     if (!rx_) {
         ibv_xrcd* domain = prepare_domain();
         rx_.emplace(*this, layout_, options_.receive,
-                    engine::srq_spec{.domain = domain, .cq = cq_->get()});
+                    engine::srq_spec{.domain = domain, .cq = cq_->queue().get()});
     }
     first_stock_ = rx_->stock();
-    tx_.emplace(*this, turns_, blueflame_, cq_->get(), cq_->capacity() - other_cqes, options_.send);
+    tx_.emplace(*this, turns_, blueflame_, cq_->queue().get(), cq_->queue().capacity() - other_cqes,
+                options_.send);
     acquire_blueflame();
     attention_.raise();
 }
 
 void reliable_iface::adopt_queues() noexcept {
     if (!adopted_ && tx_) {
-        reader_ = engine::cq_reader(*cq_);
+        reader_ = engine::cq_reader(cq_->queue());
         adopted_ = true;
     }
 }
@@ -267,10 +256,6 @@ unsigned reliable_iface::attend(bool has_completions) noexcept {
 }
 
 void reliable_iface::on_tick() noexcept {
-    if (channel_) {
-        on_channel_event();
-        channel_->tick();
-    }
     const duration now = protocol_now();
     if (now - last_tick_ < tick_period / 2) {
         return;
@@ -340,9 +325,6 @@ ucs_status_t reliable_iface::fence() noexcept {
 ucs_status_t reliable_iface::arm(unsigned) noexcept {
     const std::lock_guard guard(lock());
     adopt_queues();
-    if (adopted_) {
-        reader_.consume_events();
-    }
     if (!attention_.prepare_to_sleep() || reader_.ready()) {
         return UCS_ERR_BUSY;
     }
@@ -351,7 +333,7 @@ ucs_status_t reliable_iface::arm(unsigned) noexcept {
     }
     if (adopted_) {
         publish();
-        reader_.arm(engine::cq_reader::wake_on::any);
+        cq_->arm(lock_proof::of_handler(), reader_, engine::cq_reader::wake_on::any);
     }
     return reader_.ready() || attention_.is_raised() ? UCS_ERR_BUSY : UCS_OK;
 }

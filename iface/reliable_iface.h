@@ -173,8 +173,7 @@ private:
     unsigned fence_epoch_ = 0;
     unsigned first_stock_ = 0;
 
-    engine::comp_channel_ptr cq_events_;
-    std::optional<engine::completion_queue> cq_;
+    std::optional<watched_cq> cq_;
     std::optional<srq_feeder> rx_;
     std::optional<send_resources> tx_;
 
@@ -189,7 +188,7 @@ private:
     bool reap_due_ = false;
     unsigned ticks_ = 0;
     duration last_tick_{};
-    abi::async_handler timer_;
+    ticker timer_{*this, [this](lock_proof) { on_tick(); }};
 };
 
 } // namespace mlx4

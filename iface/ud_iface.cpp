@@ -36,7 +36,9 @@ channel_options options_of(const range_check& check, const ud_settings& settings
         .resend_timeout = from_seconds(check.seconds("TIMER_TICK", ud.timer_tick, 1e-6, 3600)),
         .backoff = ud.timer_backoff,
         .close_timeout =
-            from_seconds(check.seconds("CLOSE_TIMEOUT", settings.channel.close_timeout, 0, 3600))};
+            from_seconds(check.seconds("CLOSE_TIMEOUT", settings.channel.close_timeout, 0, 3600)),
+        .tick_period =
+            from_seconds(check.seconds("ASYNC_TIMER_TICK", ud.async_timer_tick, 1e-3, 3600))};
 }
 
 ud_member& member_of(window_waiter& hook) noexcept {
@@ -56,20 +58,11 @@ ud_iface::ud_iface(const iface_request& request, const settings& chosen)
       channel_(*this, *this, blueflame_,
                receive_layout(request.params, datagram_queue::prefix, longest_message),
                options_of(check(), chosen)) {
-    const double period =
-        check().seconds("ASYNC_TIMER_TICK", chosen.ud.async_timer_tick, 1e-3, 3600);
     const std::lock_guard guard(lock());
     channel_.listen();
-    timer_ = abi::async_handler::timer(
-        lock(), from_seconds(period),
-        [](int, ucs_event_set_types_t, void* self) {
-            static_cast<ud_iface*>(self)->serve_asynchronously(true);
-        },
-        this);
 }
 
 ud_iface::~ud_iface() {
-    timer_ = {};
     const std::lock_guard guard(lock());
     channel_.close(); // which ends all links, so no endpoint is left waiting on one
     for (member_list* members : {&idle_, &ready_, &later_}) {
@@ -226,12 +219,9 @@ unsigned ud_iface::progress() noexcept {
 }
 
 // False if packets kept coming.
-bool ud_iface::serve_asynchronously(bool ticked) noexcept {
+bool ud_iface::serve_asynchronously() noexcept {
     is_asynchronous_ = true;
     const bool quiet = channel_.poll_and_arm(attention_.user_sleeps());
-    if (ticked) {
-        channel_.tick();
-    }
     if (!is_serving_) {
         serve_members();
     }
@@ -255,7 +245,7 @@ ucs_status_t ud_iface::arm(unsigned events) noexcept {
     if (wakes_for_sends_) {
         channel_.report_acknowledgements();
     }
-    const bool may_sleep = attention_.prepare_to_sleep() && serve_asynchronously(false);
+    const bool may_sleep = attention_.prepare_to_sleep() && serve_asynchronously();
     return may_sleep && !attention_.is_raised() ? UCS_OK : UCS_ERR_BUSY;
 }
 

@@ -65,11 +65,11 @@ private:
     unsigned deliver_backlog() noexcept;
     unsigned call_completions() noexcept;
     unsigned serve_members() noexcept;
-    bool serve_asynchronously(bool ticked) noexcept;
+    bool serve_asynchronously() noexcept;
 
     disposition on_message(link& from, const message& item, bool must_accept) noexcept override;
     void on_acknowledged(traffic& flow) noexcept override;
-    void on_channel_event() noexcept override { serve_asynchronously(false); }
+    void on_channel_event() noexcept override { serve_asynchronously(); }
 
     unsigned max_message_;
     unsigned max_backlog_;
@@ -83,7 +83,6 @@ private:
     member_list ready_;
     member_list later_;
     channel channel_;
-    abi::async_handler timer_;
 };
 
 } // namespace mlx4

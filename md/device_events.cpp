@@ -43,9 +43,7 @@ void device_events::drain() noexcept {
         ibv_ack_async_event(&event);
     }
     if (errno == EIO) {
-        // The device was removed, and its descriptor would be readable for ever.
-        declare_failed();
-        handler_.watch(false);
+        declare_failed(); // the device was removed
     }
 }
 
@@ -66,6 +64,11 @@ void device_events::dispatch(const ibv_async_event& event) noexcept {
         if (auto* watch = static_cast<last_wqe_watch*>(event.element.qp->qp_context)) {
             watch->reached = true;
             watch->listener->on_device_event();
+        }
+        break;
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+        if (auto* listener = static_cast<event_listener*>(event.element.srq->srq_context)) {
+            listener->on_device_event();
         }
         break;
     case IBV_EVENT_CQ_ERR:

@@ -12,7 +12,8 @@
 
 namespace mlx4 {
 
-// Is called in UCX's thread under no worker's lock, so it may only raise a flag.
+// Is called in UCX's thread under no worker's lock, so it may only raise a flag, or request an
+// async_call. As the context of an SRQ, it hears that the SRQ's limit is reached.
 class event_listener {
 public:
     virtual void on_device_event() noexcept = 0;

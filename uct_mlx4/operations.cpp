@@ -34,7 +34,11 @@ ucs_status_t create_endpoint(const uct_ep_params_t* params, uct_ep_h* created) n
 template <typename Iface, typename Ep>
 uct_iface_ops_t common_operations() noexcept {
     uct_iface_ops_t ops = abi::make_iface_ops<Iface, Ep>();
-    ops.iface_close = [](uct_iface_h iface) { delete &iface_of<Iface>(iface); };
+    ops.iface_close = [](uct_iface_h iface) {
+        abi::async_context lock = iface_of<Iface>(iface).lock();
+        const async_guard held(lock);
+        delete &iface_of<Iface>(iface);
+    };
     ops.iface_query = [](uct_iface_h iface, uct_iface_attr_t* attr) {
         iface_of<Iface>(iface).query(*attr);
         return UCS_OK;
@@ -50,8 +54,10 @@ uct_iface_ops_t common_operations() noexcept {
     };
     ops.iface_fence = [](uct_iface_h iface, unsigned) { return iface_of<Iface>(iface).fence(); };
     ops.iface_event_fd_get = [](uct_iface_h iface, int* fd) {
-        *fd = iface_of<Iface>(iface).signal().descriptor();
-        return UCS_OK;
+        return abi::at_c_boundary(iface_of<Iface>(iface).name(), [&] {
+            *fd = iface_of<Iface>(iface).signal().descriptor();
+            return UCS_OK;
+        });
     };
     ops.iface_event_arm = [](uct_iface_h iface, unsigned events) {
         return iface_of<Iface>(iface).arm(events);

@@ -5,7 +5,6 @@
 #include "engine/describe.h"
 
 #include <cmath>
-#include <thread>
 
 namespace mlx4 {
 namespace {
@@ -18,14 +17,19 @@ constexpr unsigned polls_between_clock_reads = 32;
 
 channel::channel(interface& iface, channel_client& client, engine::blueflame& reg,
                  const receive_layout& layout, const channel_options& options)
-    : queue_(iface, reg, layout, options.queue),
+    : queue_(iface, reg, layout, options.queue,
+             [&client](lock_proof) { client.on_channel_event(); }),
       small_packets_(iface.adapter(), {.name = "small packets",
                                        .element_size = sizeof(packet) + small_packet_room,
                                        .first_count = 15}),
       iface_(iface), client_(client),
       options_(options), address_{iface.local_port().address(), be64(random_number()),
                                   be32(queue_.qpn()), be32(0)},
-      max_message_(layout.payload_size), last_sweep_(protocol_now()) {
+      max_message_(layout.payload_size), last_sweep_(protocol_now()),
+      ticker_(iface, [this](lock_proof) {
+          client_.on_channel_event();
+          tick();
+      }) {
     if (options.max_large_packets > 0) {
         large_packets_.emplace(iface.adapter(),
                                pool_geometry{.name = "send buffers",
@@ -37,25 +41,11 @@ channel::channel(interface& iface, channel_client& client, engine::blueflame& re
     to_acknowledge_.reserve(options.max_poll);
 }
 
-void channel::listen() {
-    if (on_event_) {
-        return;
-    }
+void channel::listen() noexcept {
     arm(false);
-    on_event_ = abi::async_handler::on_readable(
-        &iface_.lock(), queue_.event_fd(),
-        [](int, ucs_event_set_types_t, void* arg) {
-            auto& self = *static_cast<channel*>(arg);
-            if (self.queue_.reader().consume_events() > 0) {
-                self.armed_for_.reset();
-            }
-            self.client_.on_channel_event();
-        },
-        this);
 }
 
 channel::~channel() {
-    on_event_ = {};
     active_.take_all_from(spare_);
     active_.for_each([](traffic& flow) { delete &flow; });
 }
@@ -172,9 +162,17 @@ unsigned channel::poll() noexcept {
 void channel::arm(bool any) noexcept {
     using wake_on = engine::cq_reader::wake_on;
     const wake_on condition = any ? wake_on::any : wake_on::solicited;
-    if (!broken_ && armed_for_ != wake_on::any && armed_for_ != condition) {
-        armed_for_ = condition;
-        queue_.reader().arm(condition);
+    if (!broken_ && !is_polled_) {
+        queue_.cq().arm(lock_proof::of_handler(), queue_.reader(), condition);
+    }
+}
+
+void channel::set_polled(bool is_polled) noexcept {
+    if (std::exchange(is_polled_, is_polled) && !is_polled) {
+        arm(stalled_ || !draining_.empty());
+        if (queue_.reader().ready()) {
+            queue_.cq().request_call();
+        }
     }
 }
 
@@ -214,6 +212,20 @@ void channel::sweep(duration now) noexcept {
     active_.for_each([&](traffic& flow) { sweep_link(flow, now, elapsed); });
 }
 
+bool channel::outlasts_silence(traffic& flow) const noexcept {
+    constexpr int patience_of_idle_users = 4;
+    bool is_awaited = flow.owner->users == nullptr;
+    for (link_user* user = flow.owner->users; user != nullptr; user = user->next_user_) {
+        if (user->can_probe()) {
+            flow.silence = {};
+            user->on_link_silent();
+            return true;
+        }
+        is_awaited |= user->awaits_peer();
+    }
+    return !is_awaited && flow.silence <= patience_of_idle_users * options_.peer_timeout;
+}
+
 void channel::sweep_link(traffic& flow, duration now, duration elapsed) noexcept {
     link& peer = *flow.owner;
     const bool heard = std::exchange(flow.heard, false);
@@ -233,9 +245,8 @@ void channel::sweep_link(traffic& flow, duration now, duration elapsed) noexcept
         return;
     }
     flow.silence = heard ? duration{} : flow.silence + elapsed;
-    if (flow.silence > options_.peer_timeout) {
-        introduce(peer, packet_kind::reset);
-        lose(peer, link_loss::timeout);
+    if (flow.silence > options_.peer_timeout && !outlasts_silence(flow)) {
+        give_up(peer);
     } else if (sending && now >= flow.deadline) {
         resend_after_timeout(peer);
         // Even the longest pause leaves many tries before the peer is given up.
@@ -248,16 +259,16 @@ void channel::sweep_link(traffic& flow, duration now, duration elapsed) noexcept
 }
 
 void channel::close() noexcept {
-    constexpr duration nap = 100us;
-    constexpr unsigned naps_between_goodbyes = 50;
-    on_event_ = {};
+    constexpr unsigned naps_between_goodbyes = 5ms / deadline::nap_length;
+    ticker_.stop(lock_proof::of_handler());
     closing_ = true;
     if (iface_.adapter().events().device_failed()) {
         lose_all(link_loss::device_failed);
         return;
     }
     // Each link ends when its peer answers the goodbye. One that has data left says it later.
-    const auto last_round = options_.close_timeout / nap;
+    deadline limit(options_.close_timeout);
+    bool last = options_.close_timeout == duration{};
     uint32_t next = 0;
     for (int64_t round = 0; !links_.empty() && !broken_; ++round) {
         while (poll() > 0) {
@@ -266,7 +277,6 @@ void channel::close() noexcept {
             next = 0;
             sweep(protocol_now());
         }
-        const bool last = round >= last_round;
         for (next = last ? 0 : next; next < table_size_ && queue_.has_room(); ++next) {
             link* peer = table_[next];
             if (peer != nullptr && (last || peer->in_flight() == 0)) {
@@ -276,7 +286,7 @@ void channel::close() noexcept {
         if (last) {
             break;
         }
-        std::this_thread::sleep_for(nap);
+        last = !limit.nap();
     }
     queue_.drain();
     lose_all(link_loss::goodbye);

@@ -29,11 +29,14 @@ class channel_client {
 public:
     // `must_accept`: the message is stored already, and cannot be refused.
     virtual disposition on_message(link& from, const message& item, bool must_accept) noexcept = 0;
+    // What the peer gave to send_unreliable(). It may come twice, or after a later one.
+    virtual void on_unreliable(link& /*from*/, uint8_t /*kind*/, uint64_t /*a*/,
+                               uint64_t /*b*/) noexcept {}
     // A packet's completion is due. Only progress may call it.
     virtual void on_finished(link_user* /*owner*/, uct_completion_t&, ucs_status_t) noexcept {}
     // Packets were acknowledged on a link with waiters, or after report_acknowledgements().
     virtual void on_acknowledged(traffic&) noexcept {}
-    // The channel's descriptor was readable. Serve the channel, and whatever follows from it.
+    // The CQ had an event, or the timer ticked. Serve the channel, and whatever follows from it.
     virtual void on_channel_event() noexcept = 0;
 
 protected:
@@ -50,6 +53,7 @@ struct channel_options {
     duration resend_timeout = std::chrono::milliseconds(10);
     double backoff = 2;
     duration close_timeout;
+    duration tick_period = std::chrono::milliseconds(100);
 };
 
 class channel {
@@ -64,10 +68,13 @@ public:
             const receive_layout& layout, const channel_options& options);
     ~channel();
 
-    // Lets the asynchronous thread in, once the client is whole. Throws.
-    void listen();
+    // Lets the asynchronous thread in, once the client is whole.
+    void listen() noexcept;
 
     const channel_address& address() const noexcept { return address_; }
+    static peer_name name_of(const channel_address& peer) noexcept {
+        return {peer.port, peer.qpn.host()};
+    }
     receive_pool& buffers() noexcept { return queue_.buffers(); }
 
     // Makes `user` a user of the link to `peer`, on which it can send at once. Throws.
@@ -112,6 +119,9 @@ public:
     // the peer's asynchronous thread.
     void send_control(link& to, uint8_t kind, std::span<const std::byte> bytes, bool urgent,
                       link_user* owner = nullptr) noexcept;
+    // One datagram that wakes nobody and is never resent. It is dropped if the send ring is full or
+    // the link is not connected. `kind` is below packet_kind::unreliable_kinds.
+    MLX4_INLINE void send_unreliable(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept;
     // For a message that is longer than the link's max_payload.
     void send_in_fragments(link& to, link_user* owner, uint8_t kind,
                            std::span<const std::byte> bytes) noexcept;
@@ -119,6 +129,8 @@ public:
     void check(link_user& user) noexcept;
     // The same, but a peer that leaves meanwhile does not count as a loss of the user's data.
     void keep_alive(link& peer) noexcept;
+    // Loses the link now, as timed out. Not from within a callback of the channel.
+    void give_up(link& peer) noexcept;
 
     // Sends an empty packet whose acknowledgement covers all before it. False if there is none.
     bool send_flush(link& to, link_user* owner, uct_completion_t* completion) noexcept;
@@ -143,7 +155,9 @@ public:
     // Polls until nothing is left, and asks for an event. With `any` not only for urgent packets.
     // False if packets kept coming.
     bool poll_and_arm(bool any) noexcept;
-    // Must be called regularly: resends, acknowledges late, and gives up on silent peers.
+    // While progress polls the channel, its CQ is not armed again.
+    void set_polled(bool is_polled) noexcept;
+    // Resends, acknowledges late, and gives up on silent peers. The channel's own timer calls it.
     void tick() noexcept;
 
     // Invites the senders whose messages were refused to try again.
@@ -165,6 +179,7 @@ private:
     void end_poll(unsigned packets) noexcept;
     void end_idle_poll() noexcept;
     void sweep(duration now) noexcept;
+    bool outlasts_silence(traffic& flow) const noexcept;
     void sweep_link(traffic& flow, duration now, duration elapsed) noexcept;
 
     // sending.cpp
@@ -173,6 +188,7 @@ private:
         return in_flight % period == 0 || in_flight >= to.window;
     }
     void transmit(link& to, packet& item, uint32_t flags) noexcept;
+    void send_unreliable_slowly(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept;
     void transmit_unsent(link& to) noexcept;
     void send_bare(link& to, uint8_t kind, uint32_t sequence = 0) noexcept;
     void acknowledge_to(link& peer, uint32_t ack) noexcept;
@@ -222,7 +238,7 @@ private:
     bool has_refused_ = false;
     bool stalled_ = false; // something waits for room in the send ring
     bool reports_acknowledgements_ = false;
-    std::optional<engine::cq_reader::wake_on> armed_for_;
+    bool is_polled_ = false;
     bool closing_ = false;
     bool broken_ = false;
     bool warned_of_version_ = false;
@@ -240,7 +256,7 @@ private:
     fifo<packet> draining_; // finished, but the adapter may still read them
     duration last_sweep_;
     uint32_t last_incarnation_ = 0;
-    abi::async_handler on_event_;
+    ticker ticker_;
 };
 
 MLX4_INLINE bool channel::try_send_short(link& to, link_user& owner, uint8_t kind, uint64_t first,
@@ -278,6 +294,23 @@ MLX4_INLINE bool channel::try_send_short(link& to, link_user& owner, uint8_t kin
                                               rest, length);
     });
     return true;
+}
+
+MLX4_INLINE void channel::send_unreliable(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept {
+    if (to.status != link::state::connected || !queue_.is_within_run()) [[unlikely]] {
+        send_unreliable_slowly(to, kind, a, b);
+        return;
+    }
+    queue_.send_within_run(to.destination, [&](std::byte* wqe) MLX4_INLINE_LAMBDA {
+        constexpr unsigned start = datagram_queue::payload_offset + engine::inline_header;
+        const std::array words{to.peer_token.with_kind(packet_kind::unreliable + kind),
+                               std::bit_cast<uint64_t>(be64(a)), std::bit_cast<uint64_t>(be64(b))};
+        for (unsigned i = 0; i < words.size(); ++i) {
+            std::memcpy(wqe + start + i * sizeof(uint64_t), &words[i], sizeof(uint64_t));
+        }
+        engine::close_inline(wqe + datagram_queue::payload_offset, sizeof(unreliable_packet));
+        return engine::units_for(start + sizeof(unreliable_packet));
+    });
 }
 
 template <typename Deliver>
@@ -318,6 +351,14 @@ unsigned channel::poll(Deliver&& deliver) noexcept {
             outcome =
                 deliver(*from, message{header.to.kind, payload, bytes - datagram_queue::prefix});
             from->expected -= outcome == disposition::refused ? 1 : 0;
+        } else if (const uint8_t kind = header.to.kind - packet_kind::unreliable;
+                   kind < packet_kind::unreliable_kinds && from != nullptr &&
+                   bytes == engine::grh_bytes + sizeof(unreliable_packet) &&
+                   from->status == link::state::connected) {
+            unreliable_packet words;
+            std::memcpy(static_cast<void*>(&words), payload - sizeof header, sizeof words);
+            client_.on_unreliable(*from, kind, words.a.host(), words.b.host());
+            outcome = disposition::done;
         }
         if (outcome == disposition::refused) [[unlikely]] {
             outcome = receive_slowly(payload, bytes);

@@ -14,17 +14,16 @@ constexpr unsigned signal_period = 32;
 } // namespace
 
 datagram_queue::datagram_queue(interface& iface, engine::blueflame& reg,
-                               const receive_layout& layout, const sizes& wanted)
+                               const receive_layout& layout, const sizes& wanted,
+                               std::function<void(lock_proof)> on_event)
     : blueflame_(reg), wanted_posted_(std::min(idle_buffers, wanted.max_posted)),
       max_posted_(wanted.max_posted), buffer_bytes_(prefix + layout.payload_size),
       qkey_(wanted.qkey), iface_(iface),
       buffers_(iface, layout, wanted_posted_, wanted.max_buffers, &iface.lock()),
-      events_(engine::create_comp_channel(iface.adapter().context())),
-      cq_(iface.adapter().create_cq(wanted.send_slots * 2 + max_posted_, events_.get())),
-      reader_(cq_),
+      cq_(iface, wanted.send_slots * 2 + max_posted_, std::move(on_event)), reader_(cq_.queue()),
       qp_(iface.adapter().create_qp({.type = IBV_QPT_UD,
-                                     .send_cq = cq_.get(),
-                                     .receive_cq = cq_.get(),
+                                     .send_cq = cq_.queue().get(),
+                                     .receive_cq = cq_.queue().get(),
                                      .send_depth = wanted.send_slots - engine::headroom_for(stride),
                                      .send_segments = 1 + packet::max_pieces,
                                      .receive_depth = max_posted_})) {
@@ -137,6 +136,15 @@ bool datagram_queue::await(uint32_t post) const noexcept {
            await_wqe(reader_, sends_, sends_.tail() + (post - retired_), patience);
 }
 
+void datagram_queue::retire_ahead() noexcept {
+    reader_.clean([this](const engine::cqe& entry) {
+        if (entry.is_good_send() && sends_.is_outstanding(entry.wqe_index.host())) {
+            retire(entry);
+        }
+        return entry.is_good_send();
+    });
+}
+
 void datagram_queue::drain() noexcept {
     if (sends_.outstanding() == 0 || sends_.room() == 0) {
         return;
@@ -154,6 +162,10 @@ void datagram_queue::drain() noexcept {
 void datagram_queue::expect_burst(unsigned packets) noexcept {
     constexpr unsigned margin = 4;
     wanted_posted_ = std::clamp(std::bit_ceil(packets * margin), wanted_posted_, max_posted_);
+}
+
+void datagram_queue::expect_peers(unsigned peers) noexcept {
+    wanted_posted_ = std::clamp(idle_buffers + peers, wanted_posted_, max_posted_);
 }
 
 void datagram_queue::top_up() noexcept {

@@ -25,11 +25,11 @@ public:
     };
 
     datagram_queue(interface& iface, engine::blueflame& reg, const receive_layout& layout,
-                   const sizes& wanted);
+                   const sizes& wanted, std::function<void(lock_proof)> on_event);
 
     uint32_t qpn() const noexcept { return qp_->qp_num; }
     uint32_t qkey() const noexcept { return qkey_; }
-    int event_fd() const noexcept { return events_->fd; }
+    watched_cq& cq() noexcept { return cq_; }
     engine::cq_reader& reader() noexcept { return reader_; }
     receive_pool& buffers() noexcept { return buffers_; }
 
@@ -72,6 +72,8 @@ public:
     void retire(const engine::cqe& entry) noexcept {
         retired_ += sends_.retire_through(entry.wqe_index.host());
     }
+    // Takes the completions of sends out of the CQ, and leaves the rest for the next poll.
+    void retire_ahead() noexcept;
 
     // Receiving. The buffer of the next receive CQE, which goes back by repost() or replace().
     MLX4_INLINE engine::data_seg take_received() noexcept {
@@ -101,6 +103,8 @@ public:
 
     // Keeps enough buffers posted for bursts of several times this size.
     void expect_burst(unsigned packets) noexcept;
+    // Keeps a buffer posted for each, besides those of an idle queue.
+    void expect_peers(unsigned peers) noexcept;
 
     // After an error CQE: resets the QP, losing what was in it. Throws if the adapter refuses.
     void restart();
@@ -125,8 +129,7 @@ private:
     uint32_t qkey_;
     interface& iface_;
     receive_pool buffers_;
-    engine::comp_channel_ptr events_;
-    engine::completion_queue cq_;
+    watched_cq cq_;
     engine::cq_reader reader_;
     engine::qp_ptr qp_;
 };

@@ -38,6 +38,14 @@ protected:
     // peer had not acknowledged all that this user sent.
     virtual void on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept = 0;
 
+    // The rest is asked, under the lock and in any thread, when the peer has been silent for the
+    // time-out. A user that can ask the peer's adapter is told to, and the link is kept: the peer's
+    // process may only be stopped.
+    virtual bool can_probe() const noexcept { return false; }
+    virtual void on_link_silent() noexcept {}
+    // If no user waits for anything from the peer, it gets four times as long.
+    virtual bool awaits_peer() const noexcept { return true; }
+
 private:
     friend class channel;
     link* link_ = nullptr;

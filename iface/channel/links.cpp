@@ -59,6 +59,7 @@ link& channel::create_link(const channel_address& peer) {
         fail(EIO, "%s", describe(link_loss::device_failed));
     }
     const engine::datagram_seg destination = destination_of(peer);
+    ticker_.run_every(lock_proof::of_handler(), options_.tick_period);
     if (free_indexes_.empty()) {
         if (table_size_ > link_token::index_mask) {
             fail(ENOMEM, "an interface can have at most %u peers", link_token::index_mask);
@@ -85,6 +86,7 @@ link& channel::create_link(const channel_address& peer) {
     made.peer_id = peer.id.host();
     made.incarnation = ++last_incarnation_;
     queue_.expect_burst(initial_window / 2);
+    queue_.expect_peers(links_.size());
     has_chores_ = true;
     return made;
 }
@@ -194,6 +196,11 @@ void channel::lose(link& peer, link_loss loss) noexcept {
         packet& item = packets.pop_front();
         finish(item, item.status);
     }
+}
+
+void channel::give_up(link& peer) noexcept {
+    introduce(peer, packet_kind::reset);
+    lose(peer, link_loss::timeout);
 }
 
 void channel::lose_all(link_loss loss) noexcept {

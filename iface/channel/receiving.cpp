@@ -17,7 +17,7 @@ disposition channel::receive_slowly(std::byte* payload, unsigned bytes) noexcept
         }
         return disposition::done;
     }
-    if (item.kind >= packet_kind::hello) {
+    if (item.kind >= packet_kind::hello && item.kind <= packet_kind::reset) {
         if (const auto from = read_wire<introduction>(item.bytes())) {
             receive_introduction(header, *from);
         }

@@ -60,6 +60,21 @@ void channel::send_control(link& to, uint8_t kind, std::span<const std::byte> by
     send(to, *item, owner, kind, bytes.size(), urgent ? urgent_flag : 0);
 }
 
+void channel::send_unreliable_slowly(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept {
+    if (to.status != link::state::connected) {
+        return;
+    }
+    // Nobody may have polled since the ring was last full. A draining packet needs its CQE seen.
+    if (!queue_.has_room() && draining_.empty()) {
+        queue_.retire_ahead();
+    }
+    if (queue_.has_room()) {
+        unreliable_packet out{to.peer_token, be64(a), be64(b)};
+        out.to.kind = packet_kind::unreliable + kind;
+        queue_.send_copy(to.destination, bytes_of(out), 0);
+    }
+}
+
 void channel::send_in_fragments(link& to, link_user* owner, uint8_t kind,
                                 std::span<const std::byte> bytes) noexcept {
     for (size_t offset = 0; offset < bytes.size();) {

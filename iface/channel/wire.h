@@ -35,6 +35,10 @@ inline constexpr uint8_t probe = 50;   // wants an ack, or a reset if the link i
 inline constexpr uint8_t goodbye = 51; // wants a reset
 inline constexpr uint8_t reset = 52;   // the sender has no such link
 
+// Not numbered, nor acknowledged: the first of the client's kinds for an unreliable_packet.
+inline constexpr uint8_t unreliable = 64;
+inline constexpr uint8_t unreliable_kinds = 8;
+
 inline constexpr uint8_t wants_ack = 0x80; // a flag on the numbered kinds
 
 } // namespace packet_kind
@@ -69,6 +73,12 @@ struct packet_header {
     link_token to;
     be32 sequence;
     be32 ack; // the next number that the sender expects
+};
+
+struct unreliable_packet {
+    link_token to;
+    be64 a;
+    be64 b;
 };
 
 struct introduction {

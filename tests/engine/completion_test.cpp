@@ -31,11 +31,11 @@ TEST_F(completing, every_cqe_size_is_read_over_many_laps) {
 TEST_F(completing, each_arming_gives_one_event_through_every_sequence_number) {
     auto [near, far] = stations();
     for (int round = 0; round < 300; ++round) { // past the wrap of the reader's own count
-        near.cq.reader.arm(cq_reader::wake_on::any);
-        ASSERT_EQ(near.cq.reader.consume_events(), 0U);
+        near.cq.arm(cq_reader::wake_on::any);
+        ASSERT_EQ(near.cq.take_events(), 0U);
         near.run({});
         near.run({});
-        ASSERT_EQ(near.cq.reader.consume_events(), 1U);
+        ASSERT_EQ(near.cq.take_events(), 1U);
     }
 }
 
@@ -43,10 +43,10 @@ TEST_F(completing, arming_for_solicited_wakes_for_those_and_for_errors) {
     auto [near, far] = stations();
     const auto events_after = [&, &near = near, &far = far](bool solicited, uint32_t length) {
         far.cq.drain();
-        far.cq.reader.arm(cq_reader::wake_on::solicited);
+        far.cq.arm(cq_reader::wake_on::solicited);
         far.receive({b.sge(0, 8)});
         near.run({.op = opcode::send, .solicited = solicited}, {a.sge(0, length)});
-        return far.cq.reader.consume_events();
+        return far.cq.take_events();
     };
     EXPECT_EQ(events_after(false, 8), 0U);
     EXPECT_EQ(events_after(true, 8), 1U);
@@ -231,7 +231,7 @@ TEST(consumer_index, wraps_at_24_bits_in_the_record_and_the_doorbell) {
                            .cqe_size = sizeof(cqe),
                            .comp_mask = 0,
                            .cq_uar = registers.data()};
-    cq_reader reader(layout, nullptr);
+    cq_reader reader(layout);
     for (uint32_t index = 0; index < wrap - 1; ++index) {
         reader.take();
     }
@@ -250,7 +250,7 @@ TEST(consumer_index, wraps_at_24_bits_in_the_record_and_the_doorbell) {
     }
     EXPECT_FALSE(reader.ready());
     reader.publish();
-    reader.arm(cq_reader::wake_on::any);
+    reader.arm(cq_reader::wake_on::any, 0);
     EXPECT_EQ(be32toh(records[0]), 2U);
     EXPECT_EQ(be32toh(records[1]), 0x12000002U);
     EXPECT_EQ(be64toh(registers[MLX4_CQ_DOORBELL / sizeof(uint64_t)]), 0x12000081'00000002U);

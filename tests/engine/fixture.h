@@ -30,6 +30,16 @@ struct polled_cq {
         return all;
     }
 
+    void arm(cq_reader::wake_on condition) { reader.arm(condition, events_taken); }
+
+    unsigned take_events() {
+        const unsigned before = events_taken;
+        while (take_event(*channel)) {
+            ++events_taken;
+        }
+        return events_taken - before;
+    }
+
     // Fails the test unless there is exactly one, and a good one.
     cqe only() {
         const std::vector<cqe> all = drain();
@@ -41,6 +51,7 @@ struct polled_cq {
     comp_channel_ptr channel;
     completion_queue queue;
     cq_reader reader;
+    unsigned events_taken = 0;
 };
 
 // A QP in INIT, with both its rings.

@@ -20,5 +20,5 @@ nodist_tests_model_model_test_SOURCES = model_test_unit.cpp
 tests_model_model_test_LDFLAGS = $(AM_LDFLAGS) $(lockstep_ldflags)
 lockstep_ldflags = -Wl,--wrap=nanosleep,--wrap=ucs_async_poll \
 	-Wl,--wrap=ucs_async_set_event_handler,--wrap=ucs_async_add_timer \
-	-Wl,--wrap=ucs_async_modify_handler,--wrap=ucs_async_remove_handler
+	-Wl,--wrap=ucs_async_remove_handler
 tests_model_model_test_LDADD = libchecked.la $(GTEST_LIBS)

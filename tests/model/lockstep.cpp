@@ -17,7 +17,6 @@ struct handler {
     ucs_async_event_cb_t callback;
     void* arg;
     const ucs_async_context_t* context;
-    bool is_enabled;
 };
 
 std::list<handler> handlers;
@@ -25,7 +24,7 @@ int last_timer = 1 << 20; // above every descriptor
 
 void run_handlers_of(const ucs_async_context_t* context) {
     for (const handler& each : handlers) {
-        if (each.context == context && each.is_enabled) {
+        if (each.context == context) {
             each.callback(each.id, UCS_EVENT_SET_EVREAD, each.arg);
         }
     }
@@ -55,18 +54,13 @@ int __wrap_nanosleep(const timespec* time, timespec*) {
 ucs_status_t __wrap_ucs_async_set_event_handler(ucs_async_mode_t, int fd, ucs_event_set_types_t,
                                                 ucs_async_event_cb_t callback, void* arg,
                                                 ucs_async_context_t* context) {
-    handlers.push_back({fd, callback, arg, context, true});
+    handlers.push_back({fd, callback, arg, context});
     return UCS_OK;
 }
 
 ucs_status_t __wrap_ucs_async_add_timer(ucs_async_mode_t, ucs_time_t, ucs_async_event_cb_t callback,
                                         void* arg, ucs_async_context_t* context, int* id) {
-    handlers.push_back({* id = ++last_timer, callback, arg, context, true});
-    return UCS_OK;
-}
-
-ucs_status_t __wrap_ucs_async_modify_handler(int id, ucs_event_set_types_t events) {
-    std::ranges::find(handlers, id, &handler::id)->is_enabled = events != 0;
+    handlers.push_back({* id = ++last_timer, callback, arg, context});
     return UCS_OK;
 }
 

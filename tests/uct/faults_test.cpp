@@ -239,10 +239,10 @@ TEST_P(faults, a_foreign_address_or_another_version_is_refused_by_name) {
     sender = &add(0);
     receiver = &add(1);
     for (const auto& [first_byte, words] :
-         {std::pair{'\xc2', "protocol version 2"}, std::pair{'\x05', "not made by uct-mlx4"}}) {
+         {std::pair{'\xc1', "protocol version 1"}, std::pair{'\x05', "not made by uct-mlx4"}}) {
         bytes address = receiver->iface_address();
         address[0] = first_byte;
-        const auto* device = reinterpret_cast<const uct_device_addr_t*>("\xc1");
+        const auto* device = reinterpret_cast<const uct_device_addr_t*>("\xc2");
         EXPECT_FALSE(uct_iface_is_reachable(
             sender->iface(), device, reinterpret_cast<const uct_iface_addr_t*>(address.data())));
         if (sender->connects_to_ep()) {
