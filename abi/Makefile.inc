@@ -14,12 +14,15 @@ abi_sources = \
 	abi/rcache.h \
 	abi/slot.h \
 	abi/topo.h \
+	abi/ucp_config.h \
 	abi/ucx.h \
 	abi/async.cpp \
 	abi/component.cpp \
+	abi/config.cpp \
 	abi/guard.cpp \
 	abi/iface.cpp \
 	abi/iface_ops.cpp \
 	abi/md.cpp \
 	abi/rcache.cpp \
-	abi/topo.cpp
+	abi/topo.cpp \
+	abi/ucp_config.cpp

@@ -4,7 +4,14 @@
 
 #include "abi/raw_iface.h"
 
+#include <new>
+#include <optional>
+#include <string>
+
 namespace mlx4::abi {
+
+// Older versions' own transports pass over UCX_IB_ROCE_SUBNETS.
+inline constexpr bool stock_has_roce_subnets = MLX4_UCX_MINOR >= 18;
 
 // The first member of a memory domain's settings, and its table.
 struct md_config {
@@ -23,6 +30,19 @@ inline ucs_config_field_t nested_table(const char* prefix, const char* defaults,
     return {prefix, defaults, nullptr, offset, UCS_CONFIG_TYPE_TABLE(table)};
 }
 
+// A row that `ucx_info -c` does not list, and that reads `original`'s variable once more.
+inline ucs_config_field_t alias_row(const ucs_config_field_t& original,
+                                    const ucs_config_parser_t& parser) {
+    return {original.name, nullptr, "", original.offset, parser};
+}
+
+// The rows that a row nests, or null.
+inline const ucs_config_field_t* nested_rows(const ucs_config_field_t& row) {
+    return row.parser.read == ucs_config_sscanf_table
+               ? static_cast<const ucs_config_field_t*>(row.parser.arg)
+               : nullptr;
+}
+
 inline constexpr ucs_config_field_t end_of_table{};
 
 // What `ucx_info -c` shows under `title`: variables UCX_<prefix>..., parsed into `size` bytes.
@@ -32,5 +52,28 @@ struct config_table {
     ucs_config_field_t* fields;
     size_t size;
 };
+
+// Settings with strings and lists of their own. UCX frees those that it passes to an open call.
+template <class Settings>
+class config_copy {
+public:
+    config_copy(const Settings& original, ucs_config_field_t* table) : table_(table) {
+        if (ucs_config_parser_clone_opts(&original, &copy_, table) != UCS_OK) {
+            throw std::bad_alloc();
+        }
+    }
+    config_copy(const config_copy&) = delete;
+    config_copy& operator=(const config_copy&) = delete;
+    ~config_copy() { ucs_config_parser_release_opts(&copy_, table_); }
+
+    const Settings& operator*() const noexcept { return copy_; }
+
+private:
+    Settings copy_{};
+    ucs_config_field_t* table_;
+};
+
+// The text of UCX_<name> in the environment or in ucx.conf, unless it is unset or empty.
+std::optional<std::string> read_variable(const std::string& name);
 
 } // namespace mlx4::abi

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
+# Modules that were written for release 0.1.0 name this file.
 dist_pkgdata_DATA = contrib/forward-loader.tune
 dist_pkgdata_SCRIPTS = contrib/run-osu
 dist_man_MANS += docs/mlx4sim.1 docs/uct-mlx4-doctor.1
@@ -12,8 +13,7 @@ EXTRA_DIST += contrib/env.sh.in contrib/modulefile.in contrib/packaging
 # These two name the installation's folders, which are final only at 'make install'.
 installed_env_sh = $(DESTDIR)$(pkgdatadir)/env.sh
 installed_modules = $(DESTDIR)$(pkgdatadir)/modulefiles/$(PACKAGE)
-fill_in_folders = sed -e 's|@bindir[@]|$(bindir)|' -e 's|@pkglibdir[@]|$(pkglibdir)|' \
-	-e 's|@pkgdatadir[@]|$(pkgdatadir)|'
+fill_in_folders = sed -e 's|@bindir[@]|$(bindir)|' -e 's|@pkglibdir[@]|$(pkglibdir)|'
 
 install-data-local:
 	$(MKDIR_P) '$(installed_modules)'

@@ -4,6 +4,10 @@ md_sources = \
 	md/device.h \
 	md/device_events.cpp \
 	md/device_events.h \
+	md/gid_choice.cpp \
+	md/gid_choice.h \
+	md/ip_subnet.cpp \
+	md/ip_subnet.h \
 	md/locality.cpp \
 	md/locality.h \
 	md/memory_domain.cpp \

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Allocation, registration and keys.
+// Registration and keys.
 #include "md/memory_domain.h"
 
 #include "engine/error.h"
 #include "md/remote_key.h"
 
-#include <sys/mman.h>
+#include <strings.h>
+
+#include <span>
 
 namespace mlx4 {
 namespace {
@@ -27,6 +29,26 @@ const char* after_fork_init(const char* name, const md_settings& settings) {
     return name;
 }
 
+bool wants_cache(const md_settings& settings) noexcept {
+    const ucs_config_names_array_t& methods = settings.ib.registration_methods;
+    for (const char* method : std::span(methods.names, methods.count)) {
+        if (strcasecmp(method, "rcache") == 0) {
+            return settings.rcache != 0;
+        }
+        if (strcasecmp(method, "direct") == 0) {
+            break;
+        }
+    }
+    return false;
+}
+
+abi::rcache_limits limits_of(const rcache_settings& settings) noexcept {
+    return {.max_regions = settings.max_regions,
+            .max_size = settings.max_size,
+            .max_unreleased = settings.max_unreleased,
+            .purge_on_fork = settings.purge_on_fork != 0};
+}
+
 } // namespace
 
 memory_region::~memory_region() {
@@ -35,14 +57,13 @@ memory_region::~memory_region() {
     }
 }
 
-memory_domain::memory_domain(const char* name, const md_settings& settings)
-    : abi::md(abi::make_md_ops<memory_domain>()), settings_(settings),
-      xrc_domain_(settings.xrc_domain),
+memory_domain::memory_domain(const char* name, const md_settings& settings,
+                             ucs_config_field_t* table)
+    : abi::md(abi::make_md_ops<memory_domain>()), settings_(settings, table),
       device_(after_fork_init(name, settings), settings.blueflame != 0) {
-    settings_.xrc_domain = xrc_domain_.data();
-    if (abi::md_owns_rcache && settings.rcache != 0) {
+    if (abi::md_owns_rcache && wants_cache(settings)) {
         try {
-            cache_.emplace("mlx4", abi::rcache_limits{}, *this);
+            cache_.emplace("mlx4", limits_of(settings.ib.rcache), *this);
         } catch (const abi::status_error&) {
             ucs_diag("%s: registrations are not cached, because UCX cannot watch for unmapped "
                      "memory; check UCX_MEM_EVENTS",
@@ -52,15 +73,16 @@ memory_domain::memory_domain(const char* name, const md_settings& settings)
 }
 
 abi::md_attr memory_domain::query() const noexcept {
-    // Nominal costs in seconds, the ones that UCX assumes for this adapter and for its cache.
-    constexpr ucs_linear_func_t registration_cost{16e-6, 0.06e-9};
+    // The nominal cost in seconds that UCX assumes for its cache.
     constexpr ucs_linear_func_t lookup_cost{180e-9, 0};
-    abi::md_attr attr{.flags = UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH |
-                               UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_ADVISE,
+    // Like UCX's own "ib" domain, it does not offer to allocate. UCP would take the offer, and then
+    // register the same memory with this domain again.
+    abi::md_attr attr{.flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY |
+                               UCT_MD_FLAG_ADVISE,
                       .can_invalidate = true,
                       .max_alloc = SIZE_MAX,
                       .rkey_packed_size = sizeof(packed_key),
-                      .reg_cost = cache_ ? lookup_cost : registration_cost};
+                      .reg_cost = cache_ ? lookup_cost : settings().ib.registration_cost};
     for (unsigned cpu = 0; cpu < CPU_SETSIZE && cpu < UCS_CPU_SETSIZE; ++cpu) {
         if (CPU_ISSET(cpu, &device_.place().near_cpus())) {
             UCS_CPU_SET(cpu, &attr.local_cpus);
@@ -112,33 +134,6 @@ ucs_status_t memory_domain::mem_dereg(uct_mem_h memh, uct_completion_t* invalida
     if (invalidated != nullptr) {
         abi::complete(*invalidated, UCS_OK);
     }
-    return UCS_OK;
-}
-
-ucs_status_t memory_domain::mem_alloc(size_t* length, void** address, unsigned flags,
-                                      uct_mem_h* memh) {
-    auto region = std::make_unique<memory_region>();
-    const size_t bytes = round_to_pages(*length);
-    const auto unmap = [bytes](void* pages) { munmap(pages, bytes); };
-    std::unique_ptr<void, decltype(unmap)> pages(device_.place().map_pages(bytes), unmap);
-    if (!pages) {
-        return UCS_ERR_NO_MEMORY;
-    }
-    if (const ucs_status_t status = register_range(pages.get(), bytes, flags, *region)) {
-        return status;
-    }
-    *length = bytes;
-    *address = pages.release();
-    *memh = region.release();
-    return UCS_OK;
-}
-
-ucs_status_t memory_domain::mem_free(uct_mem_h memh) noexcept {
-    auto* region = static_cast<memory_region*>(memh);
-    void* const pages = region->memory.mr->addr;
-    const size_t bytes = region->memory.mr->length;
-    delete region;
-    munmap(pages, bytes);
     return UCS_OK;
 }
 

@@ -27,15 +27,14 @@ inline be32 local_key_of(uct_mem_h memh) noexcept {
 
 class memory_domain : public abi::md {
 public:
-    memory_domain(const char* name, const md_settings& settings);
+    // `table` is the one that `settings` were read by.
+    memory_domain(const char* name, const md_settings& settings, ucs_config_field_t* table);
 
     device& adapter() noexcept { return device_; }
-    const md_settings& settings() const noexcept { return settings_; }
+    const md_settings& settings() const noexcept { return *settings_; }
     const region_table& regions() const noexcept { return regions_; }
 
     abi::md_attr query() const noexcept;
-    ucs_status_t mem_alloc(size_t* length, void** address, unsigned flags, uct_mem_h* memh);
-    ucs_status_t mem_free(uct_mem_h memh) noexcept;
     ucs_status_t mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh);
     ucs_status_t mem_dereg(uct_mem_h memh, uct_completion_t* invalidated) noexcept;
     ucs_status_t mem_advise(uct_mem_h memh, void* address, size_t length, unsigned advice) noexcept;
@@ -45,8 +44,7 @@ public:
                                 memory_region& region);
 
 private:
-    md_settings settings_;
-    std::string xrc_domain_; // settings_ points here, since UCX frees its own copy
+    abi::config_copy<md_settings> settings_;
     device device_;
     region_table regions_;
     std::optional<abi::rcache<memory_region, memory_domain>> cache_;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Chooses a port's GID and partition, and builds paths from it.
+// Chooses a port's partition and service level, and builds paths from it.
 #include "md/port.h"
 
 #include "engine/error.h"
@@ -60,21 +60,38 @@ ibv_port_attr query_port(const device& adapter, uint8_t number) {
     return attr;
 }
 
-// Higher is better. Version 1 comes first because no driver shows how a UD QP in user space selects
-// version 2; an IPv4 address, because it was configured on purpose, on a VLAN if there is one.
-int rank_gid(const port_address& candidate) noexcept {
-    const bool link_local = candidate.gid[0] == 0xfe && candidate.gid[1] == 0x80;
-    return (candidate.has(port_address::roce_v2) ? 0 : 3) + (candidate.has_ipv4_gid() ? 2
-                                                             : link_local             ? 0
-                                                                                      : 1);
+uint8_t service_level(unsigned long wanted, bool ethernet, const range_check& check) {
+    constexpr unsigned most_levels = 16;
+    constexpr unsigned most_priorities = 8;
+    if (wanted == setting_auto) {
+        return 0;
+    }
+    const unsigned level = check.count("SL", wanted, 0, most_levels - 1);
+    if (!ethernet || level < most_priorities) {
+        return level;
+    }
+    // Stock UCX passes such a level on, and the driver keeps its low three bits.
+    return check.is_own("SL") ? check.count("SL", level, 0, most_priorities - 1)
+                              : level % most_priorities;
+}
+
+double bus_bandwidth_of(const device& adapter, const md_settings& domain) {
+    const auto& given = domain.ib.pci_bandwidth;
+    for (const ucs_config_bw_spec_t& spec : std::span(given.adapters, given.count)) {
+        if (std::string_view(spec.name) == adapter.name() && spec.bw >= 0) { // "auto" is negative
+            return spec.bw;
+        }
+    }
+    return adapter.place().link().bandwidth();
 }
 
 } // namespace
 
-std::vector<uint8_t> active_ports(const device& adapter) {
+std::vector<uint8_t> usable_ports(const device& adapter, const md_settings& domain) {
     std::vector<uint8_t> numbers;
     for (uint8_t number = 1; number <= adapter.limits().phys_port_cnt; ++number) {
-        if (query_port(adapter, number).state == IBV_PORT_ACTIVE) {
+        const ibv_port_attr attr = query_port(adapter, number);
+        if (attr.state == IBV_PORT_ACTIVE && is_on_allowed_subnet(adapter, number, attr, domain)) {
             numbers.push_back(number);
         }
     }
@@ -84,16 +101,15 @@ std::vector<uint8_t> active_ports(const device& adapter) {
 port::port(const device& adapter, uint8_t number, const md_settings& domain,
            const port_settings& settings, const range_check& check)
     : device_(adapter), number_(number), name_(format("%s:%d", adapter.name(), number)),
-      attr_(query_port(adapter, number)), sl_(check.count_or("SL", settings.sl, 0, 15, 0)),
+      attr_(query_port(adapter, number)),
       traffic_class_(check.count_or("TRAFFIC_CLASS", settings.traffic_class, 0, 255, 0)),
-      hop_limit_(check.count_or("HOP_LIMIT", settings.hop_limit, 0, 255, 255)) {
+      hop_limit_(check.count_or("HOP_LIMIT", settings.hop_limit, 0, 255, 255)),
+      bus_bandwidth_(bus_bandwidth_of(adapter, domain)) {
     if (attr_.state != IBV_PORT_ACTIVE) {
         fail(ENODEV, "%s is not active; check its cable and the subnet manager", name_.c_str());
     }
     const bool ethernet = attr_.link_layer == IBV_LINK_LAYER_ETHERNET;
-    if (ethernet) {
-        check.count("SL", sl_, 0, 7);
-    }
+    sl_ = service_level(settings.sl, ethernet, check);
     address_.version = wire_version;
     address_.flags = ethernet ? port_address::ethernet : 0;
     address_.lid = be16(attr_.lid);
@@ -104,9 +120,14 @@ port::port(const device& adapter, uint8_t number, const md_settings& domain,
     } else {
         connected_mtu_ = IBV_MTU_2048; // at which these adapters are faster than at 4096
     }
-    choose_gid(domain.ib.gid_index);
-    if (ethernet || settings.is_global != 0 || gid_index_ != 0 ||
-        (attr_.flags & IBV_QPF_GRH_REQUIRED) != 0) {
+    gid_ = choose_gid(adapter, number, attr_, domain, settings.roce, check);
+    address_.gid = gid_.gid;
+    address_.flags |= gid_.roce_v2 ? port_address::roce_v2 : 0;
+    using addressing = port_settings::addressing;
+    const bool global = settings.is_global != 0 ||
+                        settings.address_type == addressing::ib_site_local ||
+                        settings.address_type == addressing::ib_global;
+    if (ethernet || global || gid_.index != 0 || (attr_.flags & IBV_QPF_GRH_REQUIRED) != 0) {
         address_.flags |= port_address::needs_grh;
     }
     choose_pkey(settings.pkey, check);
@@ -116,39 +137,6 @@ port::port(const device& adapter, uint8_t number, const md_settings& domain,
     const bool far =
         !abi::ucp_adds_distance && domain.ib.prefer_nearest_device != 0 && adapter.place().is_far();
     latency_ = lane_speed_of(attr_).latency + (ethernet ? extra_hop : 0) + (far ? extra_hop : 0);
-}
-
-void port::choose_gid(unsigned long wanted) {
-    const bool ethernet = address_.has(port_address::ethernet);
-    unsigned first = 0;
-    unsigned last = ethernet ? attr_.gid_tbl_len - 1 : 0;
-    if (wanted != setting_auto) {
-        first = last = range_check("MLX4_").count("GID_INDEX", wanted, 0, attr_.gid_tbl_len - 1);
-    }
-    int best = -1;
-    const port_address blank = address_;
-    for (unsigned index = first; index <= last; ++index) {
-        ibv_gid_entry entry{};
-        if (ibv_query_gid_ex(device_.context(), number_, index, &entry, 0) != 0 ||
-            (!ethernet && entry.gid.global.interface_id == 0)) {
-            continue;
-        }
-        port_address candidate = blank;
-        std::ranges::copy(entry.gid.raw, candidate.gid.begin());
-        candidate.flags |= entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? port_address::roce_v2 : 0;
-        if (rank_gid(candidate) > best) {
-            best = rank_gid(candidate);
-            address_ = candidate;
-            gid_index_ = index;
-        }
-    }
-    if (best < 0 && wanted != setting_auto) {
-        fail(EINVAL, "%s has no GID at index %lu; unset UCX_MLX4_GID_INDEX and UCX_IB_GID_INDEX",
-             name_.c_str(), wanted);
-    }
-    if (best < 0) {
-        fail(ENODEV, "%s has no GID; give its network interface an address", name_.c_str());
-    }
 }
 
 std::vector<uint16_t> port::read_pkey_table() const {
@@ -197,7 +185,9 @@ void port::choose_paths(const port_settings& settings, const range_check& check)
     for (const auto& range :
          std::span(settings.lid_path_bits.ranges, settings.lid_path_bits.count)) {
         const auto [low, high] = std::minmax(range.first, range.last);
-        check.count("LID_PATH_BITS", high, 0, max_path_bits);
+        if (high > max_path_bits && check.is_own("LID_PATH_BITS")) {
+            check.count("LID_PATH_BITS", high, 0, max_path_bits);
+        }
         for (unsigned bits = low; bits <= high && bits < 1U << attr_.lmc; ++bits) {
             path_bits_.push_back(bits);
         }
@@ -205,6 +195,18 @@ void port::choose_paths(const port_settings& settings, const range_check& check)
     if (path_bits_.empty()) {
         path_bits_.push_back(0);
     }
+    path_count_ =
+        check.count_or("NUM_PATHS", settings.num_paths, 1, max_path_bits + 1, path_bits_.size());
+}
+
+const char* port::why_cannot_reach(const port_address& peer) const noexcept {
+    if (const char* why = address_.why_cannot_reach(peer)) {
+        return why;
+    }
+    return gid_.peers && !gid_.peers->contains(peer.gid)
+               ? "the peer is outside the port's IP subnet, to which UCX_IB_ROCE_LOCAL_SUBNET "
+                 "confines it"
+               : nullptr;
 }
 
 uint16_t port::pkey_index() const {
@@ -235,7 +237,7 @@ ibv_ah_attr port::path_to(const port_address& peer, unsigned path) const noexcep
     if (address_.has(port_address::needs_grh) || peer.has(port_address::needs_grh)) {
         attr.is_global = 1;
         std::ranges::copy(peer.gid, attr.grh.dgid.raw);
-        attr.grh.sgid_index = gid_index_;
+        attr.grh.sgid_index = gid_.index;
         attr.grh.hop_limit = hop_limit_;
         attr.grh.traffic_class = traffic_class_;
     }
@@ -255,7 +257,7 @@ double port::bandwidth(unsigned header_bytes) const noexcept {
         payload + header_bytes + transport_and_checksums +
         (address_.has(port_address::ethernet) ? frame_and_global_route : local_route);
     const double wire = lane_speed_of(attr_).bits_per_second / 8 * lanes_of(attr_);
-    return std::min(wire * payload / packet, device_.place().link().bandwidth());
+    return std::min(wire * payload / packet, bus_bandwidth_);
 }
 
 std::string port::diagnose() const {

@@ -3,27 +3,33 @@
 #pragma once
 
 #include "md/device.h"
+#include "md/gid_choice.h"
 #include "md/port_address.h"
 #include "md/settings.h"
 
 namespace mlx4 {
 
 struct port_settings {
+    enum class addressing : int { automatic, ib_local, ib_site_local, ib_global, ethernet };
+
     unsigned long sl;
     unsigned long traffic_class;
     unsigned long hop_limit;
     unsigned long pkey;
     int is_global;
+    addressing address_type;
     int path_mtu; // 0 for the default, else an ibv_mtu less one: 512 is the smallest
     struct {
         ucs_range_spec_t* ranges;
         unsigned count;
         unsigned pad;
     } lid_path_bits;
+    unsigned long num_paths;
+    roce_settings roce;
 };
 
-// The numbers of the ports that are up.
-std::vector<uint8_t> active_ports(const device& adapter);
+// The numbers of the ports that are up, and on a subnet that the settings allow.
+std::vector<uint8_t> usable_ports(const device& adapter, const md_settings& domain);
 
 class port {
 public:
@@ -34,9 +40,12 @@ public:
     uint8_t number() const noexcept { return number_; }
     const std::string& name() const noexcept { return name_; }
     const port_address& address() const noexcept { return address_; }
-    unsigned gid_index() const noexcept { return gid_index_; }
+    unsigned gid_index() const noexcept { return gid_.index; }
     size_t max_message() const noexcept { return attr_.max_msg_sz; }
-    unsigned path_count() const noexcept { return path_bits_.size(); }
+    unsigned path_count() const noexcept { return path_count_; }
+
+    // Null if traffic can and may pass to the peer, else why not.
+    const char* why_cannot_reach(const port_address& peer) const noexcept;
 
     // The index of our partition's key, which moves when the subnet manager rewrites the table.
     uint16_t pkey_index() const;
@@ -54,7 +63,6 @@ public:
     std::string diagnose() const;
 
 private:
-    void choose_gid(unsigned long wanted);
     void choose_pkey(unsigned long wanted, const range_check& check);
     void choose_paths(const port_settings& settings, const range_check& check);
     std::vector<uint16_t> read_pkey_table() const;
@@ -64,12 +72,14 @@ private:
     std::string name_;
     ibv_port_attr attr_{};
     port_address address_{};
-    unsigned gid_index_ = 0;
+    gid_choice gid_{};
     uint8_t sl_ = 0;
     uint8_t traffic_class_ = 0;
     uint8_t hop_limit_ = 0;
     ibv_mtu connected_mtu_ = IBV_MTU_4096;
     std::vector<uint8_t> path_bits_;
+    unsigned path_count_ = 1;
+    double bus_bandwidth_ = 0;
     double latency_ = 0;
     uint16_t first_pkey_index_ = 0;
 };

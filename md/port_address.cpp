@@ -3,6 +3,7 @@
 #include "md/port_address.h"
 
 #include "engine/error.h"
+#include "md/ip_subnet.h"
 
 #include <arpa/inet.h>
 
@@ -11,8 +12,7 @@
 namespace mlx4 {
 
 bool port_address::has_ipv4_gid() const noexcept {
-    constexpr uint8_t mapped_prefix[] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-    return std::equal(std::begin(mapped_prefix), std::end(mapped_prefix), gid.begin());
+    return is_ipv4(gid);
 }
 
 const char* port_address::why_cannot_reach(const port_address& peer) const noexcept {

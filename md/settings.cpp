@@ -1,10 +1,28 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The messages for a setting that is out of range.
+// Refuses our own settings when they are out of range, and brings inherited ones into it.
 #include "md/settings.h"
 
 #include "engine/error.h"
 
+#include <algorithm>
+#include <mutex>
+#include <set>
+
 namespace mlx4 {
+
+void warn_once(const std::string& message) {
+    static std::mutex lock;
+    static auto& given = *new std::set<std::string>; // interfaces may open during exit
+    const std::lock_guard guard(lock);
+    if (given.insert(message).second) {
+        ucs_warn("%s", message.c_str());
+    }
+}
+
+bool range_check::is_own(const char* name) const {
+    return abi::read_variable(std::string(prefix_) + name) ||
+           abi::read_variable(std::string("MLX4_") + name);
+}
 
 unsigned range_check::count(const char* name, unsigned long value, unsigned long low,
                             unsigned long high) const {
@@ -23,15 +41,35 @@ unsigned range_check::count_or(const char* name, unsigned long value, unsigned l
     if (value == setting_auto) {
         return automatic;
     }
-    return count(name, value == setting_infinite ? high : value, low, high);
+    if (value == setting_infinite) {
+        return high;
+    }
+    if ((value >= low && value <= high) || is_own(name)) {
+        return count(name, value, low, high);
+    }
+    // Where 0 makes no sense as a count, stock UCX takes it to leave the choice to the transport.
+    const unsigned long used = value == 0 ? automatic : std::clamp(value, low, high);
+    const std::string message = format("mlx4: using %lu for %s instead of %lu", used, name, value);
+    if (std::string_view(name).ends_with("RETRY_COUNT")) { // the only ones that stock warns of
+        warn_once(message);
+    } else {
+        ucs_diag("%s", message.c_str());
+    }
+    return used;
 }
 
-double range_check::seconds(const char* name, double value, double low, double high) const {
-    if (!(value >= low && value <= high)) {
-        fail(EINVAL, "%s is %gs, but must be from %gs to %gs", variable(name).c_str(), value, low,
-             high);
+double range_check::real(const char* name, double value, double low, double high,
+                         const char* unit) const {
+    if (value >= low && value <= high) {
+        return value;
     }
-    return value;
+    if (is_own(name)) {
+        fail(EINVAL, "%s is %g%s, but must be from %g%s to %g%s", variable(name).c_str(), value,
+             unit, low, unit, high, unit);
+    }
+    const double used = value < low ? low : high;
+    ucs_diag("mlx4: using %g%s for %s instead of %g%s", used, unit, name, value, unit);
+    return used;
 }
 
 } // namespace mlx4

@@ -13,13 +13,27 @@ inline constexpr unsigned long setting_infinite = UCS_ULUNITS_INF;
 
 enum class atomic32_mode : int { cpu, masked };
 
+// Also set by UCX_IB_RCACHE_* and UCX_RCACHE_*.
+struct rcache_settings {
+    unsigned long max_regions;
+    size_t max_size;
+    size_t max_unreleased;
+    int purge_on_fork;
+};
+
 struct md_settings {
     // Also set by UCX_IB_*.
     struct inherited {
         abi::md_config base;
         unsigned long gid_index;
+        char* subnet_prefix;
         int fork_init; // ucs_ternary_auto_value_t
         int prefer_nearest_device;
+        UCS_CONFIG_ARRAY_FIELD(ucs_config_bw_spec_t, adapters) pci_bandwidth;
+        ucs_linear_func_t registration_cost;
+        // These two are filled only if abi::md_owns_rcache.
+        ucs_config_names_array_t registration_methods;
+        rcache_settings rcache;
     } ib;
     atomic32_mode atomic32;
     int blueflame;
@@ -27,21 +41,36 @@ struct md_settings {
     char* xrc_domain;
 };
 
-// Refuses values that are out of range, naming the variable that has them.
+// Logs a warning about a setting, unless this process has given the same one before.
+void warn_once(const std::string& message);
+
+// Keeps settings within their ranges. A value that one of our own variables gave is refused by that
+// variable's name. An inherited one, which stock UCX may well run with, gives way to the nearest
+// that works.
 class range_check {
 public:
     explicit range_check(const char* prefix) noexcept : prefix_(prefix) {}
 
-    unsigned count(const char* name, unsigned long value, unsigned long low,
-                   unsigned long high) const;
-    // The same, but "auto" and "inf" stand for values of their own.
+    // "auto" and "inf" stand for `automatic` and `high`.
     unsigned count_or(const char* name, unsigned long value, unsigned long low, unsigned long high,
                       unsigned long automatic) const;
-    double seconds(const char* name, double value, double low, double high) const;
+    double seconds(const char* name, double value, double low, double high) const {
+        return real(name, value, low, high, "s");
+    }
+    double factor(const char* name, double value, double low, double high) const {
+        return real(name, value, low, high, "");
+    }
 
+    // For an index or a name, where no other value will do: refuses an inherited one too.
+    unsigned count(const char* name, unsigned long value, unsigned long low,
+                   unsigned long high) const;
+
+    bool is_own(const char* name) const;
     std::string variable(const char* name) const { return std::string("UCX_") + prefix_ + name; }
 
 private:
+    double real(const char* name, double value, double low, double high, const char* unit) const;
+
     const char* prefix_;
 };
 

@@ -6,6 +6,7 @@ uct_mlx4_doctor_SOURCES = \
 	tools/doctor/assumptions.cpp \
 	tools/doctor/checks.h \
 	tools/doctor/main.cpp \
+	tools/doctor/open_mpi.cpp \
 	tools/doctor/report.cpp \
 	tools/doctor/report.h \
 	tools/doctor/selection.cpp \

@@ -1,10 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
 component_sources = \
+	uct_mlx4/aliases.cpp \
+	uct_mlx4/aliases.h \
 	uct_mlx4/component.cpp \
 	uct_mlx4/component.h \
+	uct_mlx4/ignored_settings.cpp \
+	uct_mlx4/ignored_settings.h \
 	uct_mlx4/operations.cpp \
 	uct_mlx4/operations.h \
 	uct_mlx4/setting_types.cpp \
 	uct_mlx4/setting_types.h \
 	uct_mlx4/settings.cpp \
-	uct_mlx4/settings.h
+	uct_mlx4/settings.h \
+	uct_mlx4/stock_settings.cpp \
+	uct_mlx4/stock_settings.h

@@ -5,8 +5,12 @@
 #include "abi/component.h"
 #include "engine/error.h"
 #include "md/remote_key.h"
+#include "uct_mlx4/ignored_settings.h"
 #include "uct_mlx4/operations.h"
 #include "uct_mlx4/settings.h"
+
+#include <memory>
+#include <span>
 
 namespace mlx4 {
 namespace {
@@ -28,8 +32,8 @@ struct component {
 
     static ucs_status_t md_open(const char* adapter, const uct_md_config_t* config,
                                 uct_md_h* opened) {
-        *opened =
-            (new memory_domain(adapter, *reinterpret_cast<const md_settings*>(config)))->handle();
+        const auto& chosen = *reinterpret_cast<const md_settings*>(config);
+        *opened = (new memory_domain(adapter, chosen, settings().fields))->handle();
         return UCS_OK;
     }
 
@@ -42,9 +46,10 @@ struct component {
 template <typename Transport, typename Iface, typename Ep>
 struct transport {
     static std::vector<abi::device_resource> query_devices(uct_md_h handle) {
-        const device& adapter = abi::md::from<memory_domain>(handle).adapter();
+        auto& domain = abi::md::from<memory_domain>(handle);
+        const device& adapter = domain.adapter();
         std::vector<abi::device_resource> ports;
-        for (const uint8_t number : active_ports(adapter)) {
+        for (const uint8_t number : usable_ports(adapter, domain.settings())) {
             if (Transport::works_on(adapter, number)) {
                 ports.push_back(
                     {format("%s:%d", adapter.name(), number), adapter.place().system_device()});
@@ -56,6 +61,7 @@ struct transport {
     static ucs_status_t iface_open(uct_md_h domain, uct_worker_h worker,
                                    const uct_iface_params_t& params,
                                    const uct_iface_config_t* config, uct_iface_h* opened) {
+        warn_of_ignored_settings(Transport::stock_family);
         const uct_iface_ops_t ops = Transport::operations();
         const iface_request request{.transport = Transport::name,
                                     .prefix = Transport::settings().prefix,
@@ -72,6 +78,7 @@ struct transport {
 
 struct rc_transport : transport<rc_transport, rc_iface, rc_ep> {
     static constexpr const char* name = "rc_mlx4";
+    static constexpr const char* stock_family = "RC_";
     static constexpr auto settings = rc_settings_table;
     static constexpr auto operations = rc_operations;
 
@@ -80,6 +87,7 @@ struct rc_transport : transport<rc_transport, rc_iface, rc_ep> {
 
 struct xrc_transport : transport<xrc_transport, xrc_iface, xrc_ep> {
     static constexpr const char* name = "xrc_mlx4";
+    static constexpr const char* stock_family = "RC_";
     static constexpr auto settings = xrc_settings_table;
     static constexpr auto operations = xrc_operations;
 
@@ -90,18 +98,48 @@ struct xrc_transport : transport<xrc_transport, xrc_iface, xrc_ep> {
 
 struct ud_transport : transport<ud_transport, ud_iface, ud_ep> {
     static constexpr const char* name = "ud_mlx4";
+    static constexpr const char* stock_family = "UD_";
     static constexpr auto settings = ud_settings_table;
     static constexpr auto operations = ud_operations;
     static constexpr auto works_on = can_address_datagrams;
 };
 
+uct_component_h registered = nullptr;
+
 } // namespace
 
 void register_component() noexcept {
-    uct_component_h registered = abi::register_component<component>();
+    registered = abi::register_component<component>();
     abi::register_transport<rc_transport>(registered);
     abi::register_transport<xrc_transport>(registered);
     abi::register_transport<ud_transport>(registered);
+}
+
+std::set<std::string> available_transports() {
+    std::set<std::string> names;
+    uct_md_config_t* config = nullptr;
+    if (uct_md_config_read(registered, nullptr, nullptr, &config) != UCS_OK) {
+        return names;
+    }
+    const std::unique_ptr<uct_md_config_t, decltype(&uct_config_release)> owner(config,
+                                                                                uct_config_release);
+    for (const std::string& adapter : component::query_md_resources()) {
+        uct_md_h opened = nullptr;
+        if (uct_md_open(registered, adapter.c_str(), config, &opened) != UCS_OK) {
+            continue;
+        }
+        const std::unique_ptr<uct_md, decltype(&uct_md_close)> domain(opened, uct_md_close);
+        uct_tl_resource_desc_t* resources = nullptr;
+        unsigned count = 0;
+        if (uct_md_query_tl_resources(opened, &resources, &count) == UCS_OK) {
+            const std::unique_ptr<uct_tl_resource_desc_t, decltype(&uct_release_tl_resource_list)>
+                list(resources, uct_release_tl_resource_list);
+            for (const uct_tl_resource_desc_t& resource : std::span(resources, count)) {
+                names.insert(resource.tl_name);
+            }
+        }
+    }
+    return names;
 }
 
 } // namespace mlx4

@@ -2,10 +2,11 @@
 // Opens the transports that were built for whichever UCX a process turns out to use.
 //
 // This library is preloaded into every process of a job, so it is plain C, depends on no UCX,
-// and does nothing until UCX looks for its components. UCX 1.22 can also load it by itself,
-// from UCX_PLUGIN_PATH.
+// and opens nothing until UCX starts. UCX 1.22 can also load it by itself, from UCX_PLUGIN_PATH.
 #define _GNU_SOURCE
 #include "uct_mlx4/loader.h"
+
+#include "uct_mlx4/symbols.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -15,7 +16,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define EXPORTED __attribute__((visibility("default")))
 #define VERSION_FOLDER "ucx-"
 #define TRANSPORTS "transports.so"
 
@@ -25,16 +25,12 @@ enum { status_ok = 0, status_no_element = -12 };
 typedef int (*query_components_fn)(void* components, unsigned* count);
 typedef void (*get_version_fn)(unsigned* major, unsigned* minor, unsigned* release);
 
-// Open MPI opens UCX in a local scope, where RTLD_NEXT would not find it.
-static query_components_fn real_query_components(void) {
-    void* libuct = dlopen("libuct.so.0", RTLD_LAZY | RTLD_NOLOAD);
-    return (query_components_fn)dlsym(libuct ? libuct : RTLD_NEXT, "uct_query_components");
-}
+// Set once the transports are loaded.
+static __typeof__(uct_mlx4_with_aliases)* with_aliases;
 
 // The path of `name` in the folder of the library that holds `code`.
 static void path_beside(const void* code, const char* name, char path[PATH_MAX]) {
-    Dl_info info;
-    const char* library = dladdr(code, &info) ? info.dli_fname : "";
+    const char* library = library_of(code);
     const char* slash = strrchr(library, '/');
     snprintf(path, PATH_MAX, "%.*s%s", slash ? (int)(slash + 1 - library) : 0, library, name);
 }
@@ -68,7 +64,7 @@ static void give_up(const char* ucx_version, const char* why) {
 static void load_transports(void) {
     // Only libucp can tell the version; a program that uses UCT alone has not loaded it.
     char path[PATH_MAX];
-    path_beside(real_query_components(), "libucp.so.0", path);
+    path_beside(next_definition("uct_query_components"), "libucp.so.0", path);
     void* libucp = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     get_version_fn get_version = libucp ? (get_version_fn)dlsym(libucp, "ucp_get_version") : NULL;
     if (get_version == NULL) {
@@ -92,7 +88,9 @@ static void load_transports(void) {
     const char* mismatch = start ? start(major, minor) : dlerror();
     if (mismatch != NULL) {
         give_up(version, mismatch);
+        return;
     }
+    with_aliases = dlsym(transports, "uct_mlx4_with_aliases");
 }
 
 static void load_transports_once(void) {
@@ -108,10 +106,48 @@ EXPORTED int ucs_module_global_init(void) {
 
 // Takes the place of libuct's function when this library is preloaded.
 EXPORTED int uct_query_components(void* components, unsigned* count) {
-    const query_components_fn real = real_query_components();
+    const query_components_fn real = next_definition("uct_query_components");
     if (real == NULL) {
         return status_no_element;
     }
     load_transports_once();
     return real(components, count);
+}
+
+struct ucp_init_call {
+    int (*real)(unsigned major, unsigned minor, const void* params, void* config, void* context);
+    unsigned major, minor;
+    const void* params;
+    void* config;
+    void* context;
+};
+
+static int call_ucp_init(void* argument) {
+    const struct ucp_init_call* call = argument;
+    return call->real(call->major, call->minor, call->params, call->config, call->context);
+}
+
+// Takes the place of the function behind ucp_init(), so that UCX_TLS's aliases include our names.
+EXPORTED int ucp_init_version(unsigned major, unsigned minor, const void* params, void* config,
+                              void* context) {
+    struct ucp_init_call call = {
+        next_definition("ucp_init_version"), major, minor, params, config, context};
+    if (call.real == NULL) {
+        return status_no_element;
+    }
+    load_transports_once();
+    if (with_aliases == NULL) {
+        return call_ucp_init(&call);
+    }
+    if (config != NULL) {
+        return with_aliases(config, call_ucp_init, &call);
+    }
+    int (*read_config)(const char*, const char*, void**) = next_definition("ucp_config_read");
+    void (*release_config)(void*) = next_definition("ucp_config_release");
+    int status = read_config(NULL, NULL, &call.config);
+    if (status == status_ok) {
+        status = with_aliases(call.config, call_ucp_init, &call);
+        release_config(call.config);
+    }
+    return status;
 }

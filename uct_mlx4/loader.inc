@@ -7,7 +7,15 @@
 #   ucx-1.22/transports.so
 
 pkglib_LTLIBRARIES += libuct_mlx4.la
-libuct_mlx4_la_SOURCES = uct_mlx4/loader.c uct_mlx4/loader.h
+libuct_mlx4_la_SOURCES = \
+	uct_mlx4/client_server.c \
+	uct_mlx4/loader.c \
+	uct_mlx4/loader.h \
+	uct_mlx4/open_mpi.c \
+	uct_mlx4/open_mpi.h \
+	uct_mlx4/preload.c \
+	uct_mlx4/symbols.c \
+	uct_mlx4/symbols.h
 libuct_mlx4_la_LIBADD = -ldl -lpthread
 libuct_mlx4_la_LDFLAGS = -Wl,--no-undefined
 
@@ -27,4 +35,4 @@ env.sh: contrib/env.sh.in libuct_mlx4.la transports.la Makefile
 	$(AM_V_at)$(LN_S) -f $(abs_builddir)/.libs/libuct_mlx4.so.0 lib/uct-mlx4/
 	$(AM_V_at)$(LN_S) -f $(abs_builddir)/.libs/transports.so lib/uct-mlx4/ucx-$(UCX_VERSION)/
 	$(AM_V_GEN)sed -e 's|@bindir[@]|$(abs_builddir)|' -e 's|@pkglibdir[@]|$(abs_builddir)/lib/uct-mlx4|' \
-		-e 's|@pkgdatadir[@]|$(abs_srcdir)/contrib|' $(srcdir)/contrib/env.sh.in >$@
+		$(srcdir)/contrib/env.sh.in >$@

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The only symbol that the transports export.
+// The only symbols that the transports export.
 #include "abi/component.h"
+#include "uct_mlx4/aliases.h"
 #include "uct_mlx4/component.h"
 #include "uct_mlx4/loader.h"
 
@@ -10,4 +11,11 @@ const char* uct_mlx4_start(unsigned major, unsigned minor) {
     }
     mlx4::register_component();
     return nullptr;
+}
+
+int uct_mlx4_with_aliases(void* ucp_config, int (*init)(void*), void* argument) {
+    return mlx4::abi::at_c_boundary("mlx4: extend UCX_TLS", [&] {
+        return mlx4::with_aliases_extended(
+            ucp_config, [&] { return static_cast<ucs_status_t>(init(argument)); });
+    });
 }

@@ -44,6 +44,9 @@ std::optional<Number> take_number(std::string_view& text, auto... base) noexcept
 
 template <typename Stored, auto Parse>
 int read_into(const char* text, void* target, const void*) {
+    if (text == nullptr) { // UCX restores the default of an alias row, which has none
+        return 1;
+    }
     const auto value = Parse(text);
     if (value) {
         *static_cast<Stored*>(target) = *value;
@@ -56,6 +59,40 @@ ucs_config_parser_t reading_with(ucs_config_parser_t parser) noexcept {
     parser.read = read_into<Stored, Parse>;
     return parser;
 }
+
+using reader = int (*)(const char* text, void* target, const void* argument);
+
+template <reader Strict, reader Stock>
+int read_either_way(const char* text, void* target, const void* argument) {
+    return Strict(text, target, argument) == 1 ? 1 : Stock(text, target, argument);
+}
+
+int read_stock_hex(const char* text, void* target, const void* argument) {
+    unsigned value = 0;
+    const int matched = ucs_config_sscanf_hex(text, &value, argument);
+    *static_cast<unsigned long*>(target) = value;
+    return matched;
+}
+
+// Stock UCX has two parsers for whole numbers, and only the one for sizes takes a unit.
+int read_stock_count(const char* text, void* target, const void* argument) {
+    return ucs_config_sscanf_memunits(text, target, argument) == 1
+               ? 1
+               : ucs_config_sscanf_ulunits(text, target, argument);
+}
+
+struct reader_pair {
+    reader strict;
+    reader inherited;
+};
+
+template <reader Strict, reader Stock>
+constexpr reader_pair pair_with{Strict, read_either_way<Strict, Stock>};
+
+constexpr reader_pair reader_pairs[] = {
+    pair_with<read_into<unsigned long, parse_count>, read_stock_count>,
+    pair_with<read_into<unsigned long, parse_hex>, read_stock_hex>,
+    pair_with<read_into<double, parse_seconds>, ucs_config_sscanf_time>};
 
 } // namespace
 
@@ -139,6 +176,23 @@ ucs_config_parser_t switch_type() noexcept {
 
 ucs_config_parser_t seconds_type() noexcept {
     return reading_with<double, parse_seconds>(UCS_CONFIG_TYPE_TIME);
+}
+
+ucs_config_parser_t inherited(ucs_config_parser_t type) noexcept {
+    const auto* found = std::ranges::find(reader_pairs, type.read, &reader_pair::strict);
+    if (found != std::end(reader_pairs)) {
+        type.read = found->inherited;
+    }
+    return type;
+}
+
+std::optional<ucs_config_parser_t> strict_form_of(ucs_config_parser_t type) noexcept {
+    const auto* found = std::ranges::find(reader_pairs, type.read, &reader_pair::inherited);
+    if (found == std::end(reader_pairs)) {
+        return std::nullopt;
+    }
+    type.read = found->strict;
+    return type;
 }
 
 } // namespace mlx4

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The tables of settings. They nest as UCX's own do, so that a site's UCX_IB_*, UCX_RC_* and
-// UCX_UD_* apply unless the same setting of ours is given.
+// The tables of settings. They nest as UCX's own do, so that a site's UCX_IB_*, UCX_RC_*,
+// UCX_UD_* and UCX_*_VERBS_* apply unless the same setting of ours is given.
 #pragma once
 
 #include "abi/config.h"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from harness import BUILD, run, run_sim, sim_settings
-from harness.stack import DEBIAN, NEWEST, conda_stack
+from harness.stack import DEBIAN, NEWEST, conda_stack, stack_of
 
 DOCTOR = BUILD / "uct-mlx4-doctor"
 
@@ -27,10 +27,25 @@ def assert_found(lines, start, *phrases):
     assert any(line.startswith(start) and all(p in line for p in phrases) for line in lines), lines
 
 
-def test_healthy_node_fits_one_screen_and_has_no_complaint():
+def test_healthy_node_fits_one_screen_and_is_warned_only_of_windows():
     lines = DEBIAN.run([DOCTOR]).stdout.splitlines()
     assert len(lines) <= 24 and lines[-1] == "uct-mlx4 is working here."
-    assert {line.split()[0] for line in lines[:-2]} == {"ok", "note"}
+    assert [line for line in lines if line.startswith(("warning", "problem"))] == \
+        [line for line in lines if "osc/ucx can" in line]
+
+
+@pytest.mark.parametrize("version, faults", [
+    (None, "doubles"), pytest.param(NEWEST, "padded pairs", marks=pytest.mark.ci)])
+def test_it_warns_of_this_open_mpis_faults_in_windows(version, faults):
+    stack = stack_of(version)
+    env = {"PATH": f"{stack.prefix}/bin:/bin", "LD_LIBRARY_PATH": stack.prefix / "lib"}
+    lines = diagnose(env=env, stack=stack)
+    assert_found(lines, "warning Open MPI", "osc/ucx", faults, "--mca osc ^ucx")
+    assert any("doubles" in line for line in lines) == (version is None)
+
+
+def test_it_is_silent_on_windows_where_osc_ucx_is_excluded():
+    assert not any("osc/ucx" in line for line in diagnose(env={"OMPI_MCA_osc": "^ucx"}))
 
 
 @pytest.mark.parametrize("settings, start, phrases", [
@@ -53,7 +68,9 @@ def test_finding_about_the_node(settings, start, phrases):
 
 
 @pytest.mark.parametrize("name, value, start, phrases", [
-    ("UCX_TLS", "rc,self", "problem selection", ["messages rc_verbs/", "aliases"]),
+    ("UCX_TLS", "rc,self", "ok selection", ["messages rc_mlx4/", "atomics rc_mlx4/"]),
+    ("UCX_TLS", "rc_v,self", "problem selection", ["messages rc_verbs/", "UCX_TLS=rc,sm,self"]),
+    ("UCX_IB_SUBNET_PREFIX", "fe80:0:0:7", "problem adapters", ["UCX_IB_SUBNET_PREFIX"]),
     ("UCX_TLS", "ud_mlx4,self", "ok selection", ["messages ud_mlx4/", "atomics in software"]),
     ("UCX_TLS", "rc_mlx4,ud_mlx4:aux", "note selection", ["UCX_ATOMIC_MODE=cpu"]),
     ("UCX_IB_PKEY", "0x42", "problem mlx4_0:1", ["not in partition 0x42", "UCX_IB_PKEY"]),

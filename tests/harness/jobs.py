@@ -54,6 +54,8 @@ def run_checks(transport: Transport, program: str, *arguments: str, ranks: int =
     """Runs one of the self-checking programs in tests/jobs."""
     command = [stack.compile(f"tests/jobs/{program}.cpp"), *arguments]
     launcher = "oshrun" if program.startswith("shmem") else "mpirun"
+    if program == "mpi_one_sided":  # on one host, Open MPI would keep windows off the adapter
+        command = ["--mca", "osc", "ucx", *command]
     result = run_over(transport, ranks, command, stack=stack, launcher=launcher, **options)
     assert "all checks passed" in result.stdout, str(result)
     return result

@@ -43,9 +43,9 @@ class Stack:
     def tool(self, name: str) -> Path:
         return self.prefix / "bin" / name
 
-    def run(self, command: Command, **options: Any) -> Result:
-        """Runs `command` on mlx4sim with the plug-in; the options are run_sim()'s."""
-        return run_sim(sourcing(self.build / "env.sh", command), **options)
+    def run(self, command: Command, *, module: bool = True, **options: Any) -> Result:
+        """Runs `command` on mlx4sim, with the plug-in or without; the options are run_sim()'s."""
+        return run_sim(sourcing(self.build / "env.sh", command) if module else command, **options)
 
     def compile(self, source: str, *libraries: str) -> Path:
         """Builds a program of the source tree with this Open MPI; shmem_* ones with OpenSHMEM."""
@@ -58,6 +58,8 @@ class Stack:
         wrapper = "osh" if path.stem.startswith("shmem") else "mpi"
         wrapper, standard = (wrapper + "cc", "gnu11") if path.suffix == ".c" \
             else (wrapper + "cxx", "c++20")
+        if path.stem.startswith("ucp"):
+            libraries += ("-rdynamic", "-lucp", "-lucs")
         compilers = {f"{project}_{name}": compiler for project in ("OMPI", "OSHMEM")
                      for name, compiler in (("CC", "gcc"), ("CXX", "g++"))}
         run([self.tool(wrapper), f"-std={standard}", "-O2", "-g", "-Wall", "-Wextra", "-Werror",
@@ -111,6 +113,14 @@ def conda_stack(version: str) -> Stack:
     stack = Stack(conda_prefix(version), BUILD / f"ucx-{version}")
     make(stack.build, "env.sh", configure=[f"--with-ucx={stack.prefix}"])
     return stack
+
+
+def stack_of(version: Optional[str]) -> Stack:
+    return conda_stack(version) if version else DEBIAN
+
+
+# Parameters for a test, which stack_of() resolves: Debian's UCX, and in CI the newest too.
+OLDEST_AND_NEWEST = [pytest.param(None, id="debian"), pytest.param(NEWEST, marks=pytest.mark.ci)]
 
 
 def conda_versions() -> list[Any]:

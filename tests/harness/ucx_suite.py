@@ -25,7 +25,7 @@ RENAMES = [
     ("uct/uct_test.cc", r'(\w+)\("rc_mlx5"\)', r'\1("rc_mlx4") || \1("xrc_mlx4")'),
     ("uct/test_flush.cc", r'!= "rc_mlx5"', '!= "rc_mlx4"'),
     ("uct/test_flush.cc", r'!= "dc_mlx5"', '!= "xrc_mlx4"'),
-    ("uct/test_peer_failure.cc", r'"RC_RC_IB_', '"RC_IB_'),
+    ("uct/test_peer_failure.cc", r'"RC_RC_IB_', '"RC_VERBS_RC_IB_'),
     ("uct/test_p2p_am.cc", r"(uct_p2p_am_alignment, align_\w+,\s+)",
      r'\1has_transport("xrc_mlx4") || '),  # see ALLOWED_SKIPS
     ("uct/test_md.cc", r"\bugni,", "mlx4,"),

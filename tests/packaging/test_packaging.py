@@ -70,7 +70,7 @@ def start_up_file(system):
 def environment_after(commands, env):
     """Without the module system's own book-keeping."""
     text = run(["bash", "-c", f"{commands} && env"], env={"PATH": "/usr/bin:/bin", **env}).stdout
-    return dict(re.findall(r"^(PATH|LD_PRELOAD|OMPI_\w+|UC[TX]_\w+)=(.*)$", text, re.MULTILINE))
+    return dict(re.findall(r"^(PATH|LD_PRELOAD|ASAN_\w+|OMPI_\w+|UC[TX]_\w+)=(.*)$", text, re.M))
 
 
 @pytest.mark.ci
@@ -86,7 +86,7 @@ def test_module_load(public, from_tarball):
 
 @pytest.mark.ci
 @pytest.mark.parametrize("system", ["modules", "lmod"])
-@pytest.mark.parametrize("env", [{}, {"OMPI_MCA_pml": "ob1", "LD_PRELOAD": "libm.so.6"}],
+@pytest.mark.parametrize("env", [{}, {"ASAN_OPTIONS": "detect_leaks=0", "LD_PRELOAD": "libm.so.6"}],
                          ids=["clean", "with_user_settings"])
 def test_module_sets_what_env_sh_sets_and_unloading_undoes_it(from_tarball, system, env):
     use = f". {start_up_file(system)} && module use {from_tarball}/modulefiles"
@@ -95,6 +95,19 @@ def test_module_sets_what_env_sh_sets_and_unloading_undoes_it(from_tarball, syst
         environment_after(f"{use} && . {from_tarball}/env.sh", env)
     assert environment_after(f"{use} && module load uct-mlx4 && module unload uct-mlx4", env) == \
         environment_after(use, env)
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("system", ["modules", "lmod"])
+def test_packaged_module_keeps_the_users_mpirun_ahead_of_usr_bin(tmp_path, system):
+    module = (SOURCE / "contrib/modulefile.in").read_text().replace("@bindir@", "/usr/bin")
+    (tmp_path / "uct-mlx4").write_text(module.replace("@pkglibdir@", f"{BUILD}/lib/uct-mlx4"))
+    env = {"PATH": "/opt/mpi/bin:/usr/bin:/bin"}
+    load = f". {start_up_file(system)} && module use {tmp_path} && module load uct-mlx4"
+    loaded = environment_after(load, env)
+    unloaded = environment_after(f"{load} && module unload uct-mlx4", env)
+    assert "LD_PRELOAD" in loaded and "LD_PRELOAD" not in unloaded
+    assert loaded["PATH"] == unloaded["PATH"] == env["PATH"]
 
 
 @pytest.mark.full

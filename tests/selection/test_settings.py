@@ -25,7 +25,7 @@ def documented():
         elif line.startswith("| `"):
             defaults |= {prefix + cells[0]: value for prefix, value in zip(columns, cells[1:])
                          if value}
-    return defaults
+    return {name: "" if value == "(empty)" else value for name, value in defaults.items()}
 
 
 def test_manual_lists_every_setting_with_its_default():
@@ -49,6 +49,23 @@ def test_spellings_mean_the_same(name, spellings):
 def test_stock_setting_applies_unless_ours_is_set():
     values = effective({"UCX_IB_SL": 2, "UCX_RC_SL": 3, "UCX_XRC_MLX4_SL": 4})
     assert [values[f"UCX_{name}_MLX4_SL"] for name in ("UD", "RC", "XRC")] == ["2", "3", "4"]
+
+
+@pytest.mark.parametrize("name, value", [("UCX_RC_MLX4_SL", "3,"), ("UCX_UD_MLX4_TIMEOUT", "+2s"),
+                                         ("UCX_MLX4_RCACHE_MAX_SIZE", "8mbx")])
+def test_our_own_setting_is_read_strictly(name, value):
+    output = DEBIAN.run(["ucx_info", "-c"], env={name: value}, check=False).output
+    assert re.search(rf"ERROR Invalid value for \w+: '{re.escape(value)}'", output)
+
+
+def test_listing_with_hidden_settings_includes_ours():
+    assert "\nUCX_UD_MLX4_MAX_WINDOW=" in DEBIAN.run(["ucx_info", "-cfa"]).stdout
+
+
+def test_value_out_of_range_in_ucx_conf_is_refused_too(tmp_path):
+    (tmp_path / "ucx.conf").write_text("UCX_RC_MLX4_RETRY_COUNT=16\n")
+    output = DEBIAN.run(["ucx_info", "-d"], cwd=tmp_path, check=False).output
+    assert "UCX_RC_MLX4_RETRY_COUNT is 16, but must be from 0 to 7" in output
 
 
 def test_settings_are_read_from_ucx_conf(tmp_path):

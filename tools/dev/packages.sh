@@ -7,10 +7,13 @@ packages_for() {
     build) echo g++ make autoconf automake libtool pkg-config libucx-dev libibverbs-dev \
         ibverbs-providers libhwloc-dev ;;
     mpi) echo openmpi-bin libopenmpi-dev ucx-utils ibverbs-utils python3 ;;
-    test) echo libgtest-dev libgmock-dev python3-pytest python3-pyverbs perftest hpcc dpkg-dev ;;
+    test) echo libgtest-dev libgmock-dev python3-pytest python3-pyverbs perftest hpcc dpkg-dev \
+        libjemalloc2 ;;
     fuzz) echo clang libclang-rt-dev llvm ;;
     deb) echo debhelper ;;
     ci) echo git environment-modules clang libstdc++-12-dev-{arm64,ppc64el}-cross ;;
+    parity) echo lammps python3-mpi4py python3-numpy libcoarrays-openmpi-dev scalapack-mpi-test \
+        mpich ;;
     bench) echo libbenchmark-dev valgrind python3-pytest ;;
     lint) echo git clang-format clang-tidy shellcheck flake8 mypy ;;
     esac

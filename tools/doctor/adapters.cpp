@@ -163,8 +163,13 @@ mlx4::port_address address_of_port(const std::string& port) {
     return port_of(tools::rank(home));
 }
 
-void check_port(report& found, const std::string& port) {
+bool check_port(report& found, const std::string& port) {
     const tools::node home("rc_mlx4", port);
+    if (!home.offers_transport()) {
+        found.add(level::note, port,
+                  "is not on the subnet of UCX_IB_SUBNET_PREFIX, and will not be used");
+        return false;
+    }
     const tools::rank opened(home);
     found.add(level::ok, port, describe_port(port_of(opened)));
 
@@ -183,6 +188,7 @@ void check_port(report& found, const std::string& port) {
                       "adapter has the QPs");
         }
     }
+    return true;
 }
 
 } // namespace doctor

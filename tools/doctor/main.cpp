@@ -33,8 +33,14 @@ report diagnose(unsigned ranks, bool with_self_test) {
     if (!loaded) {
         ports.clear();
     }
-    for (const std::string& port : ports) {
-        found.examine(port, [&] { check_port(found, port); });
+    const size_t excluded = std::erase_if(ports, [&](const std::string& port) {
+        bool allowed = true;
+        found.examine(port, [&] { allowed = check_port(found, port); });
+        return !allowed;
+    });
+    if (excluded > 0 && ports.empty()) {
+        found.add(level::problem, "adapters", "the settings exclude every active port",
+                  "check UCX_IB_SUBNET_PREFIX against the GIDs that ibv_devinfo -v shows");
     }
     // The rest would only repeat a problem that has been found.
     const bool usable = !found.has_problem();

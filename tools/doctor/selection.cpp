@@ -6,7 +6,6 @@
 #include <ucp/api/ucp.h>
 
 #include <cstdlib>
-#include <map>
 #include <sstream>
 
 namespace doctor {
@@ -14,9 +13,6 @@ namespace {
 
 using tools::check;
 using tools::owned;
-
-constexpr const char* load_the_module =
-    "run 'module load uct-mlx4', or source share/uct-mlx4/env.sh";
 
 // UCP's description of an endpoint to a peer that neither shared memory nor "self" can reach.
 std::string describe_remote_endpoint(unsigned ranks) {
@@ -71,33 +67,6 @@ std::string lanes_for(const std::string& description, const std::string& role) {
     return lanes;
 }
 
-// Empty if Open MPI is not on PATH.
-std::map<std::string, std::string> open_mpi_settings() {
-    std::map<std::string, std::string> settings;
-    const owned<FILE*, pclose> listing(
-        popen("ompi_info --parsable --level 9 --param pml all 2>/dev/null", "r"));
-    for (char line[4096]; listing && std::fgets(line, sizeof(line), listing.get()) != nullptr;) {
-        char name[128], value[1024] = {};
-        int matched = 0;
-        std::sscanf(line, "mca:pml:%*[^:]:param:%127[^:]:value:%n%1023[^\n]", name, &matched,
-                    value);
-        if (matched > 0) {
-            settings[name] = value;
-        }
-    }
-    return settings;
-}
-
-bool lists(const std::string& list, const std::string& item) {
-    return (',' + list + ',').find(',' + item + ',') != std::string::npos;
-}
-
-// Open MPI's lists name what is allowed, or after a ^ what is not.
-bool allows(const std::string& list, const std::string& item) {
-    return list.starts_with('^') ? !lists(list.substr(1), item)
-                                 : list.empty() || list == "any" || lists(list, item);
-}
-
 } // namespace
 
 bool check_plug_in(report& found) {
@@ -123,33 +92,10 @@ void check_selection(report& found, unsigned ranks) {
               format("between nodes, %u ranks get: messages %s, rendezvous %s, atomics %s", ranks,
                      messages.c_str(), (large.empty() ? messages : large).c_str(),
                      atomics.empty() ? "in software" : atomics.c_str()),
-              ours
-                  ? ""
-                  : "unset UCX_TLS and UCX_NET_DEVICES, or set UCX_TLS=rc_mlx4,ud_mlx4:aux,sm,self;"
-                    " UCX's aliases rc, ud and ib bypass uct-mlx4");
+              ours ? "" : "unset UCX_TLS and UCX_NET_DEVICES, or set UCX_TLS=rc,sm,self");
     if (ours && !atomics.empty()) {
         found.add(level::note, "selection",
                   "a job in which some ranks lack uct-mlx4 needs UCX_ATOMIC_MODE=cpu for atomics");
-    }
-}
-
-void check_open_mpi(report& found) {
-    auto settings = open_mpi_settings();
-    const auto problem = [&](const std::string& text, const std::string& cure) {
-        found.add(level::problem, "Open MPI", text, cure);
-    };
-    if (settings.empty()) {
-        found.add(level::note, "Open MPI", "was not checked: ompi_info is not on PATH");
-    } else if (!allows(settings["pml"], "ucx")) {
-        problem("pml is " + settings["pml"] + ", which leaves UCX out",
-                std::string("unset OMPI_MCA_pml, and ") + load_the_module);
-    } else if (!settings.contains("pml_ucx_priority")) {
-        problem("has no pml ucx", "use an Open MPI that was built with --with-ucx");
-    } else if (!allows(settings["pml_ucx_tls"], "rc_mlx4")) {
-        problem("its list of transports, opal_common_ucx_tls, lacks ours",
-                std::string("unset OMPI_MCA_opal_common_ucx_tls, and ") + load_the_module);
-    } else {
-        found.add(level::ok, "Open MPI", "may use pml ucx over our transports");
     }
 }
 

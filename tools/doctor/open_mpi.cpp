@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Whether the Open MPI on PATH would use the plug-in, and what it gets wrong over UCX.
+#include "tools/doctor/checks.h"
+#include "tools/uct/objects.h"
+
+#include <map>
+
+namespace doctor {
+namespace {
+
+using settings_map = std::map<std::string, std::string>;
+
+// The parameters of pml and osc, and the "version". Empty if Open MPI is not on PATH.
+settings_map open_mpi_settings() {
+    settings_map settings;
+    const tools::owned<FILE*, pclose> listing(
+        popen("exec 2>/dev/null; for framework in pml osc; do "
+              "ompi_info --parsable --level 9 --param $framework all; done; ompi_info --version",
+              "r"));
+    for (char line[4096]; listing && std::fgets(line, sizeof(line), listing.get()) != nullptr;) {
+        char name[128], value[1024] = {};
+        int matched = 0;
+        std::sscanf(line, "mca:%*[^:]:%*[^:]:param:%127[^:]:value:%n%1023[^\n]", name, &matched,
+                    value);
+        if (matched > 0) {
+            settings[name] = value;
+        } else if (std::sscanf(line, "Open MPI v%1023s", value) == 1) {
+            settings["version"] = value;
+        }
+    }
+    return settings;
+}
+
+bool lists(const std::string& list, const std::string& item) {
+    return (',' + list + ',').find(',' + item + ',') != std::string::npos;
+}
+
+// Open MPI's lists name what is allowed, or after a ^ what is not.
+bool allows(const std::string& list, const std::string& item) {
+    return list.starts_with('^') ? !lists(list.substr(1), item)
+                                 : list.empty() || list == "any" || lists(list, item);
+}
+
+void check_messages(report& found, settings_map& settings) {
+    const auto problem = [&](const std::string& text, const std::string& cure) {
+        found.add(level::problem, "Open MPI", text, cure);
+    };
+    if (!allows(settings["pml"], "ucx")) {
+        problem("pml is " + settings["pml"] + ", which leaves UCX out",
+                std::string("unset OMPI_MCA_pml and any pml in mca-params.conf, and ") +
+                    load_the_module);
+    } else if (!settings.contains("pml_ucx_priority")) {
+        problem("has no pml ucx", "use an Open MPI that was built with --with-ucx");
+    } else if (!allows(settings["pml_ucx_tls"], "rc_mlx4")) {
+        problem("its list of transports, opal_common_ucx_tls, lacks ours",
+                std::string("unset OMPI_MCA_opal_common_ucx_tls, and ") + load_the_module);
+    } else {
+        found.add(level::ok, "Open MPI", "may use pml ucx over our transports");
+    }
+}
+
+// These faults show over stock transports too: see docs/installing.md.
+void check_windows(report& found, settings_map& settings) {
+    if (!settings.contains("osc_ucx_priority") || !allows(settings["osc"], "ucx")) {
+        return;
+    }
+    const std::string& version = settings["version"];
+    found.add(level::warning, "Open MPI",
+              format("in %s, osc/ucx can give wrong results for %s", version.c_str(),
+                     version.starts_with("4.")
+                         ? "MPI_Fetch_and_op on doubles and on 1- or 2-byte types, derived types "
+                           "and padded pairs, and can crash on dynamic windows"
+                         : "accumulates of padded pairs"),
+              "it serves the MPI windows between nodes; to rule it out, add --mca osc ^ucx");
+}
+
+} // namespace
+
+void check_open_mpi(report& found) {
+    settings_map settings = open_mpi_settings();
+    if (settings.empty()) {
+        found.add(level::note, "Open MPI", "was not checked: ompi_info is not on PATH");
+        return;
+    }
+    check_messages(found, settings);
+    check_windows(found, settings);
+}
+
+} // namespace doctor

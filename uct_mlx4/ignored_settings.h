@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Settings that limit or steer stock UCX's traffic, and for which ours have nothing to match.
+#pragma once
+
+#include <string_view>
+
+namespace mlx4 {
+
+// Warns, once in a process, of each that is set for the adapter or for a family of transports,
+// "RC_" or "UD_".
+void warn_of_ignored_settings(std::string_view family);
+
+} // namespace mlx4
