@@ -128,9 +128,6 @@ bool request_poster::takes(opcode op) const noexcept {
 }
 
 unsigned request_poster::payload_offset(opcode op) const noexcept {
-    if (op == opcode::nop) {
-        return sizeof(ctrl_seg);
-    }
     return sizeof(ctrl_seg) + (type_ == IBV_QPT_UD ? sizeof(datagram_seg) : 0) +
            (has_remote_address(op) ? sizeof(remote_seg) : 0) +
            (is_atomic(op) ? sizeof(atomic_seg) : 0) +
@@ -149,14 +146,13 @@ refusal request_poster::check(const send_request& request) const noexcept {
     if (request.checksums && !offloads_checksums_) {
         return refusal::no_checksum_offload;
     }
-    if (request.op != opcode::nop) {
-        if (type_ == IBV_QPT_UD && request.destination == nullptr) {
-            return refusal::no_destination;
-        }
-        if (type_ == IBV_QPT_RAW_PACKET &&
-            (request.data.empty() || request.data[0].length < mac_bytes)) {
-            return refusal::no_ethernet_header;
-        }
+    // The kernel gives every WQE of a UD QP a datagram segment, a NOP's too.
+    if (type_ == IBV_QPT_UD && request.destination == nullptr) {
+        return refusal::no_destination;
+    }
+    if (type_ == IBV_QPT_RAW_PACKET && request.op != opcode::nop &&
+        (request.data.empty() || request.data[0].length < mac_bytes)) {
+        return refusal::no_ethernet_header;
     }
     return check_payload(request);
 }
@@ -197,7 +193,7 @@ void request_poster::write_headers(std::byte* wqe, const send_request& request) 
         segment_at<invalidate_seg>(wqe, first) = {be64(0), be32(request.invalidate_key), {}};
     } else if (has_remote_address(op)) {
         write_remote(wqe, request.remote_address, be32(request.rkey));
-    } else if (type_ == IBV_QPT_UD && op != opcode::nop) {
+    } else if (type_ == IBV_QPT_UD) {
         segment_at<datagram_seg>(wqe, first) = *request.destination;
     }
     if (is_atomic(op)) {
@@ -250,7 +246,8 @@ post_result request_poster::post(std::span<const send_request> chain) noexcept {
         if (chunks > 1) {
             ring_.note_long_wqe(chunks);
         }
-        const bool push = chain.size() == 1 && blueflame_ != nullptr && *blueflame_ &&
+        // No driver pushes a WQE that is a control segment alone.
+        const bool push = chain.size() == 1 && blueflame_ != nullptr && *blueflame_ && units > 1 &&
                           chunks * wqe_chunk <= blueflame_half;
         if (push) {
             auto& ctrl = segment_at<ctrl_seg>(wqe, 0);

@@ -30,14 +30,23 @@ TEST_F(sending, masked_atomics_change_only_their_fields) {
     EXPECT_EQ(b.word(), 0x22221111'00000001U);
 }
 
-TEST_F(sending, a_nop_completes_on_any_type_of_qp) {
+TEST_F(sending, a_nop_completes_on_a_connected_qp) {
+    const cqe entry = stations().first.run({.op = opcode::nop});
+    EXPECT_TRUE(entry.is_good_send() && entry.send_opcode() == opcode::nop);
+}
+
+TEST_F(sending, a_nop_on_a_ud_qp_has_a_datagram_segment) {
     open_both();
-    station& datagrams = make_station(a, usual(IBV_QPT_UD));
-    make_ready(datagrams.qp.get());
-    for (station* each : {&stations().first, &datagrams}) {
-        const cqe entry = each->run({.op = opcode::nop});
-        EXPECT_TRUE(entry.is_good_send() && entry.send_opcode() == opcode::nop);
-    }
+    station& near = make_station(a, usual(IBV_QPT_UD));
+    make_ready(near.qp.get());
+    EXPECT_EQ(near.try_post({.op = opcode::nop}), refusal::no_destination);
+    const datagram_seg destination = make_datagram_seg(a.pd, rig::path_to(b), 0x123, rig::qkey);
+    const cqe entry = near.run({.op = opcode::nop, .destination = &destination});
+    EXPECT_TRUE(entry.is_good_send() && entry.send_opcode() == opcode::nop);
+    std::byte* wqe = near.poster.ring().slot(0);
+    EXPECT_EQ(segment_at<ctrl_seg>(wqe, 0).units(),
+              units_for(sizeof(ctrl_seg) + sizeof destination));
+    EXPECT_EQ(segment_at<datagram_seg>(wqe, sizeof(ctrl_seg)).qpn.host(), 0x123U);
 }
 
 TEST_F(sending, a_fence_or_strong_ordering_keeps_a_write_behind_a_read) {
@@ -274,6 +283,18 @@ TEST_F(pushing, blueflame_is_used_wherever_the_kernel_offers_it) {
         blueflame reg = make<blueflame_page>(a.ctx).borrow();
         EXPECT_EQ(pushes_through(reg), pushes) << setting;
     }
+}
+
+TEST_F(pushing, a_control_segment_alone_is_announced_by_doorbell) {
+    open_both();
+    blueflame reg = make<blueflame_page>(a.ctx).borrow();
+    station& near = make_station(a, usual(), nullptr, &reg);
+    join(near.qp.get(), make_station(b, usual()).qp.get());
+    const rig::growth pushes("blueflame_posts");
+    EXPECT_TRUE(near.run({.op = opcode::nop}).is_good_send());
+    EXPECT_EQ(pushes(), 0);
+    EXPECT_TRUE(near.run(to_b(opcode::write)).is_good_send());
+    EXPECT_EQ(pushes(), 1);
 }
 
 TEST_F(pushing, seven_registers_are_lent_and_each_comes_back_with_its_turn) {
