@@ -9,8 +9,11 @@ uct_test_sources = \
 	tests/uct/faults_test.cpp \
 	tests/uct/live_test.cpp \
 	tests/uct/messages_test.cpp \
+	tests/uct/qp_watch.cpp \
+	tests/uct/qp_watch.h \
 	tests/uct/transfers_test.cpp \
 	tests/uct/ud_test.cpp \
+	tests/uct/wqe_test.cpp \
 	tests/uct/xrc_domain_test.cpp \
 	tests/uct/xrc_test.cpp
 EXTRA_DIST += $(uct_fixture_sources) $(uct_test_sources)
@@ -23,6 +26,7 @@ uct_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1 $(checked_cppflags)
 
 check_PROGRAMS += tests/uct/uct_test
 nodist_tests_uct_uct_test_SOURCES = uct_test_unit.cpp
+tests_uct_uct_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=ibv_modify_qp,--wrap=ibv_destroy_qp
 tests_uct_uct_test_LDADD = libchecked.la $(GTEST_LIBS)
 
 check_PROGRAMS += tests/uct/ucp_wait
