@@ -230,7 +230,10 @@ TEST_P(faults, too_little_mtt_space_is_not_blamed_on_the_limit) {
 }
 
 TEST_P(faults, a_size_that_the_adapter_lacks_is_refused_with_its_range) {
-    EXPECT_THROW(add(0, {{"IB_TX_QUEUE_LEN", "1M"}}), refused);
+    const settings too_long{{"RC_MLX4_TX_QUEUE_LEN", "1M"},
+                            {"XRC_MLX4_TX_QUEUE_LEN", "1M"},
+                            {"UD_MLX4_TX_QUEUE_LEN", "1M"}};
+    EXPECT_THROW(add(0, too_long), refused);
     EXPECT_THAT(take_log(), ElementsAre(HasSubstr(
                                 "_MLX4_TX_QUEUE_LEN is 1048576, but must be from 1 to 8192")));
 }
