@@ -5,9 +5,12 @@
 # C++ runtime, exports only its hooks, and is never instrumented. Libtool can do none of this.
 
 sim_card_sources = \
+	sim/card/bus.h \
 	sim/card/bytes.h \
 	sim/card/checksum.cpp \
 	sim/card/checksum.h \
+	sim/card/commands.cpp \
+	sim/card/commands.h \
 	sim/card/completion.cpp \
 	sim/card/completion.h \
 	sim/card/datagram.cpp \
@@ -15,7 +18,6 @@ sim_card_sources = \
 	sim/card/dma.cpp \
 	sim/card/dma.h \
 	sim/card/ethernet.cpp \
-	sim/card/events.h \
 	sim/card/jitter.h \
 	sim/card/keys.cpp \
 	sim/card/keys.h \
@@ -33,6 +35,7 @@ sim_card_sources = \
 	sim/card/uar.h \
 	sim/card/wqe.cpp \
 	sim/card/wqe.h \
+	sim/fabric/contexts.h \
 	sim/fabric/counters.h \
 	sim/fabric/fabric.cpp \
 	sim/fabric/fabric.h \
@@ -50,10 +53,12 @@ sim_card_sources = \
 	sim/fabric/text.h
 
 sim_kernel_sources = \
+	sim/control/front_end.h \
 	sim/control/inject.cpp \
 	sim/control/inject.h \
-	sim/control/tick.cpp \
-	sim/control/tick.h \
+	sim/control/requests.cpp \
+	sim/control/requests.h \
+	sim/control/signals.h \
 	sim/kernel/channels.cpp \
 	sim/kernel/channels.h \
 	sim/kernel/command.h \
@@ -61,7 +66,12 @@ sim_kernel_sources = \
 	sim/kernel/device.cpp \
 	sim/kernel/limits.h \
 	sim/kernel/memory.cpp \
+	sim/kernel/objects.h \
 	sim/kernel/pinning.cpp \
+	sim/kernel/polling.cpp \
+	sim/kernel/polling.h \
+	sim/kernel/process_bus.cpp \
+	sim/kernel/process_bus.h \
 	sim/kernel/processes.cpp \
 	sim/kernel/qp.cpp \
 	sim/kernel/qp_attributes.cpp \
@@ -69,6 +79,8 @@ sim_kernel_sources = \
 	sim/kernel/srq.cpp \
 	sim/kernel/stale_pages.cpp \
 	sim/kernel/stale_pages.h \
+	sim/kernel/stand_in.cpp \
+	sim/kernel/stand_in.h \
 	sim/kernel/steering.cpp \
 	sim/kernel/sysfs.cpp \
 	sim/kernel/sysfs.h \
@@ -78,7 +90,8 @@ sim_kernel_sources = \
 	sim/kernel/uverbs.h
 
 sim_preload_sources = \
-	sim/preload/api.cpp \
+	sim/control/api.cpp \
+	sim/preload/control.cpp \
 	sim/preload/device_file.cpp \
 	sim/preload/device_file.h \
 	sim/preload/hook.h \

@@ -2,8 +2,8 @@
 // Writes CQEs, and arms and fires completion queues.
 #include "sim/card/completion.h"
 
+#include "sim/card/bus.h"
 #include "sim/card/dma.h"
-#include "sim/card/events.h"
 #include "sim/card/scheduler.h"
 #include "sim/card/wqe.h"
 #include "sim/fabric/report.h"
@@ -59,11 +59,11 @@ const char* name_of(syndrome why) {
     }
 }
 
-void fill_ring(process& owner, const ring& buffer) {
+void fill_ring(address_space& memory, const ring& buffer) {
     constexpr uint64_t chunk = sizeof(fabric::bounce);
     memset(shared().bounce, fresh_ring_byte, std::min(chunk, buffer.size()));
     for (uint64_t done = 0; done < buffer.size(); done += chunk) {
-        dma_write(owner, buffer.address + done, shared().bounce,
+        dma_write(memory, buffer.address + done, shared().bounce,
                   std::min(chunk, buffer.size() - done));
     }
 }
@@ -72,7 +72,7 @@ void produce(cq& queue, uint8_t (&bytes)[cqe::size]) {
     // Of the strides, only 64 bytes keeps its content in the second half.
     const uint64_t offset = queue.buffer.stride == 64 ? cqe::size : 0;
     bytes[field::flags] |= queue.buffer.odd_lap(queue.produced) ? owner_flag : 0;
-    dma_write_last_byte_last(queue.memory(), queue.buffer.at(queue.produced) + offset, bytes,
+    dma_write_last_byte_last(*queue.memory, queue.buffer.at(queue.produced) + offset, bytes,
                              cqe::size);
     ++queue.produced;
 }
@@ -84,14 +84,14 @@ bool has_room(cq& queue, const qp& origin) {
         return false;
     }
     if (((queue.produced - queue.consumed) & mask24) < limit || unread_cqes(queue) < limit ||
-        queue.memory().gone) {
+        queue.memory->gone) {
         return true;
     }
     queue.overrun = true;
     violation(origin, "cq-overrun",
               text("CQ 0x%x holds %u CQEs and is full: produced %u, consumer index %u",
                    static_cast<uint32_t>(queue.number), limit, queue.produced, queue.consumed));
-    raise_event(queue, IBV_EVENT_CQ_ERR);
+    host_bus->raise_event(queue, IBV_EVENT_CQ_ERR);
     return false;
 }
 
@@ -99,8 +99,8 @@ void fire(cq& queue) {
     queue.armed = arming::none;
     queue.fired_sequence = queue.arm_sequence;
     ++shared().progress;
-    count(queue.card(), counter::completion_events);
-    raise_completion_event(queue);
+    count(*queue.card, counter::completion_events);
+    host_bus->raise_completion_event(queue);
 }
 
 } // namespace
@@ -202,7 +202,7 @@ text cqe::describe() const {
 void cqe::write_to(cq& queue, qp& origin) {
     if (!has_room(queue, origin)) {
         if (origin.state != IBV_QPS_ERR) {
-            raise_event(origin, IBV_EVENT_QP_FATAL);
+            host_bus->raise_event(origin, IBV_EVENT_QP_FATAL);
             enter_error_state(origin);
         }
         return;
@@ -211,10 +211,10 @@ void cqe::write_to(cq& queue, qp& origin) {
         trace(name_of(origin), text("CQE %u cq=0x%x %s", queue.produced,
                                     static_cast<uint32_t>(queue.number), describe().c_str()));
     }
-    count(queue.card(), counter::cqes);
-    count(queue.card(), counter::dma_writes);
-    count(queue.card(), counter::send_cqes, (bytes_[field::flags] & send_flag) != 0 ? 1 : 0);
-    count(queue.card(), counter::error_cqes,
+    count(*queue.card, counter::cqes);
+    count(*queue.card, counter::dma_writes);
+    count(*queue.card, counter::send_cqes, (bytes_[field::flags] & send_flag) != 0 ? 1 : 0);
+    count(*queue.card, counter::error_cqes,
           (bytes_[field::flags] & opcode_mask) == error_opcode ? 1 : 0);
     if (queue.timestamps) {
         put_be32(bytes_ + field::sl_and_vlan, static_cast<uint32_t>(core_clock_cycles() >> 16U));
@@ -229,11 +229,11 @@ void cqe::write_to(cq& queue, qp& origin) {
 }
 
 void initialise_cq_ring(const cq& queue) {
-    fill_ring(queue.memory(), queue.buffer);
+    fill_ring(*queue.memory, queue.buffer);
 }
 
 uint32_t unread_cqes(cq& queue) {
-    queue.consumed = dma_read_word(queue.memory(), queue.record) & mask24;
+    queue.consumed = dma_read_word(*queue.memory, queue.record) & mask24;
     return (queue.produced - queue.consumed) & mask24;
 }
 
@@ -244,12 +244,12 @@ void switch_cq_ring(cq& queue, const ring& replacement) {
     queue.buffer = replacement;
 
     // Every entry must look stale on the lap on which the consumer will next reach it.
-    fill_ring(queue.memory(), replacement);
+    fill_ring(*queue.memory, replacement);
     const uint64_t flags_offset = (replacement.stride == 64 ? cqe::size : 0) + field::flags;
     const uint8_t stale_on_odd_lap = fresh_ring_byte & ~owner_flag;
     for (uint32_t index = queue.produced; index != queue.produced + replacement.entries; ++index) {
         if (replacement.odd_lap(index)) {
-            dma_write(queue.memory(), replacement.at(index) + flags_offset, &stale_on_odd_lap, 1);
+            dma_write(*queue.memory, replacement.at(index) + flags_offset, &stale_on_odd_lap, 1);
         }
     }
 }

@@ -3,6 +3,7 @@
 #include "sim/card/datagram.h"
 
 #include "sim/card/checksum.h"
+#include "sim/card/commands.h"
 #include "sim/card/receive.h"
 #include "sim/card/scheduler.h"
 #include "sim/fabric/network.h"
@@ -117,15 +118,16 @@ void deliver_to(qp& to, const datagram& packet) {
 bool deliver_to_group(const datagram& packet) {
     bool delivered = false;
     for (const steering_rule& rule : shared().steering) {
-        qp& member = *rule.target;
-        if (rule.flow || rule.group != packet.to.dgid || !member.receiving() ||
-            !linked(*packet.from, *member.attr.via)) {
+        qp* member = find_qp(*rule.card, rule.qpn);
+        if (rule.flow || rule.group != packet.to.dgid || member == nullptr ||
+            !member->receiving() || !linked(*packet.from, *member->attr.via)) {
             continue;
         }
-        const bool own = member.attr.via == packet.from && member.qpn == packet.source_qpn;
-        if ((packet.from->ethernet || rule.lid == packet.to.dlid) &&
-            !(own && packet.block_loopback)) {
-            deliver_to(member, packet);
+        const bool own = member->attr.via == packet.from && member->qpn == packet.source_qpn;
+        const bool addressed =
+            rule.lid != 0 ? rule.lid == packet.to.dlid : packet.to.dlid >= first_multicast_lid;
+        if ((packet.from->ethernet || addressed) && !(own && rule.block_loopback)) {
+            deliver_to(*member, packet);
             delivered = true;
         }
     }
@@ -144,9 +146,8 @@ void deliver(const datagram& packet) {
     if (far == nullptr || !linked(from, *far)) {
         return drop(from, packet, "no route");
     }
-    qp* to = shared().qps.find(far->card->id, packet.dest_qpn % qp_table_size);
-    if (to == nullptr || to->qpn != packet.dest_qpn || to->type != IBV_QPT_UD || !to->receiving() ||
-        to->attr.via != far) {
+    qp* to = find_qp(*far->card, packet.dest_qpn);
+    if (to == nullptr || to->type != IBV_QPT_UD || !to->receiving() || to->attr.via != far) {
         return drop(*far, packet, "no such QP is receiving");
     }
     deliver_to(*to, packet);
@@ -182,7 +183,7 @@ void transmit(const datagram& packet, const settings& set) {
 syndrome send_datagram(qp& from, const request& asked, const scatter_list& payload) {
     port& via = *from.attr.via;
     const datagram_address& address = asked.address;
-    if (address.pdn != from.domain->number || address.port_number != via.number) {
+    if (address.pdn != from.pdn || address.port_number != via.number) {
         return syndrome::local_operation;
     }
     if (asked.length > via.mtu) {
@@ -198,7 +199,6 @@ syndrome send_datagram(qp& from, const request& asked, const scatter_list& paylo
                     .pkey = pkey_at(via, from.attr.pkey_index),
                     .has_immediate = asked.opcode == op::send_immediate,
                     .solicited = asked.raw.solicited(),
-                    .block_loopback = from.block_loopback,
                     .payload = {}};
     packet.to.loopback = packet.to.loopback || asked.raw.force_loopback();
     if (!dma_copy(payload, scatter_list(packet.payload, packet.length))) {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Raw Ethernet: frames go to the QPs whose flow rules match their destination.
 #include "sim/card/checksum.h"
+#include "sim/card/commands.h"
 #include "sim/card/datagram.h"
 #include "sim/card/receive.h"
 #include "sim/card/scheduler.h"
@@ -66,9 +67,10 @@ syndrome send_frame(qp& from, const request& asked, const scatter_list& payload)
     insert_checksums(from_type_on(frame), 0, asked.raw.ip_checksum(), asked.raw.l4_checksum());
     count(via, counter::sent_bytes, static_cast<int64_t>(frame.size()));
     for (const steering_rule& rule : shared().steering) {
-        if (rule.flow && rule.target->receiving() && linked(via, *rule.via) &&
+        qp* target = find_qp(*rule.card, rule.qpn);
+        if (rule.flow && target != nullptr && target->receiving() && linked(via, *rule.via) &&
             frame.size() <= largest_frame(*rule.via) && matches(rule, frame)) {
-            deliver_to(*rule.target, frame);
+            deliver_to(*target, frame);
         }
     }
     return syndrome::none;

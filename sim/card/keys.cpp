@@ -12,8 +12,8 @@ namespace {
 constexpr uint32_t remote_changes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
 memory_key* entry_of(accessor who, uint32_t key) {
-    memory_key* found = shared().keys.find(who.queue.card->id, key >> 8U);
-    return found != nullptr && found->domain == &who.domain ? found : nullptr;
+    memory_key* found = shared().keys.find(who.queue.card->id, index_of_key(key));
+    return found != nullptr && found->pdn == who.pdn ? found : nullptr;
 }
 
 memory_key* valid_key(accessor who, uint32_t key) {
@@ -39,7 +39,7 @@ bool map(accessor who, const memory_key& key, uint64_t start, uint64_t length, u
                        "..0x%" PRIx64 " was unmapped after its registration",
                        address, length, key.key, region.stale_begin, region.stale_end));
     }
-    list.add(&key.memory(), address, length);
+    list.add(region.memory, address, length);
     return true;
 }
 
@@ -62,7 +62,7 @@ bool map_remote(accessor who, uint32_t rkey, uint64_t address, uint64_t length, 
 }
 
 bool bind_window(const qp& queue, const window_binding& binding) {
-    const accessor who{queue, *queue.domain};
+    const accessor who{queue, queue.pdn};
     memory_key* window = entry_of(who, binding.rkey);
     const key_kind kind = binding.type2 ? key_kind::window2 : key_kind::window1;
     if (window == nullptr || window->kind != kind) {
@@ -85,7 +85,7 @@ bool bind_window(const qp& queue, const window_binding& binding) {
         return false;
     }
     unbind_window(*window);
-    ++region->users;
+    ++region->windows;
     window->region = region;
     window->valid = true;
     window->key = binding.rkey;
@@ -109,7 +109,7 @@ bool invalidate_window(accessor who, uint32_t rkey, bool remote) {
 
 void unbind_window(memory_key& window) {
     if (window.region != nullptr) {
-        --window.region->users;
+        --window.region->windows;
     }
     window.region = nullptr;
     window.valid = false;

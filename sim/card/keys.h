@@ -7,10 +7,14 @@
 
 namespace mlx4sim {
 
+inline uint32_t index_of_key(uint32_t key) {
+    return (key >> 8U) % key_table_size;
+}
+
 // Who is asking: the QP that the work passes through, and the PD that it is checked against.
 struct accessor {
     const qp& queue;
-    const pd& domain;
+    uint32_t pdn;
 };
 
 // Each appends the range to `list`, or returns false if the key does not grant `access` to it.

@@ -2,7 +2,7 @@
 // Takes receive WQEs from a QP's ring or from an SRQ's list.
 #include "sim/card/receive.h"
 
-#include "sim/card/events.h"
+#include "sim/card/bus.h"
 #include "sim/card/keys.h"
 #include "sim/fabric/report.h"
 
@@ -22,7 +22,7 @@ public:
         const uint64_t page = offset / sizeof page_ * sizeof page_;
         if (page != loaded_) {
             loaded_ = page;
-            dma_read(list_.memory(), list_.buffer.address + page, page_,
+            dma_read(*list_.memory, list_.buffer.address + page, page_,
                      std::min(sizeof page_, list_.buffer.size() - page));
         }
         return be16(page_ + (offset - page) + link_offset);
@@ -35,22 +35,22 @@ private:
 };
 
 void break_list(srq& list, const text& details) {
-    if (list.memory().gone) {
+    if (list.memory->gone) {
         return;
     }
     list.broken = true;
-    violation(list.card(), "srq-list",
-              name_of(list.card()).add(" SRQ 0x%x", static_cast<uint32_t>(list.number)), details);
-    raise_event(list, IBV_EVENT_SRQ_ERR);
+    violation(*list.card, "srq-list",
+              name_of(*list.card).add(" SRQ 0x%x", static_cast<uint32_t>(list.number)), details);
+    host_bus->raise_event(list, IBV_EVENT_SRQ_ERR);
 }
 
 // Follows the links of newly posted WQEs. Each must lead to a WQE that is not in the list yet.
 void take_posted(srq& list) {
-    const auto posted = static_cast<uint16_t>(dma_read_word(list.memory(), list.record));
+    const auto posted = static_cast<uint16_t>(dma_read_word(*list.memory, list.record));
     if (posted == list.posted) {
         return;
     }
-    for (link_reader links(list); list.posted != posted && !list.memory().gone; ++list.posted) {
+    for (link_reader links(list); list.posted != posted && !list.memory->gone; ++list.posted) {
         const uint16_t next = links.after(list.spare);
         list.in_list[list.spare] = true;
         if (next >= list.buffer.entries) {
@@ -72,18 +72,20 @@ next_receive::next_receive(qp& queue, srq* source)
       posted_(source != nullptr ? read_from_list() : read_from_ring()) {}
 
 bool next_receive::read_from_ring() {
-    const receive_queue& rq = queue_.rq;
-    if (rq.buffer.entries == 0) {
+    const ring& buffer = queue_.receive_ring;
+    if (buffer.entries == 0) {
         return false;
     }
-    const auto waiting = static_cast<uint16_t>(dma_read_word(memory(), rq.record) - rq.consumed);
-    if (waiting > rq.buffer.entries && !memory().gone) {
-        violation(queue_, "rq-overflow",
-                  text("the doorbell record announces %u WQEs in a ring of %u", waiting,
-                       rq.buffer.entries));
+    const auto waiting = static_cast<uint16_t>(dma_read_word(memory(), queue_.receive_record) -
+                                               queue_.receives_consumed);
+    if (waiting > buffer.entries && !memory().gone) {
+        violation(
+            queue_, "rq-overflow",
+            text("the doorbell record announces %u WQEs in a ring of %u", waiting, buffer.entries));
         return false;
     }
-    return waiting != 0 && dma_read(memory(), rq.buffer.at(rq.consumed), bytes_, rq.buffer.stride);
+    return waiting != 0 &&
+           dma_read(memory(), buffer.at(queue_.receives_consumed), bytes_, buffer.stride);
 }
 
 bool next_receive::read_from_list() {
@@ -97,8 +99,8 @@ bool next_receive::read_from_list() {
 
 syndrome next_receive::place(const scatter_list& message, uint64_t skip) {
     const bool from_list = source_ != nullptr;
-    const accessor who{queue_, from_list ? *source_->domain : *queue_.domain};
-    const uint8_t* end = bytes_ + (from_list ? source_->buffer : queue_.rq.buffer).stride;
+    const accessor who{queue_, from_list ? source_->pdn : queue_.pdn};
+    const uint8_t* end = bytes_ + (from_list ? source_->buffer : queue_.receive_ring).stride;
     const uint64_t needed = skip + message.length();
     const uint8_t* at = bytes_ + (from_list ? segment_size : 0);
 
@@ -120,12 +122,12 @@ syndrome next_receive::place(const scatter_list& message, uint64_t skip) {
 }
 
 bool next_receive::place_inline(const scatter_list& message) {
-    const receive_queue& rq = queue_.rq;
-    if (!rq.inline_receive || message.length() > std::min(rq.buffer.stride, queue_.attr.mtu)) {
+    const ring& buffer = queue_.receive_ring;
+    if (!queue_.inline_receive || message.length() > std::min(buffer.stride, queue_.attr.mtu)) {
         return false;
     }
     scatter_list slot;
-    slot.add(&memory(), rq.buffer.at(rq.consumed), rq.buffer.stride);
+    slot.add(&memory(), buffer.at(queue_.receives_consumed), buffer.stride);
     count(*queue_.card, counter::dma_writes, message.length() != 0 ? 1 : 0);
     placed_ = dma_copy(message, slot);
     return true;
@@ -143,14 +145,14 @@ void next_receive::consume_from_list() {
     list.next = next;
     if (static_cast<uint16_t>(list.posted - list.consumed) < list.limit) {
         list.limit = 0;
-        raise_event(list, IBV_EVENT_SRQ_LIMIT_REACHED);
+        host_bus->raise_event(list, IBV_EVENT_SRQ_LIMIT_REACHED);
     }
 }
 
 void next_receive::complete(cqe& entry) {
     count(*queue_.card, counter::receive_wqe_reads);
     if (source_ == nullptr) {
-        ++queue_.rq.consumed;
+        ++queue_.receives_consumed;
         return entry.write_to(*queue_.receive_cq, queue_);
     }
     entry.wqe_index(source_->next);

@@ -29,7 +29,9 @@ public:
 private:
     static constexpr size_t max_stride = 512;
 
-    process& memory() const { return source_ != nullptr ? source_->memory() : queue_.memory(); }
+    address_space& memory() const {
+        return *(source_ != nullptr ? source_->memory : queue_.memory);
+    }
     bool read_from_ring();
     bool read_from_list();
     void consume_from_list();

@@ -2,9 +2,9 @@
 // Runs a QP's send WQEs: issues them in order, retries them and completes them.
 #include "sim/card/requester.h"
 
+#include "sim/card/bus.h"
 #include "sim/card/completion.h"
 #include "sim/card/datagram.h"
-#include "sim/card/events.h"
 #include "sim/card/jitter.h"
 #include "sim/card/keys.h"
 #include "sim/card/responder.h"
@@ -34,6 +34,7 @@ counter wqe_counter(ibv_qp_type type) {
     case IBV_QPT_RC:
         return counter::rc_wqes;
     case IBV_QPT_UD:
+    case management_qp:
         return counter::ud_wqes;
     case IBV_QPT_UC:
         return counter::uc_wqes;
@@ -74,7 +75,7 @@ syndrome map_request(const qp& queue, const work& item, const request& asked, sc
     }
     for (const data_segment& segment : asked.segments()) {
         if (segment.inline_data == nullptr) {
-            if (!map_local({queue, *queue.domain}, segment, inbound ? IBV_ACCESS_LOCAL_WRITE : 0,
+            if (!map_local({queue, queue.pdn}, segment, inbound ? IBV_ACCESS_LOCAL_WRITE : 0,
                            local)) {
                 return syndrome::local_protection;
             }
@@ -148,11 +149,14 @@ syndrome execute_locally(const qp& queue, const request& asked) {
     const bool done =
         asked.opcode == op::nop ||
         (asked.opcode == op::bind ? bind_window(queue, asked.binding)
-                                  : invalidate_window({queue, *queue.domain}, asked.rkey, false));
+                                  : invalidate_window({queue, queue.pdn}, asked.rkey, false));
     return done ? syndrome::none : syndrome::window_bind;
 }
 
 outcome execute(qp& queue, work& item, const request& asked) {
+    if (queue.type == management_qp) { // the fabric has no subnet administrator to answer
+        return syndrome::none;
+    }
     scatter_list local;
     if (const syndrome why = map_request(queue, item, asked, local); why != syndrome::none) {
         return why;
@@ -340,13 +344,12 @@ bool advance(qp& queue) {
 } // namespace
 
 void run_send_queue(qp& queue) {
-    while (!queue.memory().gone && advance(queue)) {
+    while (!queue.memory->gone && advance(queue)) {
         ++shared().progress;
     }
-    if (queue.state == IBV_QPS_SQD && queue.attr.announce_drain &&
-        queue.sq.oldest == queue.sq.unsent) {
+    if (queue.state == IBV_QPS_SQD && queue.attr.announce_drain && !queue.draining()) {
         queue.attr.announce_drain = false;
-        raise_event(queue, IBV_EVENT_SQ_DRAINED);
+        host_bus->raise_event(queue, IBV_EVENT_SQ_DRAINED);
     }
 }
 
@@ -355,9 +358,7 @@ void reset_send_queue(qp& queue) {
     while (queue.sq.oldest != nullptr) {
         drop_oldest(queue.sq);
     }
-    const ring buffer = queue.sq.buffer;
     queue.sq = {};
-    queue.sq.buffer = buffer;
 }
 
 } // namespace mlx4sim

@@ -2,7 +2,8 @@
 // What the far end of a connection does with a request.
 #include "sim/card/responder.h"
 
-#include "sim/card/events.h"
+#include "sim/card/bus.h"
+#include "sim/card/commands.h"
 #include "sim/card/jitter.h"
 #include "sim/card/keys.h"
 #include "sim/card/receive.h"
@@ -35,7 +36,7 @@ public:
         : from_(from), to_(to), asked_(asked), local_(local), source_(to.shared_rq) {
         if (to.type == IBV_QPT_XRC_RECV) {
             srq* named = shared().srqs.find(to.card->id, asked.raw.remote_srqn());
-            if (named != nullptr && named->xrc != nullptr && named->xrc->domain == to.xrc) {
+            if (named != nullptr && named->xrc_cq != nullptr && named->xrcdn == to.xrcdn) {
                 source_ = named;
             }
         }
@@ -81,9 +82,7 @@ private:
     bool lacks_srq() const { return to_.type == IBV_QPT_XRC_RECV && source_ == nullptr; }
 
     // An XRC target has no PD of its own: keys are checked against that of the SRQ.
-    accessor who() const {
-        return {to_, to_.type == IBV_QPT_XRC_RECV ? *source_->domain : *to_.domain};
-    }
+    accessor who() const { return {to_, to_.type == IBV_QPT_XRC_RECV ? source_->pdn : to_.pdn}; }
 
     bool map(uint32_t access, scatter_list& remote) const {
         return (to_.attr.access & access) != 0 &&
@@ -99,8 +98,8 @@ private:
     // UC drops the message; the reliable services tell the application and break the connection.
     reply refuse(reply why) {
         if (to_.reliable() && to_.state != IBV_QPS_ERR) {
-            raise_event(to_, why == reply::access_error ? IBV_EVENT_QP_ACCESS_ERR
-                                                        : IBV_EVENT_QP_REQ_ERR);
+            host_bus->raise_event(to_, why == reply::access_error ? IBV_EVENT_QP_ACCESS_ERR
+                                                                  : IBV_EVENT_QP_REQ_ERR);
             enter_error_state(to_);
         }
         return why;
@@ -195,10 +194,10 @@ private:
         }
         close_atomic(*to_.card);
         const scatter_list::piece& word = remote.pieces().front();
-        if (!dma_read(*word.owner, word.address, &old, sizeof old)) {
+        if (!dma_read(*word.memory, word.address, &old, sizeof old)) {
             return reply::silence;
         }
-        to_.card->atomic = {word.owner, word.address, atomic_result(asked_, old)};
+        to_.card->atomic = {word.memory, word.address, atomic_result(asked_, old)};
         from_.sq.atomic_at = to_.card;
         count_copy(remote);
         count(*to_.card, counter::dma_writes);
@@ -232,8 +231,8 @@ qp* peer_of(qp& requester) {
     if (far == nullptr || !linked(*attr.via, *far)) {
         return nullptr;
     }
-    qp* peer = shared().qps.find(far->card->id, attr.dest_qpn % qp_table_size);
-    return peer != nullptr && peer->qpn == attr.dest_qpn && peer->attr.via == far ? peer : nullptr;
+    qp* peer = find_qp(*far->card, attr.dest_qpn);
+    return peer != nullptr && peer->attr.via == far ? peer : nullptr;
 }
 
 reply respond(qp& requester, work& item, const request& asked, const scatter_list& local) {
@@ -243,7 +242,7 @@ reply respond(qp& requester, work& item, const request& asked, const scatter_lis
     }
     if (peer->state == IBV_QPS_RTR && !peer->attr.established) {
         peer->attr.established = true;
-        raise_event(*peer, IBV_EVENT_COMM_EST);
+        host_bus->raise_event(*peer, IBV_EVENT_COMM_EST);
     }
     const reply answer = delivery(requester, *peer, asked, local).execute(item);
     if (answer == reply::unfinished) {
@@ -282,8 +281,8 @@ reply answer_read(qp& requester, const request& asked, const scatter_list& local
 }
 
 void close_atomic(adapter& card) {
-    if (const open_atomic& open = card.atomic; open.owner != nullptr) {
-        dma_write(*open.owner, open.address, &open.value, sizeof open.value);
+    if (const open_atomic& open = card.atomic; open.memory != nullptr) {
+        dma_write(*open.memory, open.address, &open.value, sizeof open.value);
     }
     card.atomic = {};
 }

@@ -2,8 +2,8 @@
 // Decides when the adapters do their work.
 #include "sim/card/scheduler.h"
 
+#include "sim/card/bus.h"
 #include "sim/card/datagram.h"
-#include "sim/card/events.h"
 #include "sim/card/receive.h"
 #include "sim/card/requester.h"
 #include "sim/card/send_ring.h"
@@ -15,8 +15,7 @@ namespace {
 // Posting a receive rings no doorbell, so a failed QP's record is read this often.
 constexpr uint64_t flush_period = 5 * millisecond;
 
-// A WQE is reported at its fourth sighting: after 1.05 to 1.4 s.
-constexpr uint64_t watch_period = 350 * millisecond;
+// A WQE is reported at its fourth sighting, three to four passes after it appeared.
 constexpr uint8_t sightings_to_report = 4;
 // With tens of thousands of QPs a pass takes longer, or nobody else would get the fabric's lock.
 constexpr uint32_t most_watched_at_once = 64;
@@ -35,9 +34,9 @@ void service(qp& queue) {
     if (queue.last_wqe_due) {
         queue.last_wqe_due = false;
         ++shared().progress;
-        raise_event(queue, IBV_EVENT_QP_LAST_WQE_REACHED);
+        host_bus->raise_event(queue, IBV_EVENT_QP_LAST_WQE_REACHED);
     }
-    if (queue.rq.buffer.entries != 0) {
+    if (queue.receive_ring.entries != 0) {
         flush_receives(queue);
         wake_at(queue, now() + flush_period);
     }
@@ -62,28 +61,23 @@ void service_waiting_qps() {
     all.waiting_count = kept;
 }
 
-bool is_stopped(const process& owner) {
-    const char state = os::process_state(owner.pid);
-    return state == 'T' || state == 't';
-}
-
 void watch(qp& queue) {
-    if (!queue.sending() || !queue.ctx->trapped || queue.card->failed) {
+    if (!queue.sending() || !queue.page->trapped || queue.card->failed) {
         return;
     }
     uint8_t& sightings = queue.sq.unrung_sightings;
-    if (!has_unfetched_wqe(queue, 0) || is_stopped(queue.memory())) {
+    if (!has_unfetched_wqe(queue) || host_bus->is_stopped(*queue.memory)) {
         sightings = 0;
         return;
     }
     // A doorbell that is waiting for the fabric's lock has been rung.
-    if (sightings == sightings_to_report || std::atomic_ref(queue.ctx->stores_in_progress) != 0) {
+    if (sightings == sightings_to_report || std::atomic_ref(queue.page->stores_in_progress) != 0) {
         return;
     }
     if (wqe unrung{};
         ++sightings == sightings_to_report && read_wqe(queue, queue.sq.fetched, unrung)) {
         wqe_violation(queue, unrung, "never-rung",
-                      text("a valid WQE has had no doorbell for a second"));
+                      text("a valid WQE has waited too long for its doorbell"));
     }
 }
 
@@ -117,27 +111,8 @@ void run_due_work() {
     }
 }
 
-void poll_untrapped_queues() {
-    const pid_t self = getpid();
-    for (cq& queue : shared().cqs) {
-        if (queue.channel != 0 && !queue.ctx->trapped && !queue.card().failed) {
-            arm_cq(queue, dma_peek_word(queue.memory(), self, arm_record_of(queue)));
-        }
-    }
-    for (qp& queue : shared().qps) {
-        if (!queue.sending() || queue.ctx->trapped) {
-            continue;
-        }
-        if (has_unfetched_wqe(queue, self) && !queue.card->failed) {
-            fetch_wqes(queue);
-        }
-        if (queue.state == IBV_QPS_ERR && queue.rq.buffer.entries != 0) {
-            wake_at(queue, now());
-        }
-    }
-}
-
-void watch_for_unrung_wqes() {
+void watch_for_unrung_wqes(uint64_t patience) {
+    const uint64_t watch_period = patience / (sightings_to_report - 1);
     static uint64_t pass_start = os::monotonic_ns();
     static uint32_t slot = 0;
     const uint64_t elapsed = std::min(os::monotonic_ns() - pass_start, watch_period);

@@ -15,10 +15,8 @@ void enter_error_state(qp& queue);
 // Does all the work that is due.
 void run_due_work();
 
-// Looks for new WQEs and arming requests of the contexts whose doorbells are not trapped.
-void poll_untrapped_queues();
-
-// Looks at a share of the trapped QPs for WQEs that were never rung. Only the ticker calls this.
-void watch_for_unrung_wqes();
+// Looks at a share of the trapped QPs for WQEs that have had no doorbell for `patience`
+// nanoseconds. Only the ticker calls this.
+void watch_for_unrung_wqes(uint64_t patience);
 
 } // namespace mlx4sim

@@ -15,17 +15,17 @@ constexpr uint32_t stamp_bits = 0x7fffffff;
 
 // Reads from a ring, going on at its start if need be.
 bool read_wrapping(const qp& queue, uint32_t index, uint8_t* data, uint64_t size) {
-    const ring& buffer = queue.sq.buffer;
+    const ring& buffer = queue.send_ring;
     const uint64_t first = std::min(size, buffer.address + buffer.size() - buffer.at(index));
-    return dma_read(queue.memory(), buffer.at(index), data, first) &&
-           dma_read(queue.memory(), buffer.address, data + first, size - first);
+    return dma_read(*queue.memory, buffer.at(index), data, first) &&
+           dma_read(*queue.memory, buffer.address, data + first, size - first);
 }
 
 void enqueue(qp& queue, work& item, const wqe& taken, bool pushed) {
     send_queue& sq = queue.sq;
     item.index = taken.index;
     item.blocks = static_cast<uint8_t>(
-        std::max(1U, (taken.size() + sq.buffer.stride - 1) / sq.buffer.stride));
+        std::max(1U, (taken.size() + queue.send_ring.stride - 1) / queue.send_ring.stride));
     item.opcode = taken.opcode();
     item.signalled = taken.signalled();
     item.fence = taken.fence();
@@ -48,14 +48,14 @@ void enqueue(qp& queue, work& item, const wqe& taken, bool pushed) {
 void check_placement(const qp& queue, const wqe& taken) {
     const send_queue& sq = queue.sq;
     const uint32_t in_use = sq.fetched - sq.reported;
-    if (in_use + prefetch_size / sq.buffer.stride > sq.buffer.entries) {
+    if (in_use + prefetch_size / queue.send_ring.stride > queue.send_ring.entries) {
         wqe_violation(queue, taken, "headroom",
                       text("%u of %u blocks are posted and not known to be complete, which leaves "
                            "less than 2 KiB for prefetching",
-                           in_use, sq.buffer.entries));
+                           in_use, queue.send_ring.entries));
     }
-    if (queue.type != IBV_QPT_RAW_PACKET &&
-        sq.buffer.at(taken.index) + taken.size() > sq.buffer.address + sq.buffer.size()) {
+    if (queue.type != IBV_QPT_RAW_PACKET && queue.send_ring.at(taken.index) + taken.size() >
+                                                queue.send_ring.address + queue.send_ring.size()) {
         wqe_violation(queue, taken, "wqe-wraps",
                       text("the WQE runs past the end of the ring; pad with NOPs"));
     }
@@ -63,7 +63,7 @@ void check_placement(const qp& queue, const wqe& taken) {
 
 // The adapter reads 2 KiB ahead, and must find nothing there that looks valid.
 void check_stamps(const qp& queue, const wqe& last) {
-    const ring& buffer = queue.sq.buffer;
+    const ring& buffer = queue.send_ring;
     const uint32_t next = queue.sq.fetched;
     uint8_t ahead[prefetch_size];
     // libmlx4 fails to stamp rings of the largest stride.
@@ -81,8 +81,7 @@ void check_stamps(const qp& queue, const wqe& last) {
         if (!looks_valid) {
             continue;
         }
-        if (!has_unfetched_wqe(queue, 0) &&
-            !queue.memory().gone) { // else the producer has moved on
+        if (!has_unfetched_wqe(queue) && !queue.memory->gone) { // else the producer has moved on
             wqe_violation(queue, last, "missing-stamp",
                           text("byte %u of block %u, within 2 KiB of the producer, is 0x%08x and "
                                "looks valid",
@@ -95,9 +94,9 @@ void check_stamps(const qp& queue, const wqe& last) {
 } // namespace
 
 bool read_wqe(const qp& queue, uint32_t index, wqe& out) {
-    const ring& buffer = queue.sq.buffer;
+    const ring& buffer = queue.send_ring;
     out.index = index;
-    if (!dma_read_first_byte_first(queue.memory(), buffer.at(index), out.bytes, buffer.stride) ||
+    if (!dma_read_first_byte_first(*queue.memory, buffer.at(index), out.bytes, buffer.stride) ||
         out.owner_bit() != buffer.odd_lap(index)) {
         return false;
     }
@@ -133,17 +132,16 @@ bool reread_wqe(const qp& queue, const work& item, wqe& out) {
     if (read_wqe(queue, item.index, out) && out.digest() == item.digest) {
         return true;
     }
-    if (!queue.memory().gone) {
+    if (!queue.memory->gone) {
         wqe_violation(queue, out, "wqe-changed",
                       text("a %s changed while the adapter owned it", op::name(item.opcode)));
     }
     return false;
 }
 
-bool has_unfetched_wqe(const qp& queue, pid_t self) {
-    const send_queue& sq = queue.sq;
-    const uint32_t word = dma_peek_word(queue.memory(), self, sq.buffer.at(sq.fetched));
-    return (word >> 31U != 0) == sq.buffer.odd_lap(sq.fetched) && !queue.memory().gone;
+bool has_unfetched_wqe(const qp& queue) {
+    const uint32_t word = dma_read_word(*queue.memory, queue.send_ring.at(queue.sq.fetched));
+    return is_handed_over(queue, word) && !queue.memory->gone;
 }
 
 void wqe_violation(const qp& queue, const wqe& culprit, const char* rule, const text& details) {

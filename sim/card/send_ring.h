@@ -18,7 +18,12 @@ void fetch_wqes(qp& queue, std::optional<uint32_t> pushed_index = std::nullopt);
 bool reread_wqe(const qp& queue, const work& item, wqe& out);
 
 // Whether the block after the last fetched one has been handed over.
-bool has_unfetched_wqe(const qp& queue, pid_t self);
+bool has_unfetched_wqe(const qp& queue);
+
+// The same, given that block's first word.
+inline bool is_handed_over(const qp& queue, uint32_t first_word) {
+    return (first_word >> 31U != 0) == queue.send_ring.odd_lap(queue.sq.fetched);
+}
 
 // Reports a broken rule together with the decoded WQE.
 void wqe_violation(const qp& queue, const wqe& culprit, const char* rule, const text& details);

@@ -2,6 +2,8 @@
 // The registers that software writes: doorbells and BlueFlame.
 #include "sim/card/uar.h"
 
+#include "sim/card/bus.h"
+#include "sim/card/commands.h"
 #include "sim/card/completion.h"
 #include "sim/card/dma.h"
 #include "sim/card/scheduler.h"
@@ -19,25 +21,28 @@ constexpr uint32_t register_size = 2 * blueflame_half_size;
 constexpr size_t narrowest_blueflame_store = 8;
 
 // Runs `action` as the adapter, and then all the work that is due. A failed device hears nothing.
-void as_adapter(context& ctx, int64_t writes, size_t bytes, auto&& action) {
+void as_adapter(uar& region, int64_t writes, size_t bytes, auto&& action) {
     const fabric_lock lock(fabric_lock::mode::in_signal_handler);
-    if (ctx.live && !ctx.card->failed) {
-        count(*ctx.card, counter::mmio_writes, writes);
-        count(*ctx.card, counter::mmio_bytes, static_cast<int64_t>(bytes));
+    if (region.live && !region.card->failed) {
+        count(*region.card, counter::mmio_writes, writes);
+        count(*region.card, counter::mmio_bytes, static_cast<int64_t>(bytes));
         action();
-        run_due_work();
+        if (!shared().held) {
+            run_due_work();
+        }
     }
 }
 
-void context_violation(context& ctx, const char* rule, const text& details) {
-    violation(*ctx.card, rule, name_of(*ctx.card).add(" process %d", ctx.owner->pid), details);
+void uar_violation(uar& region, const char* rule, const text& details) {
+    violation(*region.card, rule,
+              name_of(*region.card).add(" %s", host_bus->user_of(region).c_str()), details);
 }
 
-qp* rung_qp(context& ctx, uint32_t qpn) {
-    qp* queue = shared().qps.find(ctx.card->id, qpn % qp_table_size);
-    if (queue == nullptr || queue->qpn != qpn || queue->ctx != &ctx) {
-        context_violation(ctx, "foreign-doorbell",
-                          text("QP 0x%x was rung, but this context has no such QP", qpn));
+qp* rung_qp(uar& region, uint32_t qpn) {
+    qp* queue = find_qp(*region.card, qpn);
+    if (queue == nullptr || queue->page != &region) {
+        uar_violation(region, "foreign-doorbell",
+                      text("QP 0x%x was rung, but this context has no such QP", qpn));
         return nullptr;
     }
     if (!queue->sending()) {
@@ -47,39 +52,38 @@ qp* rung_qp(context& ctx, uint32_t qpn) {
     return queue;
 }
 
-void ring_cq(context& ctx, uint32_t command_and_cqn, uint32_t consumer_index) {
+void ring_cq(uar& region, uint32_t command_and_cqn, uint32_t consumer_index) {
     const uint32_t cqn = command_and_cqn & mask24;
-    cq* queue = shared().cqs.find(ctx.card->id, cqn);
-    if (queue == nullptr || queue->ctx != &ctx) {
-        return context_violation(ctx, "foreign-doorbell",
-                                 text("CQ 0x%x was armed, but this context has no such CQ", cqn));
+    cq* queue = shared().cqs.find(region.card->id, cqn);
+    if (queue == nullptr || queue->page != &region) {
+        return uar_violation(region, "foreign-doorbell",
+                             text("CQ 0x%x was armed, but this context has no such CQ", cqn));
     }
-    if (dma_read_word(queue->memory(), arm_record_of(*queue)) == 0) {
-        context_violation(ctx, "arm-record", text("CQ 0x%x was armed without its arm record", cqn));
+    if (dma_read_word(*queue->memory, arm_record_of(*queue)) == 0) {
+        uar_violation(region, "arm-record", text("CQ 0x%x was armed without its arm record", cqn));
     }
     arm_cq(*queue, (command_and_cqn & ~mask24) | (consumer_index & mask24));
 }
 
-void store_to_doorbell(context& ctx, uint32_t offset, std::span<const uint8_t> data) {
+void store_to_doorbell(uar& region, uint32_t offset, std::span<const uint8_t> data) {
     if (offset == send_doorbell && data.size() == sizeof(uint32_t)) {
-        count(*ctx.card, counter::doorbells);
-        if (qp* queue = rung_qp(ctx, be32(data.data()) >> 8U)) {
+        count(*region.card, counter::doorbells);
+        if (qp* queue = rung_qp(region, be32(data.data()) >> 8U)) {
             fetch_wqes(*queue);
         }
     } else if (offset == cq_doorbell && data.size() == sizeof(uint64_t)) {
-        ring_cq(ctx, be32(data.data()), be32(data.data() + 4));
+        ring_cq(region, be32(data.data()), be32(data.data() + 4));
     } else {
-        context_violation(
-            ctx, "bad-register",
-            text("a store of %zu bytes at 0x%x hits no doorbell", data.size(), offset));
+        uar_violation(region, "bad-register",
+                      text("a store of %zu bytes at 0x%x hits no doorbell", data.size(), offset));
     }
 }
 
-void accept_copy(context& ctx, const blueflame_register& reg) {
+void accept_copy(uar& region, const blueflame_register& reg) {
     wqe copy{};
     memcpy(copy.bytes, reg.bytes, sizeof reg.bytes);
-    count(*ctx.card, counter::blueflame_posts);
-    qp* queue = rung_qp(ctx, copy.pushed_qpn());
+    count(*region.card, counter::blueflame_posts);
+    qp* queue = rung_qp(region, copy.pushed_qpn());
     if (queue == nullptr) {
         return;
     }
@@ -100,15 +104,14 @@ void accept_copy(context& ctx, const blueflame_register& reg) {
 }
 
 // A register has one writer at a time, so the lock is needed only once a copy is whole.
-void store_to_blueflame(context& ctx, uint32_t offset, std::span<const uint8_t> data) {
+void store_to_blueflame(uar& region, uint32_t offset, std::span<const uint8_t> data) {
     const uint32_t number = offset / register_size % blueflame_registers;
     const auto half = static_cast<uint8_t>(offset / blueflame_half_size % 2);
     const uint32_t position = offset % blueflame_half_size;
-    blueflame_register& reg = ctx.registers[number];
+    blueflame_register& reg = region.registers[number];
     const auto complain = [&](const char* rule, const text& details) {
-        as_adapter(ctx, 0, 0, [&] {
-            context_violation(ctx, rule,
-                              text("BlueFlame register %u: %s", number, details.c_str()));
+        as_adapter(region, 0, 0, [&] {
+            uar_violation(region, rule, text("BlueFlame register %u: %s", number, details.c_str()));
         });
     };
 
@@ -135,20 +138,20 @@ void store_to_blueflame(context& ctx, uint32_t offset, std::span<const uint8_t> 
     reg.filled = static_cast<uint16_t>(position + data.size());
     const uint64_t whole = round_up((reg.bytes[7] & 0x3fU) * uint64_t{segment_size}, chunk_size);
     if (reg.filled >= std::clamp<uint64_t>(whole, chunk_size, blueflame_half_size)) {
-        as_adapter(ctx, 1, reg.filled, [&] { accept_copy(ctx, reg); });
+        as_adapter(region, 1, reg.filled, [&] { accept_copy(region, reg); });
         reg.filled = 0;
     }
 }
 
 } // namespace
 
-void store_to_uar(context& ctx, uar_page page, uint32_t offset, std::span<const uint8_t> data) {
-    const std::atomic_ref in_progress(ctx.stores_in_progress);
+void store_to_uar(uar& region, uar_page page, uint32_t offset, std::span<const uint8_t> data) {
+    const std::atomic_ref in_progress(region.stores_in_progress);
     ++in_progress;
     if (page == uar_page::blueflame) {
-        store_to_blueflame(ctx, offset, data);
+        store_to_blueflame(region, offset, data);
     } else {
-        as_adapter(ctx, 1, data.size(), [&] { store_to_doorbell(ctx, offset, data); });
+        as_adapter(region, 1, data.size(), [&] { store_to_doorbell(region, offset, data); });
     }
     --in_progress;
 }

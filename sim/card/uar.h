@@ -10,7 +10,7 @@ namespace mlx4sim {
 
 enum class uar_page : uint8_t { doorbell, blueflame };
 
-// One store instruction. Called from the trap handler, without the fabric's lock.
-void store_to_uar(context& ctx, uar_page page, uint32_t offset, std::span<const uint8_t> data);
+// One store instruction. Called with signals blocked, and without the fabric's lock.
+void store_to_uar(uar& region, uar_page page, uint32_t offset, std::span<const uint8_t> data);
 
 } // namespace mlx4sim

@@ -204,7 +204,8 @@ text request::describe(const qp& queue) const {
     if (queue.type == IBV_QPT_UD && opcode != op::nop) {
         describe_path(out, *queue.attr.via, address.to);
         out.add(" dqpn=0x%x qkey=0x%x", address.qpn, address.qkey);
-    } else if (queue.type != IBV_QPT_RAW_PACKET && !op::is_local(opcode)) {
+    } else if (queue.type != IBV_QPT_RAW_PACKET && queue.type != management_qp &&
+               !op::is_local(opcode)) {
         describe_path(out, *queue.attr.via, queue.attr.to);
         out.add(" dqpn=0x%x", queue.attr.dest_qpn);
     }

@@ -2,8 +2,10 @@
 // The command line of mlx4sim.
 #include "sim/cli/run.h"
 #include "sim/control/inject.h"
-#include "sim/fabric/fabric.h"
+#include "sim/control/requests.h"
 #include "sim/fabric/parse.h"
+#include "sim/kernel/process_bus.h"
+#include "sim/kernel/stand_in.h"
 
 #include <getopt.h>
 #include <stdexcept>
@@ -111,7 +113,11 @@ int inject_command_line(int argc, char** argv) {
     if (!attach_fabric()) {
         throw std::runtime_error("inject works only inside 'mlx4sim run'");
     }
-    if (const text error = inject(line, node_from_environment()); !error.empty()) {
+    stand_in front;
+    const control_reply reply = serve(front, {.what = control_request::kind::inject,
+                                              .node = node_from_environment(),
+                                              .words = text("%s", line.c_str())});
+    if (const text error = reply.message; !error.empty()) {
         throw std::runtime_error(error.c_str());
     }
     return 0;
@@ -136,7 +142,12 @@ int dispatch(int argc, char** argv) {
     return usage_status;
 }
 
+process_bus processes_of_the_run;
+
 } // namespace
+
+bus* host_bus = &processes_of_the_run;
+
 } // namespace mlx4sim
 
 int main(int argc, char** argv) {

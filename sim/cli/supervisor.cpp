@@ -3,8 +3,8 @@
 #include "sim/cli/supervisor.h"
 
 #include "sim/card/scheduler.h"
-#include "sim/control/tick.h"
 #include "sim/fabric/os.h"
+#include "sim/kernel/stand_in.h"
 
 #include <cerrno>
 #include <cstring>
@@ -17,6 +17,7 @@ namespace {
 
 constexpr uint64_t tick_period = millisecond;
 constexpr uint64_t busy_tick_period = 200 * microsecond; // while work is about to fall due
+constexpr uint64_t doorbell_patience = 1050 * millisecond;
 constexpr uint64_t longest_pause = 100 * millisecond;
 
 // Returns how long to pause. Polling many queues is slow, and then gets a fifth of the time.
@@ -27,8 +28,10 @@ uint64_t tick_once() {
         return tick_period;
     }
     const uint64_t start = os::monotonic_ns();
-    const bool worked = tick();
-    watch_for_unrung_wqes();
+    const uint64_t before = shared().progress;
+    stand_in().tick();
+    const bool worked = shared().progress != before;
+    watch_for_unrung_wqes(doorbell_patience);
     const bool busy = worked || shared().jitter || shared().earliest_wake < now() + tick_period;
     const uint64_t idle_cost = worked ? 0 : os::monotonic_ns() - start;
     return std::clamp(4 * idle_cost, busy ? busy_tick_period : tick_period, longest_pause);

@@ -2,16 +2,12 @@
 // Faults on demand: the actions of `mlx4sim inject`.
 #include "sim/control/inject.h"
 
-#include "sim/card/events.h"
+#include "sim/card/bus.h"
 #include "sim/fabric/network.h"
-#include "sim/fabric/os.h"
 #include "sim/fabric/parse.h"
-#include "sim/kernel/sysfs.h"
-#include "sim/kernel/uverbs.h"
 
 #include <cerrno>
 #include <cinttypes>
-#include <cstring>
 
 namespace mlx4sim {
 namespace {
@@ -22,7 +18,8 @@ using view = std::string_view;
 // and the action must not be carried out.
 class arguments {
 public:
-    arguments(view words, int own_node) : words_(words), own_node_(own_node) {}
+    arguments(front_end& target, view words, int own_node)
+        : front(target), words_(words), own_node_(own_node) {}
 
     std::optional<view> find(view key) const {
         for (view rest = words_; !rest.empty();) {
@@ -44,8 +41,13 @@ public:
     }
 
     node& host() {
-        return booted_node(
-            static_cast<unsigned>(number("node", 0, max_nodes - 1, std::max(own_node_, 0))));
+        const auto id =
+            static_cast<unsigned>(number("node", 0, max_nodes - 1, std::max(own_node_, 0)));
+        node* found = front.powered_node(id);
+        if (found == nullptr) {
+            refuse(text("this run has no node %u", id));
+        }
+        return found != nullptr ? *found : *front.powered_node(0);
     }
 
     adapter& card() {
@@ -75,8 +77,9 @@ public:
     void refuse(const text& why) { error = error.empty() ? why : error; }
     bool good() const { return error.empty(); }
 
+    front_end& front;
     text error;
-    int signal_to_self = 0;
+    signal_order left_to_caller{};
 
 private:
     view words_;
@@ -84,8 +87,7 @@ private:
 };
 
 void announce(port& via, ibv_event_type event) {
-    publish_port(via);
-    raise_event(*via.card, via.number, event);
+    host_bus->raise_event(*via.card, via.number, event);
 }
 
 template <bool up>
@@ -128,7 +130,7 @@ void change_subnet_manager(arguments& args) {
     if (args.good()) {
         via.sm_lid = static_cast<uint16_t>(lid);
         announce(via, IBV_EVENT_SM_CHANGE);
-        raise_event(*via.card, via.number, IBV_EVENT_CLIENT_REREGISTER);
+        announce(via, IBV_EVENT_CLIENT_REREGISTER);
     }
 }
 
@@ -142,17 +144,17 @@ void set_cut_off(arguments& args) {
 void fail_device(arguments& args) {
     if (adapter& card = args.card(); args.good() && !card.failed) {
         card.failed = true;
-        raise_event(card, 0, IBV_EVENT_DEVICE_FATAL);
+        host_bus->raise_event(card, 0, IBV_EVENT_DEVICE_FATAL);
     }
 }
 
 void fail_command(arguments& args) {
     constexpr uint64_t highest_errno = 133;
-    const auto which = command_named(args.find("command").value_or(""));
+    const auto which = args.front.command_named(args.find("command").value_or(""));
     const countdown when = args.nth();
     const uint64_t error = args.number("errno", 1, highest_errno, ENOMEM);
     if (!which) {
-        args.refuse(text("command= needs one of: %s", command_names().c_str()));
+        args.refuse(text("command= needs one of: %s", args.front.command_names().c_str()));
     } else if (args.good()) {
         shared().fail_command = when;
         shared().failing_command = *which;
@@ -166,32 +168,10 @@ void drop_datagram(arguments& args) {
     }
 }
 
-void wait_for_state(pid_t pid, const char* states) {
-    constexpr int attempts = 5000;
-    const timespec pause{0, millisecond};
-    for (int attempt = 0; attempt < attempts && strchr(states, os::process_state(pid)) == nullptr;
-         ++attempt) {
-        nanosleep(&pause, nullptr);
-    }
-}
-
-// The signal takes effect while we hold the lock, so its victim is not in the middle of a WQE.
 template <int signal_number>
 void send_signal(arguments& args) {
-    const auto pid = static_cast<pid_t>(args.number("pid", 1, INT32_MAX));
-    process* victim = shared().processes.find(0, pid);
-    if (victim == nullptr) {
-        args.refuse(text("process %d has no device of this fabric open", pid));
-    } else if (pid == getpid()) {
-        args.signal_to_self = signal_number;
-    } else if (kill(pid, signal_number) != 0) {
-        args.refuse(text("cannot signal process %d: %s", pid, strerror(errno)));
-    } else if (signal_number == SIGSTOP) {
-        wait_for_state(pid, "TtZX");
-    } else if (signal_number == SIGKILL) {
-        wait_for_state(pid, "ZX");
-        victim->gone = true;
-        reclaim_dead_processes();
+    if (const auto pid = static_cast<pid_t>(args.number("pid", 1, INT32_MAX)); args.good()) {
+        args.refuse(args.front.send_signal({pid, signal_number}, args.left_to_caller));
     }
 }
 
@@ -229,7 +209,8 @@ bool has_word(view words, view wanted) {
     return false;
 }
 
-text perform(const action& chosen, view words, int own_node) {
+text perform(front_end& front, const action& chosen, view words, int own_node,
+             signal_order& left_to_caller) {
     for (view rest = words; !rest.empty();) {
         view word = take_until(rest, ' ');
         if (const view whole = word;
@@ -239,25 +220,20 @@ text perform(const action& chosen, view words, int own_node) {
                 .add("'; it takes KEY=VALUE for: %s", chosen.keys);
         }
     }
-    arguments args(words, own_node);
-    {
-        const fabric_lock lock;
-        chosen.run(args);
-    }
-    if (args.signal_to_self != 0) {
-        kill(getpid(), args.signal_to_self);
-    }
+    arguments args(front, words, own_node);
+    chosen.run(args);
+    left_to_caller = args.left_to_caller;
     return args.good() ? text() : text("%s: %s", chosen.name, args.error.c_str());
 }
 
 } // namespace
 
-text inject(view line, int own_node) {
+text inject_fault(front_end& front, view line, int own_node, signal_order& left_to_caller) {
     const view name = take_until(line, ' ');
     text unknown = text("unknown action '").add_view(name).add("'; the actions are");
     for (const action& candidate : actions) {
         if (same_word(name, candidate.name)) {
-            return perform(candidate, line, own_node);
+            return perform(front, candidate, line, own_node, left_to_caller);
         }
         unknown.add("%s %s", &candidate == actions ? "" : ",", candidate.name);
     }

@@ -2,12 +2,13 @@
 // Faults on demand: the actions of `mlx4sim inject`.
 #pragma once
 
-#include "sim/fabric/text.h"
+#include "sim/control/front_end.h"
 
 namespace mlx4sim {
 
-// Carries out "ACTION [KEY=VALUE]...". Returns what is wrong with it, or nothing. Takes the lock.
-text inject(std::string_view line, int own_node);
+// Carries out "ACTION [KEY=VALUE]...". Returns what is wrong with it, or nothing. Needs the lock.
+text inject_fault(front_end& front, std::string_view line, int own_node,
+                  signal_order& left_to_caller);
 
 // Prints every action with its keys.
 void list_actions(FILE* out);

@@ -39,6 +39,16 @@ int map_file(const char* directory, int flags) {
     return error;
 }
 
+int map_private_memory() {
+    void* memory = mmap(nullptr, sizeof(fabric), PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) {
+        return errno;
+    }
+    shared_base = static_cast<std::byte*>(memory);
+    return 0;
+}
+
 void attach_once() {
     const char* directory = getenv(directory_variable);
     if (directory == nullptr) {
@@ -78,8 +88,10 @@ void random_stream::fill(void* data, size_t size) {
 }
 
 text create_fabric(const char* directory) {
-    if (const int error = map_file(directory, O_CREAT | O_EXCL)) {
-        return text("cannot create the fabric in %s: %s", directory, strerror(error));
+    const char* place = directory != nullptr ? directory : "memory";
+    if (const int error =
+            directory != nullptr ? map_file(directory, O_CREAT | O_EXCL) : map_private_memory()) {
+        return text("cannot create the fabric in %s: %s", place, strerror(error));
     }
     fabric& all = shared();
     pthread_mutexattr_t attributes;
@@ -91,7 +103,7 @@ text create_fabric(const char* directory) {
 
     all.layout = layout_mark;
     all.supervisor = getpid();
-    all.directory = text("%s", directory);
+    all.directory = text("%s", place);
     all.ranks_per_node = 1;
     all.clock_offset = -os::monotonic_ns();
     all.earliest_wake = never;

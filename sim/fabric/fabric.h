@@ -2,11 +2,12 @@
 // The fabric: one file that every process of a run maps, under one lock.
 #pragma once
 
-#include "sim/fabric/objects.h"
+#include "sim/fabric/contexts.h"
 #include "sim/fabric/text.h"
 
 #include <csignal>
 #include <pthread.h>
+#include <sys/types.h>
 #include <utility>
 
 namespace mlx4sim {
@@ -69,7 +70,6 @@ struct fabric {
     text first_violation;
     counters counted;
 
-    uint32_t trapped_contexts;
     uint64_t earliest_wake;
     uint32_t waiting_count;
     uint32_t waiting[qp_table_size]; // slots of the QPs that have work to come back to
@@ -79,22 +79,19 @@ struct fabric {
     node nodes[max_nodes];
     adapter adapters[max_nodes * max_adapters];
 
-    table<process, 1U << 12> processes;
-    table<context, 1U << 13> contexts;
-    table<pd, 1U << 16> pds;
-    table<memory_key, 1U << 19> keys;
+    table<address_space, 1U << 12> address_spaces;
+    table<uar, 1U << 13> uars;
+    table<memory_key, key_table_size> keys;
     table<cq, 1U << 16> cqs;
     table<srq, 1U << 14> srqs;
     table<qp, qp_table_size> qps;
-    table<qp_handle, 1U << 19> qp_handles;
-    table<xrcd, 1U << 12> xrcds;
-    table<xrcd_handle, 1U << 14> xrcd_handles;
     table<steering_rule, 1U << 14> steering;
-    table<record_page, 1U << 15> record_pages;
     table<work, 1U << 20> works;
     table<delayed_datagram, 1U << 8> delayed;
 
     uint8_t bounce[256 * 1024]; // payloads pass through here on their way between processes
+
+    alignas(uint64_t) std::byte front_end_state[size_t{160} << 20U]; // the card never looks here
 };
 static_assert(std::in_range<uint32_t>(sizeof(fabric)), "a ref holds a 32-bit offset");
 
@@ -108,7 +105,8 @@ inline uint64_t core_clock_cycles() {
     return now() / microsecond * core_clock_khz / 1000;
 }
 
-// Makes a fabric in an empty directory. Returns what went wrong, or nothing.
+// Makes a fabric in an empty directory; given null, in this process's memory alone. Returns what
+// went wrong, or nothing.
 text create_fabric(const char* directory);
 
 // Maps the fabric of the run that this process is part of. False if there is none.

@@ -103,7 +103,6 @@ void power_on(node& host) {
         card.id = host.id * max_adapters + index;
         card.index = index;
         card.failed = false;
-        card.next_qpn = host.set.first_qpn;
         for (unsigned port_index = 0; port_index < ports_per_adapter; ++port_index) {
             power_on(card, port_index);
         }

@@ -22,6 +22,8 @@ const char* type_name(ibv_qp_type type) {
         return "XRC";
     case IBV_QPT_XRC_RECV:
         return "XRC target";
+    case management_qp:
+        return "management";
     default:
         return "raw";
     }

@@ -2,7 +2,6 @@
 // Event files: FIFOs, so that any process can signal any other.
 #include "sim/kernel/channels.h"
 
-#include "sim/card/events.h"
 #include "sim/fabric/os.h"
 #include "sim/fabric/report.h"
 
@@ -37,15 +36,6 @@ bool post(uint64_t channel, const void* event, size_t size) {
         (fcntl(fd, F_SETPIPE_SZ, sizeof(fabric::bounce)) > 0 && os::write(fd, event, size) > 0);
     os::close(fd);
     return posted;
-}
-
-bool post_async(const context& ctx, uint64_t element, ibv_event_type type) {
-    const ib_uverbs_async_event_desc event{element, type, 0};
-    return post(ctx.async_channel, &event, sizeof event);
-}
-
-void post_async(const context& ctx, event_source& source, ibv_event_type type) {
-    source.queued += post_async(ctx, source.user_handle, type) ? 1 : 0;
 }
 
 // Both kinds of event start with the object's handle.
@@ -112,31 +102,18 @@ uint32_t withdraw_async_events(const context& ctx, const event_source& source) {
     return withdraw(ctx.async_channel, source, sizeof(ib_uverbs_async_event_desc));
 }
 
-void raise_event(qp& queue, ibv_event_type type) {
-    for (qp_handle* holder = queue.handles; holder != nullptr; holder = holder->next) {
-        post_async(*holder->ctx, holder->events, type);
-    }
+bool post_async(const context& ctx, uint64_t element, ibv_event_type type) {
+    const ib_uverbs_async_event_desc event{element, type, 0};
+    return post(ctx.async_channel, &event, sizeof event);
 }
 
-void raise_event(cq& queue, ibv_event_type type) {
-    post_async(*queue.ctx, queue.events, type);
+void post_async(const context& ctx, event_source& source, ibv_event_type type) {
+    source.queued += post_async(ctx, source.user_handle, type) ? 1 : 0;
 }
 
-void raise_event(srq& queue, ibv_event_type type) {
-    post_async(*queue.ctx, queue.events, type);
-}
-
-void raise_event(adapter& card, unsigned port_number, ibv_event_type type) {
-    for (const context& ctx : shared().contexts) {
-        if (ctx.card == &card) {
-            post_async(ctx, port_number, type);
-        }
-    }
-}
-
-void raise_completion_event(cq& queue) {
-    const ib_uverbs_comp_event_desc event{queue.completions.user_handle};
-    queue.completions.queued += post(queue.channel, &event, sizeof event) ? 1 : 0;
+void post_completion(uint64_t channel, event_source& source) {
+    const ib_uverbs_comp_event_desc event{source.user_handle};
+    source.queued += post(channel, &event, sizeof event) ? 1 : 0;
 }
 
 } // namespace mlx4sim

@@ -2,7 +2,7 @@
 // Event files: FIFOs, so that any process can signal any other.
 #pragma once
 
-#include "sim/fabric/fabric.h"
+#include "sim/kernel/objects.h"
 
 namespace mlx4sim {
 
@@ -16,6 +16,11 @@ void remove_channel(uint64_t channel);
 
 // Call before any descriptor is closed: a channel's file goes with its opener's descriptor.
 void remove_channel_behind(int fd);
+
+// `element` is a port's number, or 0 for the adapter. False if the event could not be queued.
+bool post_async(const context& ctx, uint64_t element, ibv_event_type type);
+void post_async(const context& ctx, event_source& source, ibv_event_type type);
+void post_completion(uint64_t channel, event_source& source);
 
 // Take an object's unread events back, as its destruction must, and return how many were read.
 uint32_t withdraw_completion_events(uint64_t channel, const event_source& source);

@@ -2,7 +2,7 @@
 // One uverbs command, as the handlers see it, and the handlers.
 #pragma once
 
-#include "sim/fabric/fabric.h"
+#include "sim/kernel/objects.h"
 
 #include <cerrno>
 #include <cstring>

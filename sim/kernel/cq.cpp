@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The commands for completion queues and their channels.
-#include "sim/card/completion.h"
+#include "sim/card/commands.h"
 #include "sim/kernel/channels.h"
 #include "sim/kernel/command.h"
 #include "sim/kernel/limits.h"
@@ -46,48 +46,52 @@ int create_cq(command& asked) {
     if (in.comp_channel >= 0 && channel == 0) {
         return EBADF;
     }
-    if (shared().cqs.full() || card.counted[counter::cqs] == limits::cqs) {
+    if (kernel().cqs.full() || card.counted[counter::cqs] == limits::cqs) {
         return ENOMEM;
     }
     const ring buffer{driver.buf_addr, std::bit_ceil(in.cqe + 1), asked.set().cqe_size};
     if (const int error = pin_queue(asked.ctx, buffer.address, buffer.size(), driver.db_addr)) {
         return error;
     }
-    cq& queue = create_numbered(shared().cqs, asked.ctx, card.next_cqn, cq_numbers);
-    queue.buffer = buffer;
-    queue.record = driver.db_addr;
-    queue.channel = channel;
-    queue.timestamps = in.flags != 0;
-    queue.completions.user_handle = queue.events.user_handle = in.user_handle;
-    initialise_cq_ring(queue);
-    count(card, counter::cqs);
+    cq_handle& handle =
+        create_numbered(kernel().cqs, asked.ctx, next_numbers(card).cqn, cq_numbers);
+    const auto cqn = static_cast<uint32_t>(handle.number);
+    handle.channel = channel;
+    handle.completions.user_handle = handle.events.user_handle = in.user_handle;
+    handle.queue = create_cq(card, cqn,
+                             {.memory = asked.ctx.owner->memory,
+                              .page = asked.ctx.page,
+                              .buffer = buffer,
+                              .record = driver.db_addr,
+                              .event_queue = in.comp_vector,
+                              .timestamps = in.flags != 0});
 
     const uint32_t response_length = asked.room_for<ib_uverbs_ex_create_cq_resp>();
-    asked.put(std::array{shared().cqs.slot_of(queue), buffer.entries - 1});
+    asked.put(std::array{kernel().cqs.slot_of(handle), buffer.entries - 1});
     if (asked.extended) {
         asked.put(std::array{0U, response_length});
     }
-    asked.put_driver_part(mlx4_ib_create_cq_resp{static_cast<uint32_t>(queue.number), 0});
+    asked.put_driver_part(mlx4_ib_create_cq_resp{cqn, 0});
     return 0;
 }
 
 int resize_cq(command& asked) {
     const auto in = asked.take<ib_uverbs_resize_cq>();
-    cq* queue = asked.lookup(shared().cqs, in.cq_handle);
-    if (queue == nullptr || in.cqe < 1 || in.cqe > limits::cqes || queue->overrun) {
+    const cq_handle* handle = asked.lookup(kernel().cqs, in.cq_handle);
+    if (handle == nullptr || in.cqe < 1 || in.cqe > limits::cqes) {
         return EINVAL;
     }
-    const ring old = queue->buffer;
+    const ring old = handle->queue->buffer;
     const ring buffer{asked.take<mlx4_ib_resize_cq>().buf_addr, std::bit_ceil(in.cqe + 1),
                       old.stride};
     if (buffer.entries != old.entries) {
-        if (unread_cqes(*queue) >= buffer.entries) {
-            return EINVAL;
-        }
         if (const int error = pin(asked.ctx, buffer.address, buffer.size(), true)) {
             return error;
         }
-        switch_cq_ring(*queue, buffer);
+        if (!resize_cq(*handle->queue, buffer)) {
+            unpin(asked.ctx, buffer.address, buffer.size());
+            return EINVAL;
+        }
         unpin(asked.ctx, old.address, old.size());
     }
     ib_uverbs_resize_cq_resp out{};
@@ -96,23 +100,24 @@ int resize_cq(command& asked) {
     return 0;
 }
 
-void release(cq& queue) {
-    adapter& card = queue.card();
-    unpin_queue(*queue.ctx, queue.buffer.address, queue.buffer.size(), queue.record);
-    card.next_cqn = std::min(card.next_cqn, static_cast<uint32_t>(queue.number));
-    count(card, counter::cqs, -1);
-    erase_owned(shared().cqs, queue);
+void release(cq_handle& handle) {
+    cq& queue = *handle.queue;
+    uint32_t& next = next_numbers(handle.card()).cqn;
+    unpin_queue(*handle.ctx, queue.buffer.address, queue.buffer.size(), queue.record);
+    next = std::min(next, static_cast<uint32_t>(handle.number));
+    destroy(queue);
+    erase_owned(kernel().cqs, handle);
 }
 
 int destroy_cq(command& asked) {
-    cq* queue = asked.lookup(shared().cqs, asked.take<ib_uverbs_destroy_cq>().cq_handle);
-    if (queue == nullptr || queue->users != 0) {
-        return queue == nullptr ? EINVAL : EBUSY;
+    cq_handle* handle = asked.lookup(kernel().cqs, asked.take<ib_uverbs_destroy_cq>().cq_handle);
+    if (handle == nullptr || handle->users != 0) {
+        return handle == nullptr ? EINVAL : EBUSY;
     }
     asked.put(
-        ib_uverbs_destroy_cq_resp{withdraw_completion_events(queue->channel, queue->completions),
-                                  withdraw_async_events(asked.ctx, queue->events)});
-    release(*queue);
+        ib_uverbs_destroy_cq_resp{withdraw_completion_events(handle->channel, handle->completions),
+                                  withdraw_async_events(asked.ctx, handle->events)});
+    release(*handle);
     return 0;
 }
 

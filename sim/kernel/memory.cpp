@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The commands for protection domains, memory regions and windows.
-#include "sim/card/keys.h"
-#include "sim/card/responder.h"
+#include "sim/card/commands.h"
 #include "sim/kernel/command.h"
 #include "sim/kernel/limits.h"
 #include "sim/kernel/resources.h"
@@ -40,42 +39,50 @@ int pin_region(context& ctx, uint64_t address, uint64_t length, uint64_t start, 
 }
 
 bool keys_exhausted(adapter& card) {
-    return shared().keys.full() ||
+    return kernel().keys.full() ||
            card.counted[counter::mrs] + card.counted[counter::mws] == limits::mrs;
 }
 
-memory_key& create_key(command& asked, pd& domain, key_kind kind) {
-    adapter& card = asked.card();
-    memory_key& key = create_numbered(shared().keys, asked.ctx, card.next_key, key_indexes);
-    key.key = static_cast<uint32_t>(key.number) << 8U | ++card.key_tag;
-    key.kind = kind;
-    key.domain = &domain;
+// Gives `wanted` its key and PD.
+key_handle& add_key(command& asked, pd& domain, key_context wanted) {
+    number_cursors& next = next_numbers(asked.card());
+    key_handle& handle = create_numbered(kernel().keys, asked.ctx, next.key, key_indexes);
+    wanted.key = static_cast<uint32_t>(handle.number) << 8U | ++next.key_tag;
+    wanted.pdn = static_cast<uint32_t>(domain.number);
+    wanted.memory = asked.ctx.owner->memory;
+    handle.key = create_key(asked.card(), wanted);
+    handle.domain = &domain;
     ++domain.users;
-    count(card, kind == key_kind::region ? counter::mrs : counter::mws);
-    return key;
+    return handle;
+}
+
+key_handle* find_key(const command& asked, uint32_t number, bool window) {
+    key_handle* handle = asked.lookup(kernel().keys, number);
+    return handle != nullptr && (handle->key->kind != key_kind::region) == window ? handle
+                                                                                  : nullptr;
 }
 
 } // namespace
 
 int alloc_pd(command& asked) {
     adapter& card = asked.card();
-    if (shared().pds.full() || card.counted[counter::pds] == limits::pds) {
+    if (kernel().pds.full() || card.counted[counter::pds] == limits::pds) {
         return ENOMEM;
     }
-    const pd& domain = create_numbered(shared().pds, asked.ctx, card.next_pdn, pd_numbers);
+    const pd& domain = create_numbered(kernel().pds, asked.ctx, next_numbers(card).pdn, pd_numbers);
     count(card, counter::pds);
-    asked.put(shared().pds.slot_of(domain));
+    asked.put(kernel().pds.slot_of(domain));
     asked.put(mlx4_ib_alloc_pd_resp{static_cast<uint32_t>(domain.number), 0});
     return 0;
 }
 
 void release(pd& domain) {
     count(domain.card(), counter::pds, -1);
-    erase_owned(shared().pds, domain);
+    erase_owned(kernel().pds, domain);
 }
 
 int dealloc_pd(command& asked) {
-    pd* domain = asked.lookup(shared().pds, asked.take<ib_uverbs_dealloc_pd>().pd_handle);
+    pd* domain = asked.lookup(kernel().pds, asked.take<ib_uverbs_dealloc_pd>().pd_handle);
     if (domain == nullptr || domain->users != 0) {
         return domain == nullptr ? EINVAL : EBUSY;
     }
@@ -85,7 +92,7 @@ int dealloc_pd(command& asked) {
 
 int reg_mr(command& asked) {
     const auto in = asked.take<ib_uverbs_reg_mr>();
-    pd* domain = asked.lookup(shared().pds, in.pd_handle);
+    pd* domain = asked.lookup(kernel().pds, in.pd_handle);
     if (const int error = domain == nullptr ? EINVAL : check_access(in.access_flags)) {
         return error;
     }
@@ -95,84 +102,86 @@ int reg_mr(command& asked) {
     if (const int error = pin_region(asked.ctx, in.start, in.length, in.hca_va, in.access_flags)) {
         return error;
     }
-    memory_key& region = create_key(asked, *domain, key_kind::region);
-    region.valid = true;
-    region.access = in.access_flags;
-    region.start = in.hca_va;
-    region.address = in.start;
-    region.length = in.length;
+    key_context wanted{};
+    wanted.access = in.access_flags;
+    wanted.start = in.hca_va;
+    wanted.length = in.length;
+    wanted.address = in.start;
+    const key_handle& handle = add_key(asked, *domain, wanted);
     ib_uverbs_reg_mr_resp out{};
-    out.mr_handle = shared().keys.slot_of(region);
-    out.lkey = out.rkey = region.key;
+    out.mr_handle = kernel().keys.slot_of(handle);
+    out.lkey = out.rkey = handle.key->key;
     asked.put(out);
     return 0;
 }
 
 int rereg_mr(command& asked) {
     const auto in = asked.take<ib_uverbs_rereg_mr>();
-    memory_key* region = asked.lookup(shared().keys, in.mr_handle);
-    if (region == nullptr || region->kind != key_kind::region || region->users != 0 ||
-        in.flags == 0 || (in.flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0) {
+    key_handle* handle = find_key(asked, in.mr_handle, false);
+    if (handle == nullptr || in.flags == 0 || (in.flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0) {
         return EINVAL;
     }
-    const uint32_t access =
-        (in.flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? in.access_flags : region->access;
-    pd* domain = region->domain;
-    if ((in.flags & IBV_REREG_MR_CHANGE_PD) != 0) {
-        domain = asked.lookup(shared().pds, in.pd_handle);
+    if (handle->key->windows != 0) {
+        return EBUSY;
     }
-    if (const int error = domain == nullptr ? EINVAL : check_access(access)) {
+    const key_context old = *handle->key;
+    key_context wanted = old;
+    wanted.access = (in.flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? in.access_flags : old.access;
+    pd* domain = handle->domain;
+    if ((in.flags & IBV_REREG_MR_CHANGE_PD) != 0) {
+        domain = asked.lookup(kernel().pds, in.pd_handle);
+    }
+    if (const int error = domain == nullptr ? EINVAL : check_access(wanted.access)) {
         return error;
     }
     if ((in.flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
-        if (const int error = pin_region(asked.ctx, in.start, in.length, in.hca_va, access)) {
+        if (const int error =
+                pin_region(asked.ctx, in.start, in.length, in.hca_va, wanted.access)) {
             return error;
         }
-        close_atomic(asked.card());
-        unpin(asked.ctx, region->address, region->length);
-        region->start = in.hca_va;
-        region->address = in.start;
-        region->length = in.length;
-        region->stale_begin = region->stale_end = 0;
-    } else if ((access & ~region->access & IBV_ACCESS_LOCAL_WRITE) != 0 &&
-               (region->access & IBV_ACCESS_MW_BIND) == 0) {
+        unpin(asked.ctx, old.address, old.length);
+        wanted.start = in.hca_va;
+        wanted.address = in.start;
+        wanted.length = in.length;
+    } else if ((wanted.access & ~old.access & IBV_ACCESS_LOCAL_WRITE) != 0 &&
+               (old.access & IBV_ACCESS_MW_BIND) == 0) {
         return EPERM; // its pages were not pinned for writing
     }
-    region->access = access;
-    --region->domain->users;
-    region->domain = domain;
+    wanted.pdn = static_cast<uint32_t>(domain->number);
+    destroy(*handle->key);
+    handle->key = create_key(asked.card(), wanted);
+    --handle->domain->users;
+    handle->domain = domain;
     ++domain->users;
     ib_uverbs_rereg_mr_resp out{};
-    out.lkey = out.rkey = region->key;
+    out.lkey = out.rkey = wanted.key;
     asked.put(out);
     return 0;
 }
 
-void release(memory_key& key) {
-    if (key.kind == key_kind::region) {
-        close_atomic(key.card());
-        unpin(*key.ctx, key.address, key.length);
-    } else {
-        unbind_window(key);
+void release(key_handle& handle) {
+    const key_context old = *handle.key;
+    destroy(*handle.key);
+    if (old.kind == key_kind::region) {
+        unpin(*handle.ctx, old.address, old.length);
     }
-    count(key.card(), key.kind == key_kind::region ? counter::mrs : counter::mws, -1);
-    --key.domain->users;
-    erase_owned(shared().keys, key);
+    --handle.domain->users;
+    erase_owned(kernel().keys, handle);
 }
 
 int dereg_mr(command& asked) {
-    memory_key* region = asked.lookup(shared().keys, asked.take<ib_uverbs_dereg_mr>().mr_handle);
+    key_handle* handle = find_key(asked, asked.take<ib_uverbs_dereg_mr>().mr_handle, false);
     // The firmware refuses a region that has windows bound to it.
-    if (region == nullptr || region->kind != key_kind::region || region->users != 0) {
+    if (handle == nullptr || handle->key->windows != 0) {
         return EINVAL;
     }
-    release(*region);
+    release(*handle);
     return 0;
 }
 
 int alloc_mw(command& asked) {
     const auto in = asked.take<ib_uverbs_alloc_mw>();
-    pd* domain = asked.lookup(shared().pds, in.pd_handle);
+    pd* domain = asked.lookup(kernel().pds, in.pd_handle);
     if (domain == nullptr || (in.mw_type != IBV_MW_TYPE_1 && in.mw_type != IBV_MW_TYPE_2)) {
         return EINVAL;
     }
@@ -182,18 +191,19 @@ int alloc_mw(command& asked) {
     if (keys_exhausted(asked.card())) {
         return ENOMEM;
     }
-    const memory_key& window = create_key(
-        asked, *domain, in.mw_type == IBV_MW_TYPE_1 ? key_kind::window1 : key_kind::window2);
+    key_context wanted{};
+    wanted.kind = in.mw_type == IBV_MW_TYPE_1 ? key_kind::window1 : key_kind::window2;
+    const key_handle& window = add_key(asked, *domain, wanted);
     ib_uverbs_alloc_mw_resp out{};
-    out.mw_handle = shared().keys.slot_of(window);
-    out.rkey = window.key;
+    out.mw_handle = kernel().keys.slot_of(window);
+    out.rkey = window.key->key;
     asked.put(out);
     return 0;
 }
 
 int dealloc_mw(command& asked) {
-    memory_key* window = asked.lookup(shared().keys, asked.take<ib_uverbs_dealloc_mw>().mw_handle);
-    if (window == nullptr || window->kind == key_kind::region) {
+    key_handle* window = find_key(asked, asked.take<ib_uverbs_dealloc_mw>().mw_handle, true);
+    if (window == nullptr) {
         return EINVAL;
     }
     release(*window);

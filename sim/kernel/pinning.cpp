@@ -69,8 +69,8 @@ int pin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t record) 
     if (const int error = pin(ctx, address, length, true); error != 0 || record == 0) {
         return error;
     }
-    auto& pages = shared().record_pages;
-    const uint32_t scope = shared().contexts.slot_of(ctx);
+    auto& pages = kernel().record_pages;
+    const uint32_t scope = kernel().contexts.slot_of(ctx);
     record_page* page = pages.find(scope, record / os::page_size());
     if (page == nullptr) {
         if (const int error = pages.full() ? ENOMEM : pin(ctx, record, 1, true)) {
@@ -84,9 +84,9 @@ int pin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t record) 
 }
 
 void unpin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t record) {
-    auto& pages = shared().record_pages;
+    auto& pages = kernel().record_pages;
     unpin(ctx, address, length);
-    record_page* page = pages.find(shared().contexts.slot_of(ctx), record / os::page_size());
+    record_page* page = pages.find(kernel().contexts.slot_of(ctx), record / os::page_size());
     if (page != nullptr && --page->users == 0) {
         unpin(ctx, record, 1);
         pages.erase(*page);

@@ -33,13 +33,13 @@ struct flock byte_of(pid_t pid) {
 // An open-file-description query sees the caller's own lock too.
 bool is_alive(const process& member) {
     struct flock byte = byte_of(member.pid);
-    return !member.gone &&
+    return !member.memory->gone &&
            (fcntl(roll_call_file(), F_OFD_GETLK, &byte) != 0 || byte.l_type != F_UNLCK);
 }
 
 void reclaim(process& member) {
-    member.gone = true;
-    for (context& ctx : shared().contexts) {
+    member.memory->gone = true;
+    for (context& ctx : kernel().contexts) {
         if (ctx.owner == &member) {
             close_context(ctx);
         }
@@ -47,7 +47,7 @@ void reclaim(process& member) {
 }
 
 process* this_process() {
-    auto& members = shared().processes;
+    auto& members = kernel().processes;
     const pid_t self = getpid();
     if (process* known = members.find(0, self)) {
         if (is_alive(*known)) {
@@ -63,6 +63,7 @@ process* this_process() {
     prctl(PR_SET_PTRACER, shared().supervisor, 0, 0, 0);
     process* member = members.insert(0, self);
     member->pid = self;
+    member->memory = shared().address_spaces.insert(0, self);
     return member;
 }
 
@@ -81,23 +82,25 @@ void release_all(table<T, n>& objects, context& ctx, auto&& chosen) {
 } // namespace
 
 context* open_context(adapter& card) {
-    if (shared().contexts.full() || card.counted[counter::contexts] == max_contexts_per_adapter) {
+    if (kernel().contexts.full() || card.counted[counter::contexts] == max_contexts_per_adapter) {
         return nullptr;
     }
     process* owner = this_process();
     if (owner == nullptr) {
         return nullptr;
     }
-    context* ctx = shared().contexts.insert();
+    context* ctx = kernel().contexts.insert();
     ctx->card = &card;
     ctx->owner = owner;
+    ctx->page = shared().uars.insert();
+    ctx->page->card = &card;
     ++owner->contexts;
     count(card, counter::contexts);
     return ctx;
 }
 
 void close_context(context& ctx) {
-    fabric& all = shared();
+    kernel_state& all = kernel();
     const auto every = [](const auto&) { return true; };
     remove_channel(ctx.async_channel);
     ctx.async_channel = 0;
@@ -105,13 +108,16 @@ void close_context(context& ctx) {
     release_all(all.qp_handles, ctx, every);
     release_all(all.srqs, ctx, every);
     release_all(all.cqs, ctx, every);
-    release_all(all.keys, ctx, [](const memory_key& key) { return key.kind != key_kind::region; });
+    release_all(all.keys, ctx,
+                [](const key_handle& handle) { return handle.key->kind != key_kind::region; });
     release_all(all.keys, ctx, every);
     release_all(all.xrcd_handles, ctx, every);
     release_all(all.pds, ctx, every);
     count(*ctx.card, counter::contexts, -1);
-    all.trapped_contexts -= ctx.trapped ? 1 : 0;
+    all.trapped_contexts -= ctx.page->trapped ? 1 : 0;
+    shared().uars.erase(*ctx.page);
     if (--ctx.owner->contexts == 0) {
+        shared().address_spaces.erase(*ctx.owner->memory);
         all.processes.erase(*ctx.owner);
     }
     all.contexts.erase(ctx);
@@ -119,7 +125,7 @@ void close_context(context& ctx) {
 
 void reclaim_dead_processes() {
     const pid_t self = getpid();
-    for (process& member : shared().processes) {
+    for (process& member : kernel().processes) {
         if (member.pid != self && !is_alive(member)) {
             reclaim(member);
             ++shared().progress;

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The commands that modify and query a queue pair.
-#include "sim/card/requester.h"
-#include "sim/card/scheduler.h"
-#include "sim/card/send_ring.h"
+#include "sim/card/commands.h"
 #include "sim/fabric/network.h"
 #include "sim/kernel/command.h"
 #include "sim/kernel/limits.h"
@@ -99,23 +97,15 @@ int read_attributes(const qp& queue, const ib_uverbs_modify_qp& in, uint32_t mas
     return (mask & IBV_QP_AV) != 0 ? read_path(*attr.via, in.dest, attr.to) : 0;
 }
 
-void reset(qp& queue) {
-    reset_send_queue(queue);
-    queue.rq.consumed = 0;
-    queue.attr = {};
-    queue.last_wqe_due = false;
-    queue.state = IBV_QPS_RESET;
-}
-
 } // namespace
 
 int modify_qp(command& asked) {
     const auto in = asked.take<ib_uverbs_modify_qp>();
-    const qp_handle* handle = asked.lookup(shared().qp_handles, in.qp_handle);
+    const qp_handle* handle = asked.lookup(kernel().qp_handles, in.qp_handle);
     if (handle == nullptr || ((in.attr_mask & IBV_QP_STATE) != 0 && in.qp_state > IBV_QPS_ERR)) {
         return EINVAL;
     }
-    qp& queue = *handle->target;
+    qp& queue = *handle->target->queue;
     const uint32_t mask = effective_mask(queue.type, in.attr_mask);
     const auto target =
         (mask & IBV_QP_STATE) != 0 ? static_cast<ibv_qp_state>(in.qp_state) : queue.state;
@@ -123,43 +113,28 @@ int modify_qp(command& asked) {
         ((mask & IBV_QP_CUR_STATE) != 0 && in.cur_qp_state != queue.state)) {
         return EINVAL;
     }
-    if (target == IBV_QPS_RESET) {
-        reset(queue);
-        return 0;
-    }
     qp_attributes attr = queue.attr;
-    if (const int error = read_attributes(queue, in, mask, attr)) {
+    if (const int error = target == IBV_QPS_RESET ? 0 : read_attributes(queue, in, mask, attr)) {
         return error;
     }
-    queue.attr = attr;
-    if (target == IBV_QPS_ERR) {
-        enter_error_state(queue);
-        if (queue.sending()) {
-            fetch_wqes(queue); // rung or not, they are flushed
-        }
-    } else {
-        queue.state = target;
-        if (queue.sq.oldest != nullptr || queue.attr.announce_drain) {
-            wake_at(queue, now());
-        }
-    }
+    modify_qp(queue, target, attr);
     return 0;
 }
 
 int query_qp(command& asked) {
     const qp_handle* handle =
-        asked.lookup(shared().qp_handles, asked.take<ib_uverbs_query_qp>().qp_handle);
+        asked.lookup(kernel().qp_handles, asked.take<ib_uverbs_query_qp>().qp_handle);
     if (handle == nullptr) {
         return EINVAL;
     }
-    const qp& queue = *handle->target;
+    const qp& queue = *handle->target->queue;
     const qp_attributes& attr = queue.attr;
     ib_uverbs_query_qp_resp out{};
     out.qp_state = out.cur_qp_state = static_cast<uint8_t>(queue.state);
-    out.sq_draining = queue.state == IBV_QPS_SQD && queue.sq.oldest != queue.sq.unsent ? 1 : 0;
-    out.max_recv_wr = queue.rq.buffer.entries;
-    out.max_recv_sge = queue.rq.max_sge;
-    out.sq_sig_all = queue.signal_all ? 1 : 0;
+    out.sq_draining = queue.draining() ? 1 : 0;
+    out.max_recv_wr = queue.receive_ring.entries;
+    out.max_recv_sge = handle->target->max_receive_sge;
+    out.sq_sig_all = handle->target->signal_all ? 1 : 0;
     out.port_num = attr.via != nullptr ? attr.via->number : 0;
     out.pkey_index = attr.pkey_index;
     out.qkey = attr.qkey;

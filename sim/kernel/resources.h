@@ -2,7 +2,7 @@
 // Numbers, pinned pages and the release of every kind of object.
 #pragma once
 
-#include "sim/fabric/fabric.h"
+#include "sim/kernel/objects.h"
 
 namespace mlx4sim {
 
@@ -46,11 +46,11 @@ void unpin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t recor
 
 // Destroy an object that nothing else uses.
 void release(pd& domain);
-void release(memory_key& key);
-void release(cq& queue);
-void release(srq& queue);
+void release(key_handle& handle);
+void release(cq_handle& handle);
+void release(srq_handle& handle);
 void release(xrcd_handle& handle);
 void release(qp_handle& handle);
-void release(steering_rule& rule);
+void release(steering_handle& handle);
 
 } // namespace mlx4sim

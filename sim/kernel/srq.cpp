@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The commands for shared receive queues and XRC domains.
+#include "sim/card/commands.h"
 #include "sim/fabric/os.h"
 #include "sim/kernel/channels.h"
 #include "sim/kernel/command.h"
@@ -18,16 +19,16 @@ struct srq_request {
     uint64_t user_handle;
     uint32_t pd_handle, max_wr, max_sge;
     xrcd_handle* xrc;
-    cq* completions;
+    cq_handle* completions;
 };
 
 int create(command& asked, const srq_request& in) {
     const auto driver = asked.take<mlx4_ib_create_srq>();
-    pd* domain = asked.lookup(shared().pds, in.pd_handle);
+    pd* domain = asked.lookup(kernel().pds, in.pd_handle);
     if (domain == nullptr || in.max_wr > limits::srq_wrs || in.max_sge > limits::srq_sges) {
         return EINVAL;
     }
-    if (shared().srqs.full()) {
+    if (kernel().srqs.full()) {
         return ENOMEM;
     }
     const ring buffer{driver.buf_addr, std::bit_ceil(in.max_wr + 1),
@@ -35,24 +36,31 @@ int create(command& asked, const srq_request& in) {
     if (const int error = pin_queue(asked.ctx, buffer.address, buffer.size(), driver.db_addr)) {
         return error;
     }
-    srq& queue = create_numbered(shared().srqs, asked.ctx, asked.card().next_srqn, srq_numbers);
-    queue.buffer = buffer;
-    queue.record = driver.db_addr;
-    queue.max_sge = in.max_sge;
-    queue.events.user_handle = in.user_handle;
-    queue.domain = domain;
+    srq_handle& handle =
+        create_numbered(kernel().srqs, asked.ctx, next_numbers(asked.card()).srqn, srq_numbers);
+    const auto srqn = static_cast<uint32_t>(handle.number);
+    srq_context wanted{.memory = asked.ctx.owner->memory,
+                       .buffer = buffer,
+                       .record = driver.db_addr,
+                       .pdn = static_cast<uint32_t>(domain->number),
+                       .xrcdn = 0,
+                       .xrc_cq = nullptr};
+    handle.max_sge = in.max_sge;
+    handle.events.user_handle = in.user_handle;
+    handle.domain = domain;
     ++domain->users;
     if (in.xrc != nullptr) {
-        queue.xrc = in.xrc;
-        queue.xrc_cq = in.completions;
+        wanted.xrcdn = xrcdn_of(*in.xrc);
+        wanted.xrc_cq = in.completions->queue;
+        handle.xrc = in.xrc;
+        handle.xrc_cq = in.completions;
         ++in.xrc->users;
         ++in.completions->users;
     }
-    count(asked.card(), counter::srqs);
+    handle.queue = create_srq(asked.card(), srqn, wanted);
 
-    const auto srqn = static_cast<uint32_t>(queue.number);
     ib_uverbs_create_srq_resp out{};
-    out.srq_handle = shared().srqs.slot_of(queue);
+    out.srq_handle = kernel().srqs.slot_of(handle);
     out.max_wr = buffer.entries - 1;
     out.max_sge = in.max_sge;
     out.srqn = in.xrc != nullptr ? srqn : 0;
@@ -62,7 +70,7 @@ int create(command& asked, const srq_request& in) {
 }
 
 xrcd* domain_of_inode(const adapter& card, const struct stat& file) {
-    for (xrcd& domain : shared().xrcds) {
+    for (xrcd& domain : kernel().xrcds) {
         if (domain.card == &card && domain.device == file.st_dev && domain.inode == file.st_ino) {
             return &domain;
         }
@@ -87,8 +95,8 @@ int create_xsrq(command& asked) {
     const auto in = asked.take<ib_uverbs_create_xsrq>();
     srq_request wanted{in.user_handle, in.pd_handle, in.max_wr, in.max_sge, nullptr, nullptr};
     if (in.srq_type == IBV_SRQT_XRC) {
-        wanted.xrc = asked.lookup(shared().xrcd_handles, in.xrcd_handle);
-        wanted.completions = asked.lookup(shared().cqs, in.cq_handle);
+        wanted.xrc = asked.lookup(kernel().xrcd_handles, in.xrcd_handle);
+        wanted.completions = asked.lookup(kernel().cqs, in.cq_handle);
         if (wanted.xrc == nullptr || wanted.completions == nullptr) {
             return EINVAL;
         }
@@ -100,49 +108,53 @@ int create_xsrq(command& asked) {
 
 int modify_srq(command& asked) {
     const auto in = asked.take<ib_uverbs_modify_srq>();
-    srq* queue = asked.lookup(shared().srqs, in.srq_handle);
-    if (queue == nullptr || (in.attr_mask & IBV_SRQ_MAX_WR) != 0) {
+    const srq_handle* handle = asked.lookup(kernel().srqs, in.srq_handle);
+    if (handle == nullptr || (in.attr_mask & IBV_SRQ_MAX_WR) != 0) {
         return EINVAL;
     }
     if ((in.attr_mask & IBV_SRQ_LIMIT) != 0) {
-        if (in.srq_limit >= queue->buffer.entries) {
+        if (in.srq_limit >= handle->queue->buffer.entries) {
             return EINVAL;
         }
-        queue->limit = in.srq_limit;
+        arm_srq(*handle->queue, in.srq_limit);
     }
     return 0;
 }
 
 int query_srq(command& asked) {
-    const srq* queue = asked.lookup(shared().srqs, asked.take<ib_uverbs_query_srq>().srq_handle);
-    if (queue == nullptr) {
+    const srq_handle* handle =
+        asked.lookup(kernel().srqs, asked.take<ib_uverbs_query_srq>().srq_handle);
+    if (handle == nullptr) {
         return EINVAL;
     }
-    asked.put(ib_uverbs_query_srq_resp{queue->buffer.entries - 1, queue->max_sge, queue->limit, 0});
+    const srq& queue = *handle->queue;
+    asked.put(ib_uverbs_query_srq_resp{queue.buffer.entries - 1, handle->max_sge, queue.limit, 0});
     return 0;
 }
 
-void release(srq& queue) {
-    adapter& card = queue.card();
-    unpin_queue(*queue.ctx, queue.buffer.address, queue.buffer.size(), queue.record);
-    --queue.domain->users;
-    if (queue.xrc != nullptr) {
-        --queue.xrc->users;
-        --queue.xrc_cq->users;
+void release(srq_handle& handle) {
+    srq& queue = *handle.queue;
+    unpin_queue(*handle.ctx, queue.buffer.address, queue.buffer.size(), queue.record);
+    --handle.domain->users;
+    if (handle.xrc != nullptr) {
+        --handle.xrc->users;
+        --handle.xrc_cq->users;
     }
     // As in the driver, the next SRQ gets this one's number.
-    card.next_srqn = std::min(card.next_srqn, static_cast<uint32_t>(queue.number));
-    count(card, counter::srqs, -1);
-    erase_owned(shared().srqs, queue);
+    uint32_t& next = next_numbers(handle.card()).srqn;
+    next = std::min(next, static_cast<uint32_t>(handle.number));
+    destroy(queue);
+    erase_owned(kernel().srqs, handle);
 }
 
 int destroy_srq(command& asked) {
-    srq* queue = asked.lookup(shared().srqs, asked.take<ib_uverbs_destroy_srq>().srq_handle);
-    if (queue == nullptr || queue->users != 0) {
-        return queue == nullptr ? EINVAL : EBUSY;
+    srq_handle* handle =
+        asked.lookup(kernel().srqs, asked.take<ib_uverbs_destroy_srq>().srq_handle);
+    if (handle == nullptr || handle->users != 0) {
+        return handle == nullptr ? EINVAL : EBUSY;
     }
-    asked.put(ib_uverbs_destroy_srq_resp{withdraw_async_events(asked.ctx, queue->events)});
-    release(*queue);
+    asked.put(ib_uverbs_destroy_srq_resp{withdraw_async_events(asked.ctx, handle->events)});
+    release(*handle);
     return 0;
 }
 
@@ -166,39 +178,39 @@ int open_xrcd(command& asked) {
     }
     const bool at_limit =
         static_cast<uint64_t>(card.counted[counter::xrcds]) >= asked.set().max_xrcds;
-    if (shared().xrcd_handles.full() ||
-        (domain == nullptr && (at_limit || shared().xrcds.full()))) {
+    if (kernel().xrcd_handles.full() ||
+        (domain == nullptr && (at_limit || kernel().xrcds.full()))) {
         return ENOMEM;
     }
     if (domain == nullptr) {
-        domain = shared().xrcds.insert();
+        domain = kernel().xrcds.insert();
         domain->card = &card;
         domain->device = file.st_dev;
         domain->inode = file.st_ino;
         count(card, counter::xrcds);
     }
-    xrcd_handle& handle = create_owned(shared().xrcd_handles, asked.ctx);
+    xrcd_handle& handle = create_owned(kernel().xrcd_handles, asked.ctx);
     handle.domain = domain;
     handle.inode_fd = hold_inode(fd);
     ++domain->handles;
-    asked.put(shared().xrcd_handles.slot_of(handle));
+    asked.put(kernel().xrcd_handles.slot_of(handle));
     return 0;
 }
 
 void release(xrcd_handle& handle) {
-    if (handle.inode_fd >= 0 && !handle.memory().gone) {
+    if (handle.inode_fd >= 0 && !handle.ctx->owner->memory->gone) {
         os::close(handle.inode_fd);
     }
     if (--handle.domain->handles == 0) {
         count(handle.card(), counter::xrcds, -1);
-        shared().xrcds.erase(*handle.domain);
+        kernel().xrcds.erase(*handle.domain);
     }
-    erase_owned(shared().xrcd_handles, handle);
+    erase_owned(kernel().xrcd_handles, handle);
 }
 
 int close_xrcd(command& asked) {
     xrcd_handle* handle =
-        asked.lookup(shared().xrcd_handles, asked.take<ib_uverbs_close_xrcd>().xrcd_handle);
+        asked.lookup(kernel().xrcd_handles, asked.take<ib_uverbs_close_xrcd>().xrcd_handle);
     if (handle == nullptr || handle->users != 0) {
         return handle == nullptr ? EINVAL : EBUSY;
     }

@@ -24,7 +24,7 @@ void mark_stale(uint64_t begin, uint64_t end) {
     const pid_t self = getpid();
     for (memory_key& key : shared().keys) {
         if (key.kind == key_kind::region && begin < key.address + key.length && end > key.address &&
-            key.memory().pid == self) {
+            key.memory->number == static_cast<uint64_t>(self)) {
             key.stale_begin = key.stale_end == 0 ? begin : std::min(key.stale_begin, begin);
             key.stale_end = std::max(key.stale_end, end);
         }

@@ -2,7 +2,7 @@
 // Notices when registered memory is unmapped, for stale_pages=violation.
 #pragma once
 
-#include "sim/fabric/fabric.h"
+#include "sim/kernel/objects.h"
 
 namespace mlx4sim {
 

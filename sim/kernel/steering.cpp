@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The commands for multicast groups and Ethernet flow rules.
+#include "sim/card/commands.h"
 #include "sim/fabric/network.h"
 #include "sim/kernel/command.h"
 #include "sim/kernel/limits.h"
@@ -8,36 +9,42 @@
 namespace mlx4sim {
 namespace {
 
-qp* find_qp(const command& asked, uint32_t handle_number, ibv_qp_type type) {
-    const qp_handle* handle = asked.lookup(shared().qp_handles, handle_number);
-    return handle != nullptr && handle->target->type == type ? static_cast<qp*>(handle->target)
-                                                             : nullptr;
+driver_qp* qp_of_type(const command& asked, uint32_t handle_number, ibv_qp_type type) {
+    const qp_handle* handle = asked.lookup(kernel().qp_handles, handle_number);
+    return handle != nullptr && handle->target->queue->type == type
+               ? static_cast<driver_qp*>(handle->target)
+               : nullptr;
 }
 
-steering_rule& add_rule(command& asked, qp& target) {
-    steering_rule& rule = create_owned(shared().steering, asked.ctx);
-    rule.target = &target;
+steering_handle& add_rule(command& asked, driver_qp& target, steering_context wanted) {
+    steering_handle& handle = create_owned(kernel().steering, asked.ctx);
+    wanted.qpn = target.queue->qpn;
+    wanted.block_loopback = target.block_loopback;
+    handle.rule = create_rule(asked.card(), wanted);
+    handle.target = &target;
     ++target.steering_rules;
-    return rule;
+    return handle;
 }
 
 struct membership {
-    qp* member;
+    driver_qp* member;
     gid group;
     uint16_t lid;
-    steering_rule* rule; // if it is attached already
+    steering_handle* attached; // null if it is not
     uint32_t group_size;
 };
 
 // Attaching and detaching take the same structure.
 membership take_membership(command& asked) {
     const auto in = asked.take<ib_uverbs_attach_mcast>();
-    membership found{find_qp(asked, in.qp_handle, IBV_QPT_UD), {}, in.mlid, nullptr, 0};
+    membership found{qp_of_type(asked, in.qp_handle, IBV_QPT_UD), {}, in.mlid, nullptr, 0};
     std::copy_n(in.gid, found.group.size(), found.group.begin());
-    for (steering_rule& rule : shared().steering) {
-        if (!rule.flow && rule.group == found.group && &rule.card() == &asked.card()) {
+    for (steering_handle& handle : kernel().steering) {
+        const steering_rule& rule = *handle.rule;
+        if (!rule.flow && rule.group == found.group && rule.card == &asked.card()) {
             ++found.group_size;
-            found.rule = rule.target == found.member && rule.lid == in.mlid ? &rule : found.rule;
+            found.attached =
+                handle.target == found.member && rule.lid == in.mlid ? &handle : found.attached;
         }
     }
     return found;
@@ -62,40 +69,42 @@ int attach_mcast(command& asked) {
     if (wanted.member == nullptr || !is_multicast(wanted.group)) {
         return EINVAL;
     }
-    const port* via = wanted.member->attr.via;
+    const port* via = wanted.member->queue->attr.via;
     if (via != nullptr && !via->ethernet &&
         (wanted.lid < first_multicast_lid || wanted.lid == 0xffff)) {
         return EINVAL;
     }
-    if (wanted.rule != nullptr) {
+    if (wanted.attached != nullptr) {
         return 0;
     }
-    if (shared().steering.full() || wanted.group_size == limits::qps_per_group) {
+    if (kernel().steering.full() || wanted.group_size == limits::qps_per_group) {
         return ENOMEM;
     }
-    steering_rule& rule = add_rule(asked, *wanted.member);
+    steering_context rule{};
     rule.group = wanted.group;
     rule.lid = wanted.lid;
+    add_rule(asked, *wanted.member, rule);
     return 0;
 }
 
-void release(steering_rule& rule) {
-    --rule.target->steering_rules;
-    erase_owned(shared().steering, rule);
+void release(steering_handle& handle) {
+    destroy(*handle.rule);
+    --handle.target->steering_rules;
+    erase_owned(kernel().steering, handle);
 }
 
 int detach_mcast(command& asked) {
-    steering_rule* rule = take_membership(asked).rule;
-    if (rule == nullptr) {
+    steering_handle* handle = take_membership(asked).attached;
+    if (handle == nullptr) {
         return EINVAL;
     }
-    release(*rule);
+    release(*handle);
     return 0;
 }
 
 int create_flow(command& asked) {
     const auto in = asked.take<flow_request>();
-    qp* target = find_qp(asked, in.qp_handle, IBV_QPT_RAW_PACKET);
+    driver_qp* target = qp_of_type(asked, in.qp_handle, IBV_QPT_RAW_PACKET);
     if (geteuid() != 0) {
         return EPERM;
     }
@@ -111,25 +120,26 @@ int create_flow(command& asked) {
     if (!promiscuous && !by_destination) {
         return EOPNOTSUPP;
     }
-    if (shared().steering.full()) {
+    if (kernel().steering.full()) {
         return ENOMEM;
     }
-    steering_rule& rule = add_rule(asked, *target);
+    steering_context rule{};
     rule.flow = true;
     rule.via = &asked.card().ports[in.port - 1];
     std::copy_n(in.value.dst_mac, rule.mac.size(), rule.mac.begin());
     std::copy_n(in.mask.dst_mac, rule.mac.size(), rule.mac_mask.begin());
-    asked.put(ib_uverbs_create_flow_resp{0, shared().steering.slot_of(rule)});
+    asked.put(
+        ib_uverbs_create_flow_resp{0, kernel().steering.slot_of(add_rule(asked, *target, rule))});
     return 0;
 }
 
 int destroy_flow(command& asked) {
-    steering_rule* rule =
-        asked.lookup(shared().steering, asked.take<ib_uverbs_destroy_flow>().flow_handle);
-    if (rule == nullptr || !rule->flow) {
+    steering_handle* handle =
+        asked.lookup(kernel().steering, asked.take<ib_uverbs_destroy_flow>().flow_handle);
+    if (handle == nullptr || !handle->rule->flow) {
         return EINVAL;
     }
-    release(*rule);
+    release(*handle);
     return 0;
 }
 

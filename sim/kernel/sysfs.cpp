@@ -254,6 +254,7 @@ node& booted_node(unsigned id) {
     root.below("sys/class/infiniband_verbs")
         .file("abi_version", text("%d", IB_USER_VERBS_ABI_VERSION));
     for (unsigned index = 0; index < host.set.adapters; ++index) {
+        next_numbers(adapter_of(host, index)).qpn = host.set.first_qpn;
         write_adapter(root, adapter_of(host, index));
     }
     if (host.set.infinihost) {

@@ -2,7 +2,7 @@
 // Each node's /sys and /dev, as a tree of plain files in the fabric's directory.
 #pragma once
 
-#include "sim/fabric/fabric.h"
+#include "sim/kernel/objects.h"
 
 namespace mlx4sim {
 

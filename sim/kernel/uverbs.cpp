@@ -131,7 +131,7 @@ int run_command(context& ctx, std::span<const uint8_t> written) {
     return EOPNOTSUPP;
 }
 
-std::optional<int> command_named(std::string_view name) {
+std::optional<int> verb_named(std::string_view name) {
     for (const handler& verb : handlers) {
         if (same_word(name, verb.name)) {
             return static_cast<int>(verb.number);
@@ -140,7 +140,7 @@ std::optional<int> command_named(std::string_view name) {
     return same_word(name, "any") ? std::optional(-1) : std::nullopt;
 }
 
-text command_names() {
+text verb_names() {
     text names("any");
     for (const handler& verb : handlers) {
         names.add(", %s", verb.name);

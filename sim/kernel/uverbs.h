@@ -2,7 +2,7 @@
 // The character device: opening it, writing commands to it and closing it.
 #pragma once
 
-#include "sim/fabric/fabric.h"
+#include "sim/kernel/objects.h"
 
 #include <optional>
 #include <span>
@@ -24,7 +24,7 @@ int run_command(context& ctx, std::span<const uint8_t> written);
 void reclaim_dead_processes();
 
 // For injected failures. The names are those of the verbs: "reg_mr", "create_qp".
-std::optional<int> command_named(std::string_view name);
-text command_names();
+std::optional<int> verb_named(std::string_view name);
+text verb_names();
 
 } // namespace mlx4sim

@@ -93,9 +93,9 @@ bool may_map(context& ctx, uint64_t page) {
         return false;
     }
     ctx.mapped[page] = true;
-    if (!shared().stepped && can_trap_stores && !ctx.trapped) {
-        ctx.trapped = true;
-        ++shared().trapped_contexts;
+    if (!shared().stepped && can_trap_stores && !ctx.page->trapped) {
+        ctx.page->trapped = true;
+        ++kernel().trapped_contexts;
     }
     return true;
 }
@@ -111,8 +111,8 @@ void* map_page(context& ctx, void* hint, size_t length, int protection, int flag
         return map_clock(protection);
     }
     void* address =
-        real_mmap(hint, length, ctx.trapped ? PROT_NONE : protection, flags, fd, offset);
-    if (address != MAP_FAILED && ctx.trapped &&
+        real_mmap(hint, length, ctx.page->trapped ? PROT_NONE : protection, flags, fd, offset);
+    if (address != MAP_FAILED && ctx.page->trapped &&
         !trap_page(address, ctx,
                    page == doorbell_page ? uar_page::doorbell : uar_page::blueflame)) {
         munmap(address, length);
@@ -168,7 +168,7 @@ MLX4SIM_HOOK(ssize_t, write, (int fd, const void* data, size_t size)) {
     }
     context& ctx = *device->ctx;
     start_unmap_watcher(ctx);
-    if (ctx.trapped) {
+    if (ctx.page->trapped) {
         keep_trap_handler();
     } else if (ctx.objects != 0 && can_trap_stores && !shared().stepped) {
         warn_of_unseen_doorbells();

@@ -2,7 +2,7 @@
 // The descriptors of /dev/infiniband/uverbsN.
 #pragma once
 
-#include "sim/fabric/fabric.h"
+#include "sim/kernel/objects.h"
 
 #include <optional>
 

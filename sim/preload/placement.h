@@ -2,7 +2,7 @@
 // Which node the calling thread is on.
 #pragma once
 
-#include "sim/fabric/fabric.h"
+#include "sim/kernel/objects.h"
 
 namespace mlx4sim {
 

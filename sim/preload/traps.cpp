@@ -18,7 +18,7 @@ namespace {
 
 struct trapped_page {
     std::atomic<uint64_t> address;
-    context* ctx;
+    uar* region;
     uar_page kind;
 };
 constexpr size_t max_pages = 1 << 14;
@@ -77,13 +77,13 @@ void on_fault(int number, siginfo_t* info, void* state) {
         return pass_to_program(number, info, interrupted);
     }
     if (const auto stored = step_over_store(*interrupted)) {
-        store_to_uar(*page->ctx, page->kind, offset, {stored->data, stored->size});
+        store_to_uar(*page->region, page->kind, offset, {stored->data, stored->size});
         errno = saved_errno;
         return;
     }
     {
         const fabric_lock lock(fabric_lock::mode::in_signal_handler);
-        violation(*page->ctx->card, "bad-register", name_of(*page->ctx->card),
+        violation(*page->region->card, "bad-register", name_of(*page->region->card),
                   text("the access to register 0x%x is no plain store; the pages cannot be read, "
                        "and memcpy may reorder",
                        offset));
@@ -128,7 +128,7 @@ bool trap_page(void* address, context& ctx, uar_page kind) {
         return false;
     }
     page = page != nullptr ? page : &pages[pages_used++];
-    page->ctx = &ctx;
+    page->region = ctx.page;
     page->kind = kind;
     page->address = number;
     return true;
@@ -137,7 +137,7 @@ bool trap_page(void* address, context& ctx, uar_page kind) {
 void untrap_pages(const context& ctx) {
     const fabric_lock lock;
     for (trapped_page& page : std::span(pages, pages_used)) {
-        if (page.ctx == &ctx) {
+        if (page.region == ctx.page) {
             page.address = 0;
         }
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sim/card/uar.h"
+#include "sim/kernel/objects.h"
 
 namespace mlx4sim {
 
