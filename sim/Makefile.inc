@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# mlx4sim: the command, the library that it preloads, and the core that both contain.
+# mlx4sim: the command, the library that it preloads, the core that both contain, and the small
+# library for the programs of a guest.
 #
 # The library enters every process of a run, whatever that was built with. So it carries its own
 # C++ runtime, exports only its hooks, and is never instrumented. Libtool can do none of this.
@@ -106,36 +107,86 @@ sim_preload_sources = \
 
 sim_cli_sources = \
 	sim/cli/main.cpp \
+	sim/cli/process.h \
 	sim/cli/run.cpp \
 	sim/cli/run.h \
+	sim/cli/setup.cpp \
+	sim/cli/setup.h \
 	sim/cli/stats.cpp \
 	sim/cli/stats.h \
 	sim/cli/supervisor.cpp \
-	sim/cli/supervisor.h
+	sim/cli/supervisor.h \
+	sim/cli/vm.cpp \
+	sim/vm/agent.cpp \
+	sim/vm/boot_files.cpp \
+	sim/vm/boot_files.h \
+	sim/vm/control_client.cpp \
+	sim/vm/descriptor.h \
+	sim/vm/guest_job.cpp \
+	sim/vm/guest_link.h \
+	sim/vm/kernel_log.cpp \
+	sim/vm/kernel_log.h \
+	sim/vm/machine.cpp \
+	sim/vm/machine.h \
+	sim/vm/proxy.cpp \
+	sim/vm/proxy.h \
+	sim/vm/qemu.cpp \
+	sim/vm/qemu.h
 
-# Four units, so that the headers are parsed four times and not forty.
-sim_units = sim_card_unit.cpp sim_kernel_unit.cpp sim_preload_unit.cpp sim_cli_unit.cpp
+sim_pci_sources = \
+	sim/pci/config_space.cpp \
+	sim/pci/config_space.h \
+	sim/pci/event_queues.cpp \
+	sim/pci/event_queues.h \
+	sim/pci/firmware.cpp \
+	sim/pci/firmware.h \
+	sim/pci/function.cpp \
+	sim/pci/function.h \
+	sim/pci/host_memory.cpp \
+	sim/pci/host_memory.h \
+	sim/pci/key_commands.cpp \
+	sim/pci/management.cpp \
+	sim/pci/multicast_commands.cpp \
+	sim/pci/pci_bus.cpp \
+	sim/pci/pci_bus.h \
+	sim/pci/qp_commands.cpp \
+	sim/pci/queue_commands.cpp \
+	sim/pci/start_up.cpp
+
+sim_guest_sources = \
+	sim/control/api.cpp \
+	sim/vm/control_client.cpp \
+	sim/vm/guest_library.cpp
+
+# A few units, so that the headers are not parsed for every source.
+sim_units = sim_card_unit.cpp sim_kernel_unit.cpp sim_preload_unit.cpp sim_cli_unit.cpp \
+	sim_pci_unit.cpp sim_guest_unit.cpp
 $(sim_units): Makefile
 	$(AM_V_GEN)sources='$($(@:_unit.cpp=_sources))'; $(write_unit)
 CLEANFILES += $(sim_units)
-EXTRA_DIST += $(sim_card_sources) $(sim_kernel_sources) $(sim_preload_sources) $(sim_cli_sources)
+EXTRA_DIST += $(sim_card_sources) $(sim_kernel_sources) $(sim_preload_sources) \
+	$(sim_cli_sources) $(sim_pci_sources) $(sim_guest_sources)
 
 SIM_CXXFLAGS = $(AM_CXXFLAGS) -fPIC
 SIM_LINK = $(CXX) $(SIM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -fno-sanitize=all -o $@
-libsimcore_a-%.o libmlx4sim_so-%.o mlx4sim-%.o: override CXXFLAGS += -fno-sanitize=all
+SIM_LINK_LIBRARY = $(SIM_LINK) -shared -static-libstdc++ -static-libgcc -Wl,-soname,$@ \
+	-Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,now -Wl,-z,defs
+libsimcore_a-%.o libmlx4sim_so-%.o libmlx4sim_guest_so-%.o mlx4sim-%.o: \
+	override CXXFLAGS += -fno-sanitize=all
 
 noinst_LIBRARIES = libsimcore.a
 libsimcore_a_CXXFLAGS = $(SIM_CXXFLAGS)
 nodist_libsimcore_a_SOURCES = sim_card_unit.cpp sim_kernel_unit.cpp
 
 simexecdir = $(libdir)
-simexec_PROGRAMS = libmlx4sim.so
+simexec_PROGRAMS = libmlx4sim.so libmlx4sim-guest.so
 libmlx4sim_so_CXXFLAGS = $(SIM_CXXFLAGS)
-libmlx4sim_so_LINK = $(SIM_LINK) -shared -static-libstdc++ -static-libgcc \
-	-Wl,-soname,libmlx4sim.so -Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,now -Wl,-z,defs \
-	-Wl,--version-script=$(srcdir)/sim/preload/versions.map
+libmlx4sim_so_LINK = $(SIM_LINK_LIBRARY) -Wl,--version-script=$(srcdir)/sim/preload/versions.map
 libmlx4sim_so_LDADD = libsimcore.a -ldl
 nodist_libmlx4sim_so_SOURCES = sim_preload_unit.cpp
+libmlx4sim_guest_so_CXXFLAGS = $(SIM_CXXFLAGS)
+libmlx4sim_guest_so_LINK = $(SIM_LINK_LIBRARY)
+nodist_libmlx4sim_guest_so_SOURCES = sim_guest_unit.cpp
 
 SIM_PATHS = -DMLX4SIM_BINDIR='"$(bindir)"' -DMLX4SIM_LIBDIR='"$(libdir)"'
 TIDY_CPPFLAGS += $(SIM_PATHS)
@@ -144,8 +195,8 @@ bin_PROGRAMS += mlx4sim
 mlx4sim_CPPFLAGS = $(AM_CPPFLAGS) $(SIM_PATHS)
 mlx4sim_LINK = $(SIM_LINK)
 mlx4sim_LDADD = libsimcore.a
-EXTRA_mlx4sim_DEPENDENCIES = libmlx4sim.so
-nodist_mlx4sim_SOURCES = sim_cli_unit.cpp
+EXTRA_mlx4sim_DEPENDENCIES = libmlx4sim.so libmlx4sim-guest.so
+nodist_mlx4sim_SOURCES = sim_cli_unit.cpp sim_pci_unit.cpp
 
 EXTRA_DIST += sim/preload/versions.map
 include_HEADERS += sim/mlx4sim.h

@@ -36,6 +36,11 @@ inline void put_be32(uint8_t* at, uint32_t value) {
     put_be16(at + 2, value);
 }
 
+inline void put_be64(uint8_t* at, uint64_t value) {
+    put_be32(at, static_cast<uint32_t>(value >> 32U));
+    put_be32(at + 4, static_cast<uint32_t>(value));
+}
+
 constexpr uint64_t round_up(uint64_t value, uint64_t unit) {
     return (value + unit - 1) / unit * unit;
 }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The command line of mlx4sim.
 #include "sim/cli/run.h"
+#include "sim/cli/setup.h"
 #include "sim/control/inject.h"
-#include "sim/control/requests.h"
+#include "sim/control/signals.h"
 #include "sim/fabric/parse.h"
 #include "sim/kernel/process_bus.h"
 #include "sim/kernel/stand_in.h"
+#include "sim/vm/guest_link.h"
 
 #include <getopt.h>
 #include <stdexcept>
@@ -16,20 +18,32 @@ namespace {
 constexpr int usage_status = 2;
 
 constexpr const char* usage = R"(Usage: mlx4sim run [OPTION]... [--] COMMAND [ARGUMENT]...
+       mlx4sim vm [OPTION]... [--] COMMAND [ARGUMENT]...
        mlx4sim inject ACTION [KEY=VALUE]...
 
-Runs COMMAND on a private fabric of software ConnectX-3 adapters. A process is on node
-MLX4SIM_NODE, else on its launcher rank divided by K, else on node 0. The exit status is the
-command's, or 70 if it succeeded but broke a rule of the adapter.
+Runs COMMAND on a private fabric of software ConnectX-3 adapters. With run, mlx4sim stands in
+for the kernel, and a process is on node MLX4SIM_NODE, else on its launcher rank divided by K,
+else on node 0. With vm, Linux's own driver runs the adapters, in a QEMU guest that sees this
+machine's files. The exit status is the command's; 70 if it succeeded but broke a rule of the
+adapter; 71 if the guest hung or stopped.
 
-Options of run:
-  --ranks-per-node K        ranks that share a node (default 1)
+Options of both:
   --set [nodeN.]KEY=VALUE   change every node, or one; may be repeated
   --jitter SEED             defer and interleave work as far as the hardware may
   --seed SEED               seed the loss, duplication and reordering of UD packets
-  --stepped                 poll the queues, and let the program call mlx4sim_step()
+  --stepped                 let the program drive the adapters with mlx4sim_step()
   --stats FILE              write the counters as JSON
   --trace FILE              write one line for each WQE and CQE
+
+Option of run:
+  --ranks-per-node K        ranks that share a node (default 1)
+
+Options of vm:
+  --nodes N                 plug the adapters of N nodes into the guest (default 1)
+  --user UID                run COMMAND as this user and group, not as the caller
+  --kernel FILE             a boot/vmlinuz-VERSION to use in place of Debian's
+  --busybox FILE            a static busybox to use in place of Debian's
+  --hang-timeout SECONDS    how long the guest may give no sign of life (default 120)
 )";
 
 int print_help() {
@@ -49,6 +63,7 @@ uint64_t number_argument(const char* option, uint64_t min, uint64_t max) {
 }
 
 int run_command_line(int argc, char** argv) {
+    const std::string verb = argv[0];
     static constexpr option known[] = {
         {"ranks-per-node", required_argument, nullptr, 'k'},
         {"set", required_argument, nullptr, 's'},
@@ -57,11 +72,22 @@ int run_command_line(int argc, char** argv) {
         {"stepped", no_argument, nullptr, 'p'},
         {"stats", required_argument, nullptr, 'c'},
         {"trace", required_argument, nullptr, 't'},
+        {"nodes", required_argument, nullptr, 'N'},
+        {"user", required_argument, nullptr, 'U'},
+        {"kernel", required_argument, nullptr, 'K'},
+        {"busybox", required_argument, nullptr, 'B'},
+        {"hang-timeout", required_argument, nullptr, 'T'},
         {"help", no_argument, nullptr, 'h'},
         {},
     };
     run_options options;
-    for (int choice = 0; (choice = getopt_long(argc, argv, "+:h", known, nullptr)) != -1;) {
+    const std::string_view of_the_other_verb = verb == "vm" ? "k" : "NUKBT";
+    for (int choice = 0, index = 0;
+         (choice = getopt_long(argc, argv, "+:h", known, &index)) != -1;) {
+        if (of_the_other_verb.find(static_cast<char>(choice)) != std::string_view::npos) {
+            throw std::runtime_error(verb + " does not take --" + known[index].name +
+                                     "; try 'mlx4sim --help'");
+        }
         switch (choice) {
         case 'k':
             options.ranks_per_node =
@@ -86,6 +112,21 @@ int run_command_line(int argc, char** argv) {
         case 't':
             options.trace_file = optarg;
             break;
+        case 'N':
+            options.nodes = static_cast<unsigned>(number_argument("--nodes", 1, max_nodes));
+            break;
+        case 'U':
+            options.user = static_cast<unsigned>(number_argument("--user", 0, INT32_MAX));
+            break;
+        case 'K':
+            options.kernel = optarg;
+            break;
+        case 'B':
+            options.busybox = optarg;
+            break;
+        case 'T':
+            options.hang_timeout = number_argument("--hang-timeout", 1, 1U << 20);
+            break;
         case 'h':
             return print_help();
         case ':':
@@ -96,10 +137,11 @@ int run_command_line(int argc, char** argv) {
         }
     }
     if (optind == argc) {
-        throw std::runtime_error("run needs a command, as in 'mlx4sim run -- ibv_devinfo'");
+        throw std::runtime_error(verb + " needs a command, as in 'mlx4sim " + verb +
+                                 " -- ibv_devinfo'");
     }
     options.command = argv + optind;
-    return run(options);
+    return verb == "vm" ? run_in_vm(options) : run(options);
 }
 
 int inject_command_line(int argc, char** argv) {
@@ -110,22 +152,25 @@ int inject_command_line(int argc, char** argv) {
     if (line == "--help" || line == "-h") {
         return print_help();
     }
-    if (!attach_fabric()) {
-        throw std::runtime_error("inject works only inside 'mlx4sim run'");
+    const bool in_guest = getenv(guest_variable) != nullptr;
+    if (!in_guest && !attach_fabric()) {
+        throw std::runtime_error("inject works only inside 'mlx4sim run' or 'mlx4sim vm'");
     }
+    const control_request request{.what = control_request::kind::inject,
+                                  .node = in_guest ? 0 : node_from_environment(),
+                                  .words = text("%s", line.c_str())};
     stand_in front;
-    const control_reply reply = serve(front, {.what = control_request::kind::inject,
-                                              .node = node_from_environment(),
-                                              .words = text("%s", line.c_str())});
-    if (const text error = reply.message; !error.empty()) {
-        throw std::runtime_error(error.c_str());
-    }
+    const control_reply reply = in_guest ? submit_to_host(request) : serve(front, request);
+    check(reply.signal.pid != 0 ? deliver(reply.signal) : reply.message);
     return 0;
 }
 
 int dispatch(int argc, char** argv) {
     const std::string verb = argc > 1 ? argv[1] : "";
-    if (verb == "run") {
+    if (verb == "vm-agent" && getpid() == 1) {
+        run_agent();
+    }
+    if (verb == "run" || verb == "vm") {
         return run_command_line(argc - 1, argv + 1);
     }
     if (verb == "inject") {

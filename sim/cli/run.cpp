@@ -2,27 +2,18 @@
 // `mlx4sim run`: makes a fabric, runs a command on it and removes it.
 #include "sim/cli/run.h"
 
-#include "sim/cli/stats.h"
+#include "sim/cli/setup.h"
 #include "sim/cli/supervisor.h"
 #include "sim/fabric/fabric.h"
 
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <sys/statvfs.h>
 
 namespace mlx4sim {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int violation_status = 70; // EX_SOFTWARE
-
-void check(const text& error) {
-    if (!error.empty()) {
-        throw std::runtime_error(error.c_str());
-    }
-}
 
 // Memory is quicker than a disk, unless a container has given /dev/shm next to none.
 fs::path scratch_space() {
@@ -57,68 +48,6 @@ public:
     fs::path path;
 };
 
-// Beside the command in a build tree; in an installation, wherever that has been moved to.
-fs::path find_library() {
-    const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();
-    const fs::path installed = here / fs::path(MLX4SIM_LIBDIR).lexically_relative(MLX4SIM_BINDIR);
-    for (const fs::path& directory : {here, installed, fs::path(MLX4SIM_LIBDIR)}) {
-        if (fs::exists(directory / "libmlx4sim.so")) {
-            return fs::canonical(directory / "libmlx4sim.so");
-        }
-    }
-    throw std::runtime_error("cannot find libmlx4sim.so in " + here.string() + " or " +
-                             installed.lexically_normal().string());
-}
-
-void prepend_to(const char* variable, const std::string& value) {
-    const char* before = getenv(variable);
-    setenv(variable, (before != nullptr && *before != '\0' ? value + ":" + before : value).c_str(),
-           1);
-}
-
-void prepare_environment(const fs::path& directory) {
-    fs::path library = find_library();
-    if (library.string().find_first_of(" :") != std::string::npos) { // LD_PRELOAD cannot quote
-        fs::create_symlink(library, directory / library.filename());
-        library = directory / library.filename();
-    }
-    setenv(directory_variable, directory.c_str(), 1);
-    unsetenv("SYSFS_PATH");
-    prepend_to("LD_PRELOAD", library);
-    prepend_to("ASAN_OPTIONS", "verify_asan_link_order=0");
-}
-
-std::ofstream create_file(const std::string& name) {
-    std::ofstream file(name);
-    if (!file) {
-        check(text("cannot write %s: %s", name.c_str(), strerror(errno)));
-    }
-    return file;
-}
-
-void configure(const run_options& options) {
-    fabric& all = shared();
-    all.ranks_per_node = options.ranks_per_node;
-    all.stepped = options.stepped;
-    all.jitter = options.jitter;
-    all.choices = all.junk = {options.seed};
-    // A setting for one node wins over one for all, in whichever order they come.
-    for (const bool for_one_node : {false, true}) {
-        for (const std::string& assignment : options.settings) {
-            if ((assignment.find('.') < assignment.find('=')) == for_one_node) {
-                check(apply_setting(assignment));
-            }
-        }
-    }
-    if (options.trace_file) {
-        create_file(*options.trace_file);
-        all.trace_path = text("%s", fs::absolute(*options.trace_file).c_str());
-    }
-    if (options.stats_file) {
-        create_file(*options.stats_file); // so that a bad name shows before the run, not after it
-    }
-}
-
 } // namespace
 
 int run(const run_options& options) {
@@ -126,22 +55,10 @@ int run(const run_options& options) {
     const private_directory directory;
     check(create_fabric(directory.path.c_str()));
     configure(options);
-    prepare_environment(directory.path);
-
-    const int status = watcher.run(options.command);
-    if (options.stats_file) {
-        std::ofstream file = create_file(*options.stats_file);
-        write_stats(file);
-        if (!file.flush()) {
-            check(text("cannot write %s: %s", options.stats_file->c_str(), strerror(errno)));
-        }
-    }
-    const uint64_t violations = shared().open_violations;
-    if (violations != 0) {
-        fprintf(stderr, "mlx4sim: %s violation%s of the adapter's rules\n",
-                std::to_string(violations).c_str(), violations == 1 ? "" : "s");
-    }
-    return status == 0 && violations != 0 ? violation_status : status;
+    setenv(directory_variable, directory.path.c_str(), 1);
+    unsetenv("SYSFS_PATH");
+    preload(find_library("libmlx4sim.so"), directory.path);
+    return conclude(options, watcher.run(options.command));
 }
 
 } // namespace mlx4sim

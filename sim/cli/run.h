@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// `mlx4sim run`: makes a fabric, runs a command on it and removes it.
+// `mlx4sim run` and `mlx4sim vm`: each makes a fabric, runs a command on it and removes it.
 #pragma once
 
 #include <cstdint>
@@ -18,9 +18,16 @@ struct run_options {
     std::optional<std::string> stats_file;
     std::optional<std::string> trace_file;
     char** command = nullptr;
+
+    // For a guest only.
+    unsigned nodes = 1;
+    std::optional<std::string> kernel, busybox;
+    std::optional<unsigned> user;
+    uint64_t hang_timeout = 120; // seconds
 };
 
-// Returns the exit status. Throws std::runtime_error if the run cannot be set up.
+// These return the exit status, and throw std::runtime_error if the run cannot be set up.
 int run(const run_options& options);
+int run_in_vm(const run_options& options);
 
 } // namespace mlx4sim

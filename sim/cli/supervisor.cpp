@@ -3,7 +3,7 @@
 #include "sim/cli/supervisor.h"
 
 #include "sim/card/scheduler.h"
-#include "sim/fabric/os.h"
+#include "sim/cli/process.h"
 #include "sim/kernel/stand_in.h"
 
 #include <cerrno>
@@ -49,8 +49,6 @@ supervisor::supervisor() {
 }
 
 pid_t supervisor::start(char** command) const {
-    constexpr int not_found = 127;
-    constexpr int not_executable = 126;
     const pid_t child = fork();
     if (child < 0) {
         throw std::runtime_error(text("cannot fork: %s", strerror(errno)).c_str());
@@ -58,16 +56,12 @@ pid_t supervisor::start(char** command) const {
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL); // without its ticker, the command would hang
         sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
-        execvp(command[0], command);
-        const int error = errno;
-        os::complain(text("cannot run %s: %s", command[0], strerror(error)));
-        _exit(error == ENOENT ? not_found : not_executable);
+        exec_or_exit(command);
     }
     return child;
 }
 
 int supervisor::run(char** command) {
-    constexpr int signal_base = 128;
     const pid_t child = start(command);
     int status = 0;
     for (;;) {
@@ -75,7 +69,7 @@ int supervisor::run(char** command) {
         siginfo_t info{};
         const int number = sigtimedwait(&handled_, &info, &pause);
         if (number == SIGCHLD && waitpid(child, &status, WNOHANG) == child) {
-            return WIFSIGNALED(status) ? signal_base + WTERMSIG(status) : WEXITSTATUS(status);
+            return shell_status(status);
         }
         // What comes from the terminal has reached the command already.
         if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) {

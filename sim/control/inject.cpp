@@ -129,7 +129,6 @@ void change_subnet_manager(arguments& args) {
     const uint64_t lid = args.number("lid", 1, first_multicast_lid - 1, via.sm_lid + 1U);
     if (args.good()) {
         via.sm_lid = static_cast<uint16_t>(lid);
-        announce(via, IBV_EVENT_SM_CHANGE);
         announce(via, IBV_EVENT_CLIENT_REREGISTER);
     }
 }

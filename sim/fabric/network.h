@@ -9,6 +9,7 @@
 namespace mlx4sim {
 
 inline constexpr unsigned gid_table_size = 128;
+inline constexpr uint32_t infiniband_port_capabilities = 0x02514868;
 
 struct gid_entry {
     gid value;

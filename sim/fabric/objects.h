@@ -68,6 +68,7 @@ struct node {
     uint32_t id;
     uint32_t boots;
     bool booted;
+    bool has_real_driver; // which has read the settings once and for all
     bool cut_off;
     counters counted;
 };

@@ -164,6 +164,9 @@ text apply(const key& setting, view value, unsigned first, unsigned last) {
     }
     const bool reboots = setting.when == changes::while_unused;
     for (unsigned id = first; reboots && id <= last; ++id) {
+        if (shared().nodes[id].has_real_driver) {
+            return text("%s cannot change once the guest has booted", setting.name);
+        }
         if (shared().nodes[id].counted[counter::contexts] != 0) {
             return text("%s cannot change while a device of node %u is open", setting.name, id);
         }

@@ -115,7 +115,6 @@ int query_device(command& asked) {
 }
 
 int query_port(command& asked) {
-    constexpr uint32_t infiniband_capabilities = 0x02514868;
     constexpr uint8_t width_4x = 2;
     constexpr uint8_t speed_qdr = 4; // 40 Gb/s Ethernet reports this too
     const uint8_t number = asked.take<ib_uverbs_query_port>().port_num;
@@ -142,7 +141,7 @@ int query_port(command& asked) {
         attr.active_speed = speed_qdr;
     } else {
         attr.link_layer = IBV_LINK_LAYER_INFINIBAND;
-        attr.port_cap_flags = infiniband_capabilities;
+        attr.port_cap_flags = infiniband_port_capabilities;
         attr.pkey_tbl_len = pkey_table_size;
         attr.lid = via.shown_lid();
         attr.sm_lid = via.up ? via.sm_lid : 0;
