@@ -82,7 +82,9 @@ private:
     bool lacks_srq() const { return to_.type == IBV_QPT_XRC_RECV && source_ == nullptr; }
 
     // An XRC target has no PD of its own: keys are checked against that of the SRQ.
-    accessor who() const { return {to_, to_.type == IBV_QPT_XRC_RECV ? source_->pdn : to_.pdn}; }
+    accessor who() const {
+        return {to_, to_.type == IBV_QPT_XRC_RECV && source_ != nullptr ? source_->pdn : to_.pdn};
+    }
 
     bool map(uint32_t access, scatter_list& remote) const {
         return (to_.attr.access & access) != 0 &&

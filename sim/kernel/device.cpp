@@ -13,14 +13,16 @@ namespace mlx4sim {
 namespace {
 
 uint32_t capability_flags(const settings& set) {
-    constexpr uint32_t block_multicast_loopback = 1U << 22;
-    constexpr uint32_t always =
-        IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CHANGE_PHY_PORT |
-        IBV_DEVICE_UD_AV_PORT_ENFORCE | IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
-        IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_UD_IP_CSUM | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-        IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING | block_multicast_loopback;
+    constexpr uint32_t always = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+                                IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_UD_AV_PORT_ENFORCE |
+                                IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
+                                IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_UD_IP_CSUM |
+                                IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_RAW_IP_CSUM;
     constexpr uint32_t windows = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-    return always | (set.xrc ? IBV_DEVICE_XRC : 0) | (set.traits().virtual_function ? 0 : windows);
+    // The driver steers flows only if it is told to, as a site with Ethernet ports does.
+    const bool ethernet = std::ranges::count(set.links, link_kind::eth) != 0;
+    return always | (ethernet ? IBV_DEVICE_MANAGED_FLOW_STEERING : 0) |
+           (set.xrc ? IBV_DEVICE_XRC : 0) | (set.traits().virtual_function ? 0 : windows);
 }
 
 ib_uverbs_query_device_resp describe(const adapter& card) {
@@ -66,6 +68,9 @@ ib_uverbs_query_device_resp describe(const adapter& card) {
 int get_context(command& asked) {
     if (asked.ctx.async_channel != 0) {
         return EINVAL;
+    }
+    if (asked.card().counted[counter::contexts] > limits::contexts) {
+        return ENOMEM;
     }
     const int fd = open_channel(asked.ctx.async_channel);
     if (fd < 0) {
@@ -116,6 +121,7 @@ int query_device(command& asked) {
 
 int query_port(command& asked) {
     constexpr uint8_t width_4x = 2;
+    constexpr uint8_t speed_sdr = 1;
     constexpr uint8_t speed_qdr = 4; // 40 Gb/s Ethernet reports this too
     const uint8_t number = asked.take<ib_uverbs_query_port>().port_num;
     if (number < 1 || number > ports_per_adapter) {
@@ -148,7 +154,7 @@ int query_port(command& asked) {
         attr.lmc = static_cast<uint8_t>(asked.set().lmc);
         attr.max_vl_num = 4;
         attr.subnet_timeout = 18;
-        attr.active_speed = asked.set().traits().link_speed;
+        attr.active_speed = via.up ? asked.set().traits().link_speed : speed_sdr;
     }
     asked.put(attr);
     return 0;

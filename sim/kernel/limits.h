@@ -6,7 +6,8 @@
 
 namespace mlx4sim::limits {
 
-inline constexpr uint32_t qps = 262072;
+inline constexpr uint32_t qps = 131000;   // the driver sets the rest of its 2^18 aside
+inline constexpr uint32_t contexts = 894; // of 1,024 UARs, 128 are for EQs and 2 are the driver's
 inline constexpr uint32_t qp_wrs = 16351;
 inline constexpr uint32_t log_sq_blocks = 14;
 inline constexpr uint32_t log_min_sq_stride = 6;

@@ -22,7 +22,7 @@ int check_access(uint32_t access) {
         ((access & remote_changes) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0)) {
         return EINVAL;
     }
-    return (access & IBV_ACCESS_ON_DEMAND) != 0 ? EOPNOTSUPP : 0;
+    return (access & IBV_ACCESS_ON_DEMAND) != 0 ? EINVAL : 0;
 }
 
 int pin_region(context& ctx, uint64_t address, uint64_t length, uint64_t start, uint32_t access) {
@@ -173,7 +173,7 @@ int dereg_mr(command& asked) {
     key_handle* handle = find_key(asked, asked.take<ib_uverbs_dereg_mr>().mr_handle, false);
     // The firmware refuses a region that has windows bound to it.
     if (handle == nullptr || handle->key->windows != 0) {
-        return EINVAL;
+        return handle == nullptr ? EINVAL : EBUSY;
     }
     release(*handle);
     return 0;

@@ -91,6 +91,7 @@ struct qp_handle : owned {
     ref<qp_handle> next;
     ref<xrcd_handle> xrc;
     event_source events;
+    bool opened; // by ibv_open_qp, for whose handles Linux has no event file
 };
 
 struct steering_handle : owned {

@@ -46,6 +46,9 @@ int pin(context& ctx, uint64_t address, uint64_t length, bool writable) {
         address + length > UINT64_MAX - os::page_size()) {
         return EINVAL;
     }
+    if (set.memlock == 0) {
+        return EPERM;
+    }
     const uint64_t size = pages_spanned(address, length);
     const auto on_card = static_cast<uint64_t>(ctx.card->counted[counter::pinned_bytes]);
     if (ctx.owner->pinned_bytes + size > set.memlock || on_card + size > set.mtt_bytes) {

@@ -42,7 +42,9 @@ size_t process_bus::transfer(direction way, address_space& memory, void* data,
 void process_bus::raise_event(qp& queue, ibv_event_type type) {
     const driver_qp& known = *kernel().qps.find(queue.scope, queue.number);
     for (qp_handle* holder = known.handles; holder != nullptr; holder = holder->next) {
-        post_async(*holder->ctx, holder->events, type);
+        if (!holder->opened) {
+            post_async(*holder->ctx, holder->events, type);
+        }
     }
 }
 

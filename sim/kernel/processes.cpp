@@ -10,8 +10,6 @@
 namespace mlx4sim {
 namespace {
 
-constexpr int64_t max_contexts_per_adapter = 1016;
-
 // A process holds a record lock on one byte of this file. Linux drops such a lock on exit and on
 // exec, and does not pass it to a child: just the lifetime of a context.
 int roll_call_file() {
@@ -82,7 +80,7 @@ void release_all(table<T, n>& objects, context& ctx, auto&& chosen) {
 } // namespace
 
 context* open_context(adapter& card) {
-    if (kernel().contexts.full() || card.counted[counter::contexts] == max_contexts_per_adapter) {
+    if (kernel().contexts.full()) {
         return nullptr;
     }
     process* owner = this_process();

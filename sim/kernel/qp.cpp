@@ -129,7 +129,7 @@ driver_qp& add_qp(adapter& card, const driver_qp& draft, qp_context wanted) {
     return made;
 }
 
-void hand_out(command& asked, driver_qp& target, uint64_t user_handle, xrcd_handle* xrc) {
+qp_handle& hand_out(command& asked, driver_qp& target, uint64_t user_handle, xrcd_handle* xrc) {
     qp_handle& handle = create_owned(kernel().qp_handles, asked.ctx);
     handle.target = &target;
     handle.events.user_handle = user_handle;
@@ -149,6 +149,7 @@ void hand_out(command& asked, driver_qp& target, uint64_t user_handle, xrcd_hand
     if (asked.extended) {
         asked.put(std::array{0U, response_length});
     }
+    return handle;
 }
 
 } // namespace
@@ -202,7 +203,7 @@ int open_qp(command& asked) {
     if (kernel().qp_handles.full()) {
         return ENOMEM;
     }
-    hand_out(asked, *target, in.user_handle, xrc);
+    hand_out(asked, *target, in.user_handle, xrc).opened = true;
     return 0;
 }
 

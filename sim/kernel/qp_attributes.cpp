@@ -42,8 +42,12 @@ int read_path(const port& via, const ib_uverbs_qp_dest& in, path& to) {
     if (in.port_num != via.number) {
         return EINVAL;
     }
-    if (to.global && !gid_at(via, to.sgid_index)) {
-        return to.sgid_index < gid_table_size ? ENODATA : EINVAL;
+    if (to.sgid_index >= gid_table_size) {
+        return EINVAL;
+    }
+    // On InfiniBand an index without a GUID is accepted, and its packets get nowhere.
+    if (to.global && via.ethernet && !gid_at(via, to.sgid_index)) {
+        return ENODATA;
     }
     return via.ethernet ? resolve_ethernet(via, to) : 0;
 }
@@ -138,13 +142,17 @@ int query_qp(command& asked) {
     out.port_num = attr.via != nullptr ? attr.via->number : 0;
     out.pkey_index = attr.pkey_index;
     out.qkey = attr.qkey;
-    out.qp_access_flags = attr.access;
-    out.path_mtu = static_cast<uint8_t>(std::bit_width(attr.mtu / 256));
+    out.qp_access_flags =
+        attr.access &
+        (attr.responder_depth != 0 ? remote_rights : uint32_t{IBV_ACCESS_REMOTE_WRITE});
+    out.path_mtu =
+        static_cast<uint8_t>(std::bit_width((queue.type == IBV_QPT_UD ? max_mtu : attr.mtu) / 256));
     out.dest_qp_num = attr.dest_qpn;
     out.rq_psn = attr.receive_psn;
     out.sq_psn = attr.send_psn;
-    out.max_rd_atomic = attr.initiator_depth;
-    out.max_dest_rd_atomic = attr.responder_depth;
+    // The card keeps logarithms, so a depth of 0 reads back as 1.
+    out.max_rd_atomic = std::max<uint8_t>(attr.initiator_depth, 1);
+    out.max_dest_rd_atomic = std::max<uint8_t>(attr.responder_depth, 1);
     out.min_rnr_timer = attr.rnr_timer;
     out.timeout = attr.timeout;
     out.retry_cnt = attr.retries;
@@ -162,7 +170,7 @@ int query_qp(command& asked) {
                 to.source_bits,
                 to.rate,
                 static_cast<uint8_t>(to.global),
-                out.port_num};
+                queue.type == IBV_QPT_UD ? uint8_t{0} : out.port_num};
     std::copy(to.dgid.begin(), to.dgid.end(), out.dest.dgid);
     asked.put(out);
     return 0;

@@ -197,8 +197,11 @@ void write_adapter(const directory& root, const adapter& card) {
 }
 
 void write_gid_table(const directory& files, const port& via) {
+    gid_entry unused{}; // on InfiniBand it still shows the subnet's prefix
+    std::copy_n(gid_at(via, 0).value_or(unused).value.begin(), via.ethernet ? 0 : 8,
+                unused.value.begin());
     files.below("gids").table(gid_table_size, [&](unsigned index) {
-        const gid value = gid_at(via, index).value_or(gid_entry{}).value;
+        const gid value = gid_at(via, index).value_or(unused).value;
         return groups_of_four(value.data(), value.size());
     });
     files.below("gid_attrs/types").table(gid_table_size, [&](unsigned index) {

@@ -11,7 +11,7 @@ namespace mlx4sim {
 
 // All of these need the fabric's lock.
 
-// Null if the fabric has no room, or the adapter no doorbell page left.
+// Null if the fabric has no room.
 context* open_context(adapter& card);
 
 // Destroys everything that the context still holds.

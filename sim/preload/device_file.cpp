@@ -179,6 +179,7 @@ MLX4SIM_HOOK(ssize_t, write, (int fd, const void* data, size_t size)) {
 }
 
 MLX4SIM_HOOK(int, close, (int fd)) {
+    const int cause = errno; // libibverbs closes the device on its way out of a refused command
     if (context* ctx = context_behind(fd)) {
         devices[fd].opener = 0;
         untrap_pages(*ctx);
@@ -186,6 +187,7 @@ MLX4SIM_HOOK(int, close, (int fd)) {
         close_context(*ctx);
     }
     remove_channel_behind(fd);
+    errno = cause;
     return MLX4SIM_NEXT(close)(fd);
 }
 

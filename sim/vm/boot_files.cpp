@@ -36,6 +36,13 @@ cd "$work"
 log=$(apt-get download "${package:-$1}" 2>&1) || { echo "$log"; exit 1; }
 dpkg-deb -x ./*.deb tree
 find tree -name '*.ko*' | grep -Ev "/($3)\.ko" | xargs -r rm
+for image in tree/boot/vmlinuz-*; do
+    # A kernel that need not decompress itself boots seconds sooner. Its header says where it starts.
+    [ -f "$image" ] && command -v xz >/dev/null || continue
+    start=$((($(od -An -tu1 -j497 -N1 "$image") + 1) * 512 + $(od -An -tu4 -j584 -N4 "$image")))
+    tail -c +$((start + 1)) "$image" | xz -dcq --single-stream >plain || continue
+    mv plain "$image"
+done
 mv -T tree "$2" 2>/dev/null || test -d "$2"
 )sh";
 

@@ -66,23 +66,26 @@ def run_cases(launch: Callable[[str], Result], cases: Sequence[str]) -> dict[str
 
 
 def gtest_cases(binary: str | Path, *, sim: Optional[Command] = None, env: Environment = None,
-                filter: str = "*", timeout: float = DEFAULT_TIMEOUT) -> Any:
+                filter: str = "*", timeout: float = DEFAULT_TIMEOUT, verb: str = "run") -> Any:
     """A pytest function with one test per case of `binary`, a path in the build tree.
 
         test_wqe = gtest_cases("tests/engine/wqe_test")
         test_rc = gtest_cases("tests/uct/rc_test", sim=["--stepped"])
 
-    With `sim` (options of `mlx4sim run`, possibly none) the binary runs on the emulator.
+    With `sim` (options of `mlx4sim run`, possibly none) the binary runs on the emulator, and
+    with verb="vm" in its guest.
     """
-    def launch(*options: str, check: bool = False) -> Result:
+    def launch(*options: str, check: bool = False, how: str = verb) -> Result:
         command = [BUILD / binary, "--gtest_color=no", *options]
         if sim is None:
             return run(command, env=env, timeout=timeout, check=check)
-        return run_sim(command, sim=sim, env=env, timeout=timeout, check=check)
+        return run_sim(command, sim=sim if how == verb else (), verb=how, env=env, timeout=timeout,
+                       check=check)
 
     outcomes: dict[str, Outcome] = {}
+    # Listing the cases boots no guest.
     cases = parse_case_list(
-        launch("--gtest_list_tests", f"--gtest_filter={filter}", check=True).stdout)
+        launch("--gtest_list_tests", f"--gtest_filter={filter}", check=True, how="run").stdout)
     assert cases, f"{binary} has no case that matches {filter}"
 
     @pytest.mark.parametrize("case", cases)

@@ -124,11 +124,12 @@ def sim_settings(assignments: str) -> list[str]:
     return [word for assignment in assignments.split() for word in ("--set", assignment)]
 
 
-def run_sim(command: Command, *, sim: Command = (), check: bool = True, **options: Any) -> Result:
-    """Like run(), under `mlx4sim run` with the options `sim`; fills in the result's `stats`."""
+def run_sim(command: Command, *, sim: Command = (), verb: str = "run", check: bool = True,
+            **options: Any) -> Result:
+    """Like run(), under `mlx4sim run` or `vm` with the options `sim`; fills in `stats`."""
     with tempfile.TemporaryDirectory() as folder:
         stats = Path(folder) / "stats.json"
-        result = run([MLX4SIM, "run", "--stats", stats, *sim, "--", *command], check=False,
+        result = run([MLX4SIM, verb, "--stats", stats, *sim, "--", *command], check=False,
                      **options)
         if stats.exists() and stats.stat().st_size > 0:
             result.stats = json.loads(stats.read_text())

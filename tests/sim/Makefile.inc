@@ -5,7 +5,9 @@ sim_test_sources = \
 	tests/sim/fabric_test.cpp \
 	tests/sim/hand_ring.h \
 	tests/sim/jitter_test.cpp \
+	tests/sim/kernel_test.cpp \
 	tests/sim/operations_test.cpp \
+	tests/sim/pinning_test.cpp \
 	tests/sim/protocol_test.cpp \
 	tests/sim/rig.cpp \
 	tests/sim/rig.h \
@@ -24,3 +26,5 @@ CLEANFILES += sim_test_unit.cpp
 check_PROGRAMS += tests/sim/sim_test
 nodist_tests_sim_sim_test_SOURCES = sim_test_unit.cpp
 tests_sim_sim_test_LDADD = $(GTEST_LIBS) $(VERBS_LIBS)
+
+include tests/vm/Makefile.inc

@@ -138,6 +138,8 @@ TEST_F(settings, memlock_binds_the_process_and_getrlimit_reports_it) {
     EXPECT_EQ(error_of_registering(a, 8192), 0);
     EXPECT_EQ(error_of_registering(a, 8193), ENOMEM);
     EXPECT_THROW(create_qp(a, IBV_QPT_RC), std::system_error);
+    set("memlock=0");
+    EXPECT_EQ(error_of_registering(a, 1), EPERM);
 }
 
 TEST_F(settings, mtt_bytes_bind_the_adapter) {
@@ -255,7 +257,7 @@ TEST_F(injection, a_new_pkey_table_applies_to_existing_qps) {
 TEST_F(injection, a_new_subnet_manager_is_harmless) {
     const pair qps = connected();
     inject("sm lid=9");
-    EXPECT_EQ(a.async_events(), (events{IBV_EVENT_SM_CHANGE, IBV_EVENT_CLIENT_REREGISTER}));
+    EXPECT_EQ(a.async_events(), events{IBV_EVENT_CLIENT_REREGISTER});
     EXPECT_EQ(a.port().sm_lid, 9);
     EXPECT_EQ(outcome_of_write(qps.near), IBV_WC_SUCCESS);
 }
@@ -321,6 +323,7 @@ protected:
         return a.results().at(0);
     }
 
+    const growth peer_qps{"qps", 1};
     ibv_qp* near = nullptr;
     struct {
         ibv_ah_attr path;
@@ -341,18 +344,18 @@ TEST_F(processes, a_stopped_peer_can_be_read_and_a_killed_one_is_gone) {
     inject("continue" + pid);
     EXPECT_TRUE(waitpid(child, &status, WCONTINUED) == child && WIFCONTINUED(status));
     inject("kill" + pid);
-    EXPECT_EQ(mlx4sim_counter("qps", 1), 0);
+    EXPECT_EQ(peer_qps(), 0);
     EXPECT_EQ(read_from_peer(), IBV_WC_RETRY_EXC_ERR);
     EXPECT_TRUE(waitpid(child, &status, 0) == child && WTERMSIG(status) == SIGKILL);
 }
 
 TEST_F(processes, the_objects_of_a_process_that_dies_are_reclaimed) {
     const pid_t child = start_peer();
-    EXPECT_EQ(mlx4sim_counter("qps", 1), 1);
+    EXPECT_EQ(peer_qps(), 1);
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
     EXPECT_EQ(read_from_peer(), IBV_WC_RETRY_EXC_ERR);
-    EXPECT_EQ(mlx4sim_counter("pinned_bytes", 1), 0);
+    EXPECT_EQ(std::pair(peer_qps(), mlx4sim_counter("pinned_bytes", 1)), std::pair(0L, 0L));
 }
 
 TEST_F(processes, exec_ends_a_context) {
@@ -378,7 +381,9 @@ TEST_F(processes, exec_ends_a_context) {
     waitpid(child, nullptr, 0);
 }
 
-TEST_F(processes, a_child_can_neither_use_nor_close_its_parents_context) {
+// Linux checks who writes a command, but not who issues an ioctl, which libibverbs prefers. So this
+// also shows which of the two each front end is given.
+TEST_F(processes, a_child_cannot_close_its_parents_context_nor_write_commands_to_it) {
     const pair qps = connected();
     const pid_t child = fork();
     if (child == 0) {
@@ -388,7 +393,7 @@ TEST_F(processes, a_child_can_neither_use_nor_close_its_parents_context) {
     }
     int status = 0;
     waitpid(child, &status, 0);
-    EXPECT_EQ(WEXITSTATUS(status), EACCES);
+    EXPECT_EQ(WEXITSTATUS(status), in_guest() ? EBUSY : EACCES);
     EXPECT_EQ(system("true"), 0);
     EXPECT_EQ(outcome_of_write(qps.near), IBV_WC_SUCCESS);
 }

@@ -231,7 +231,7 @@ TEST_F(operations, a_type_1_window_grants_its_own_range_and_holds_its_region) {
     ibv_mw* window = own(ibv_alloc_mw(b.pd, IBV_MW_TYPE_1), ibv_dealloc_mw);
     bind(qps.far, window, 64, IBV_ACCESS_REMOTE_WRITE);
     EXPECT_EQ(b.only_completion().opcode, IBV_WC_BIND_MW);
-    EXPECT_EQ(ibv_dereg_mr(b.mr), EINVAL);
+    EXPECT_EQ(ibv_dereg_mr(b.mr), EBUSY);
     write(a.put(0, "in")).at(b.address(126), window->rkey).post(qps.near);
     write(a.put(8, "out")).at(b.address(126), window->rkey).post(qps.near);
     EXPECT_EQ(a.results(), (statuses{IBV_WC_SUCCESS, IBV_WC_REM_ACCESS_ERR}));

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// How RC fails, and the kernel's checks. The clock is the test's.
+// How RC fails. The clock is the test's.
 #include "tests/sim/rig.h"
 
 #include <set>
-#include <sys/mman.h>
 
 namespace rig {
 namespace {
@@ -239,70 +238,6 @@ TEST_F(protocol, an_rc_completion_does_not_name_its_sender) {
         senders.emplace(wc.src_qp, wc.slid);
     }
     EXPECT_EQ(senders.size(), 4U);
-}
-
-using kernel = test;
-
-TEST_F(kernel, a_transition_takes_its_own_attributes_and_no_others) {
-    a = open(0);
-    ibv_qp* qp = create_qp(a, IBV_QPT_RC);
-    ibv_qp_attr attr{};
-    attr.qp_state = IBV_QPS_INIT;
-    attr.port_num = 1;
-    constexpr int to_init = IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS;
-    EXPECT_EQ(move_to(qp, IBV_QPS_ERR), EINVAL);
-    EXPECT_EQ(move_to(qp, IBV_QPS_RTR), EINVAL);
-    EXPECT_EQ(ibv_modify_qp(qp, &attr, to_init & ~IBV_QP_ACCESS_FLAGS), EINVAL);
-    EXPECT_EQ(ibv_modify_qp(qp, &attr, to_init | IBV_QP_QKEY), EINVAL);
-    EXPECT_EQ(ibv_modify_qp(create_qp(a, IBV_QPT_UD), &attr, to_init), EINVAL);
-    EXPECT_EQ(state_of(qp), IBV_QPS_RESET);
-    EXPECT_EQ(ibv_modify_qp(qp, &attr, to_init), 0);
-}
-
-TEST_F(kernel, read_depths_are_limited_and_rounded_up) {
-    EXPECT_THROW(connected({.responder_depth = 17}), std::system_error);
-    EXPECT_THROW(connected({.initiator_depth = 129}), std::system_error);
-    const pair qps = connected({.initiator_depth = 5, .responder_depth = 3});
-    ibv_qp_attr attr{};
-    ibv_qp_init_attr init{};
-    ASSERT_EQ(ibv_query_qp(qps.near, &attr, IBV_QP_AV, &init), 0);
-    EXPECT_EQ(std::tuple(attr.max_rd_atomic, attr.max_dest_rd_atomic, attr.path_mtu),
-              std::tuple(8, 4, IBV_MTU_1024));
-    EXPECT_EQ(std::tuple(attr.dest_qp_num, attr.ah_attr.dlid),
-              std::tuple(qps.far->qp_num, b.port().lid));
-}
-
-TEST_F(kernel, an_object_in_use_cannot_be_destroyed) {
-    a = open(0);
-    ibv_srq* srq = create_srq(a);
-    create_qp(a, IBV_QPT_RC, srq);
-    EXPECT_EQ(ibv_dealloc_pd(a.pd), EBUSY);
-    EXPECT_EQ(ibv_destroy_cq(a.cq), EBUSY);
-    EXPECT_EQ(ibv_destroy_srq(srq), EBUSY);
-}
-
-TEST_F(kernel, registration_checks_rights_and_mappings) {
-    a = open(0);
-    const auto error_of = [&](size_t offset, size_t length, int access) {
-        return ibv_reg_mr(a.pd, a.memory + offset, length, access) == nullptr ? errno : 0;
-    };
-    mprotect(a.memory, 4096, PROT_READ);
-    munmap(a.memory + 8192, 4096);
-    EXPECT_EQ(error_of(4096, 8, IBV_ACCESS_REMOTE_WRITE), EINVAL);
-    EXPECT_EQ(error_of(4096, 0, 0), EINVAL);
-    EXPECT_EQ(error_of(4096, 3 * 4096, 0), EFAULT);
-    EXPECT_EQ(error_of(0, 8, IBV_ACCESS_LOCAL_WRITE), EFAULT);
-    own(ibv_reg_mr(a.pd, a.memory, 8, 0), ibv_dereg_mr);
-}
-
-TEST_F(kernel, a_queue_too_large_for_the_card_is_refused) {
-    a = open(0);
-    ibv_qp_init_attr_ex shape = qp_shape(a, IBV_QPT_RC);
-    shape.cap.max_inline_data = 1000;
-    EXPECT_EQ(ibv_create_qp_ex(a.ctx, &shape), nullptr);
-    EXPECT_EQ(errno, EINVAL);
-    EXPECT_THROW(create_srq(a, 16384), std::system_error);
-    create_srq(a, 16383);
 }
 
 } // namespace

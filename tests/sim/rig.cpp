@@ -6,9 +6,15 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <system_error>
+#include <thread>
 
 namespace rig {
 namespace {
+
+// For the work that a real driver puts off: it hands events to a tasklet or a work queue.
+constexpr std::chrono::milliseconds driver_delay(300);
+
+bool ports_disturbed = false;
 
 void must(int error, const char* what) {
     if (error != 0) {
@@ -18,6 +24,24 @@ void must(int error, const char* what) {
 
 int unmap(uint8_t* memory) {
     return munmap(memory, memory_size);
+}
+
+// GoogleTest ends a test on this exception, and takes its result as reported.
+[[noreturn]] void skip(const std::string& why) {
+    [&] { GTEST_SKIP() << why; }();
+    throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+}
+
+// Undoes the faults of an earlier test. With the stand-in, changing a setting does that.
+void restore_ports() {
+    if (!std::exchange(ports_disturbed, false)) {
+        return;
+    }
+    for (const char* action : {"port-up node=0", "port-up node=1", "join node=0", "join node=1",
+                               "lid node=1 lid=144", "pkeys node=1 pkeys=ffff"}) {
+        ASSERT_EQ(mlx4sim_inject(action), 0) << action;
+    }
+    std::this_thread::sleep_for(driver_delay);
 }
 
 } // namespace
@@ -208,6 +232,10 @@ void connect(ibv_qp* qp, const ibv_ah_attr& path, uint32_t qpn, const link& via)
          "to RTS");
 }
 
+bool in_guest() {
+    return mlx4sim_set_node == nullptr;
+}
+
 void settle() {
     while (mlx4sim_step() != 0) {
     }
@@ -222,11 +250,19 @@ void pass_time(uint64_t nanoseconds) {
 }
 
 void set(const std::string& assignment) {
-    ASSERT_EQ(mlx4sim_set(assignment.c_str()), 0) << assignment;
+    const int result = mlx4sim_set(assignment.c_str());
+    if (result != 0 && in_guest()) {
+        skip("a running guest cannot have " + assignment);
+    }
+    ASSERT_EQ(result, 0) << assignment;
 }
 
 void inject(const std::string& action) {
     ASSERT_EQ(mlx4sim_inject(action.c_str()), 0) << action;
+    ports_disturbed = true;
+    if (in_guest()) {
+        std::this_thread::sleep_for(driver_delay);
+    }
 }
 
 std::string broken_rule() {
@@ -240,31 +276,24 @@ std::string broken_rule() {
 
 void test::SetUp() {
     ASSERT_NE(mlx4sim_step, nullptr) << "run this under 'mlx4sim run'";
-    for (const char* standard : {"model=cx3",
-                                 "adapters=1",
-                                 "infinihost=off",
-                                 "port1=ib",
-                                 "port2=down",
-                                 "subnet1=0",
-                                 "subnet2=0",
-                                 "lmc=0",
-                                 "mtu=auto",
-                                 "max_msg_sz=1g",
-                                 "pkeys=ffff",
-                                 "vlans=none",
-                                 "cqe_size=64",
-                                 "blueflame=on",
-                                 "xrc=on",
-                                 "first_qpn=0x200",
-                                 "memlock=unlimited",
-                                 "mtt_bytes=unlimited",
-                                 "max_qps=unlimited",
-                                 "max_xrcds=unlimited",
-                                 "ud_loss=0",
-                                 "ud_dup=0",
-                                 "ud_reorder=0",
-                                 "stale_pages=ignore"}) {
+    for (const char* standard :
+         {"max_msg_sz=1g", "memlock=unlimited", "mtt_bytes=unlimited", "max_qps=unlimited",
+          "max_xrcds=unlimited", "ud_loss=0", "ud_dup=0", "ud_reorder=0", "stale_pages=ignore"}) {
         set(standard);
+    }
+    if (in_guest()) {
+        restore_ports();
+    } else {
+        for (const char* standard :
+             {"model=cx3", "adapters=1", "infinihost=off", "port1=ib", "port2=down", "subnet1=0",
+              "subnet2=0", "lmc=0", "mtu=auto", "pkeys=ffff", "vlans=none", "cqe_size=64",
+              "blueflame=on", "xrc=on", "first_qpn=0x200"}) {
+            set(standard);
+        }
+    }
+    for (const char* kind :
+         {"contexts", "pds", "mrs", "mws", "cqs", "srqs", "xrcds", "qps", "pinned_bytes"}) {
+        objects_.emplace_back(kind, growth(kind));
     }
     mlx4sim_jitter(0);
     mlx4sim_seed(1);
@@ -276,9 +305,8 @@ void test::TearDown() {
     while (!owned_.empty()) {
         destroy(owned_.front().first);
     }
-    for (const char* kind :
-         {"contexts", "pds", "mrs", "mws", "cqs", "srqs", "xrcds", "qps", "pinned_bytes"}) {
-        EXPECT_EQ(mlx4sim_counter(kind, MLX4SIM_ALL), 0) << kind;
+    for (const auto& [kind, left] : objects_) {
+        EXPECT_EQ(left(), 0) << kind;
     }
 }
 
@@ -295,7 +323,11 @@ void test::destroy(const void* object) {
 }
 
 ibv_context* test::open_device(int node, int adapter) {
-    mlx4sim_set_node(node);
+    if (in_guest()) {
+        adapter = node;
+    } else {
+        mlx4sim_set_node(node);
+    }
     ibv_device** devices = ibv_get_device_list(nullptr);
     ibv_context* ctx = nullptr;
     errno = ENODEV;
@@ -305,7 +337,9 @@ ibv_context* test::open_device(int node, int adapter) {
         }
     }
     ibv_free_device_list(devices);
-    mlx4sim_set_node(-1);
+    if (!in_guest()) {
+        mlx4sim_set_node(-1);
+    }
     return own(ctx, ibv_close_device);
 }
 

@@ -123,9 +123,13 @@ ibv_ah_attr path_to(const host& target, const link& via = {});
 void initialise(ibv_qp* qp, const link& via = {});
 void connect(ibv_qp* qp, const ibv_ah_attr& path, uint32_t qpn, const link& via = {});
 
+// Whether the program runs under `mlx4sim vm --nodes 2`, on Linux's own driver.
+bool in_guest();
+
 void settle();
 // Moves the adapter's clock in small steps, and lets it work after each.
 void pass_time(uint64_t nanoseconds);
+// Skips the test if a guest cannot have that setting.
 void set(const std::string& assignment);
 void inject(const std::string& action);
 
@@ -178,6 +182,7 @@ private:
     void adopt(const void* object, std::function<int()> destructor);
 
     std::list<std::pair<const void*, std::function<int()>>> owned_;
+    std::list<std::pair<const char*, growth>> objects_; // a real driver has some of its own
 };
 
 } // namespace rig

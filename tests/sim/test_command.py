@@ -92,7 +92,7 @@ def test_a_setting_for_one_node_wins_in_either_order():
     ("run --stats /no/such/folder/file true", "cannot write /no/such/folder/file"),
     ("run --fast true", "unknown option '--fast'"),
     ("run --stepped", "run needs a command"),
-    ("inject port-down", "only inside 'mlx4sim run'"),
+    ("inject port-down", "only inside 'mlx4sim run' or 'mlx4sim vm'"),
     (f"run {MLX4SIM} inject explode", "the actions are port-down, port-up"),
     (f"run {MLX4SIM} inject port-down port=3", "port= needs a number from 1 to 2"),
     (f"run {MLX4SIM} inject cut port=1", "cut does not take 'port=1'"),
@@ -152,7 +152,7 @@ def test_it_works_from_any_folder_and_keeps_an_existing_preload(tmp_path):
 
 
 def test_the_manual_covers_every_key_action_counter_and_rule():
-    manual = (SOURCE / "docs/emulator.md").read_text()
+    manual = "".join((SOURCE / "docs" / page).read_text() for page in ("emulator.md", "vm.md"))
     listed = re.findall(r"^  ([a-z-][\w-]+) ", run([MLX4SIM, "--help"]).stdout, re.MULTILINE)
     sources = "".join(file.read_text() for file in (SOURCE / "sim").glob("*/*.cpp"))
     rules = re.findall(r'(?:violation|breaks|complain)\([^;"]*"([a-z]+(?:-\w+)+|headroom)",',

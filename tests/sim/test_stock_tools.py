@@ -1,20 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # rdma-core's and perftest's own programs and tests, unmodified, on the emulator.
 
-import gzip
 import os
-import re
 import socket
-import sys
-from collections import Counter
-from pathlib import Path
 
 import pytest
-from harness import run, run_sim
-
-PYVERBS_TESTS = Path("usr/share/doc/rdma-core/tests")
-PYVERBS_MODULES = [f"test_{name}" for name in (
-    "addr", "atomic", "cq", "cq_events", "cqex", "device", "fork", "mr", "pd", "qp")]
+from harness import pyverbs, run_sim
 
 # The client starts once the server's port is listening: state 0A in the kernel's tables.
 SERVER_AND_CLIENT = """
@@ -71,39 +62,7 @@ def test_perftest(command, counter):
     assert run_pair(f"{command} -F -n 50").total[counter] >= 50
 
 
-@pytest.fixture(scope="module")
-def pyverbs_runner(tmp_path_factory):
-    """Debian ships these tests as documentation: compressed, and left out of slim images."""
-    folder = tmp_path_factory.mktemp("pyverbs")
-    source = "/" / PYVERBS_TESTS
-    if not (source / "run_tests.py").exists():
-        run(["apt-get", "download", "python3-pyverbs"], cwd=folder)
-        run(["dpkg-deb", "-x", next(folder.glob("*.deb")), folder])
-        source = folder / PYVERBS_TESTS
-    (folder / "tests").mkdir()
-    for file in source.glob("*.py*"):
-        content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
-        (folder / "tests" / file.name.removesuffix(".gz")).write_bytes(content)
-    return folder / "tests" / "run_tests.py"
-
-
-def kind_of_skip(reason):
-    for kind, pattern in [("device memory", "Device memory"), ("dma-buf", "dma-?buf|/dev/dri"),
-                          ("link layer", "skip RoCE test"), ("raw", "RAW QP")]:
-        if re.search(pattern, reason):
-            return kind
-    return reason
-
-
 @pytest.mark.parametrize("link", ["ib", "eth"])
-def test_pyverbs(pyverbs_runner, link):
-    result = run_sim([sys.executable, pyverbs_runner, "-v", *PYVERBS_MODULES],
-                     sim=["--set", f"port1={link}"], timeout=300)
-    skips = Counter(map(kind_of_skip, re.findall(r"skipped ['\"](.*)", result.stderr)))
-    assert "Ran 103 tests" in result.stderr
-    assert skips == Counter({
-        "device memory": 14,
-        "dma-buf": 10,
-        "link layer": 1 if link == "ib" else 0,
-        "raw": 0 if link == "eth" and os.geteuid() == 0 else 5,
-    })
+def test_pyverbs(tmp_path, link):
+    result = run_sim(pyverbs.command(tmp_path), sim=["--set", f"port1={link}"], timeout=300)
+    pyverbs.check(result, ethernet=link == "eth", root=os.geteuid() == 0)

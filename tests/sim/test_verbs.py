@@ -6,7 +6,7 @@ from harness import BUILD, gtest_cases, run_sim
 
 BINARY = "tests/sim/sim_test"
 
-test_stepped = gtest_cases(BINARY, sim=["--stepped"], filter="-trapped_*")
+test_stepped = gtest_cases(BINARY, sim=["--stepped"], filter="-trapped_*:guest_*")
 test_trapped = gtest_cases(BINARY, sim=[],
                            filter="trapped_*:operations.*:ring_rules.*:xrc.*:processes.*")
 

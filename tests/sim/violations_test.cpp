@@ -67,8 +67,10 @@ TEST_F(ring_rules, a_report_names_the_qp_the_rule_and_the_wqe) {
     char report[1024];
     EXPECT_EQ(mlx4sim_take_violations(report, sizeof report), 1);
     EXPECT_EQ(violations(), 1);
+    char name[64];
+    snprintf(name, sizeof name, "node0 mlx4_0 RC QP 0x%x", qps.near->qp_num);
     for (const char* part :
-         {"[inline-across-64]", "node0 mlx4_0 RC QP 0x200", "WQE 0 SEND size=80"}) {
+         std::array<const char*, 3>{"[inline-across-64]", name, "WQE 0 SEND size=80"}) {
         EXPECT_NE(strstr(report, part), nullptr) << report;
     }
 }

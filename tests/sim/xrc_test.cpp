@@ -85,7 +85,7 @@ TEST_F(xrc, an_rkey_is_checked_against_the_pd_of_the_named_srq) {
     EXPECT_EQ(neighbour.word(), 3U);
 }
 
-TEST_F(xrc, an_srq_of_another_domain_breaks_the_connection_for_every_holder) {
+TEST_F(xrc, an_srq_of_another_domain_breaks_the_connection_and_only_its_creator_is_told) {
     open_both();
     const host neighbour = open(1);
     const int file = new_file();
@@ -96,11 +96,12 @@ TEST_F(xrc, an_srq_of_another_domain_breaks_the_connection_for_every_holder) {
     write(a.sge(0, 8)).at(b).srq(number).post(qps.near);
     EXPECT_EQ(a.results(), statuses{IBV_WC_REM_INV_REQ_ERR});
     EXPECT_EQ(b.async_events().at(0), IBV_EVENT_QP_REQ_ERR);
-    EXPECT_EQ(neighbour.async_events().at(0), IBV_EVENT_QP_REQ_ERR);
+    EXPECT_EQ(neighbour.async_events(), events{});
     EXPECT_EQ(state_of(shared), IBV_QPS_ERR);
 }
 
 TEST_F(xrc, a_target_lives_until_its_last_handle_goes) {
+    const growth targets("qps", 1);
     open_both();
     const host neighbour = open(1);
     const int file = new_file();
@@ -110,12 +111,12 @@ TEST_F(xrc, a_target_lives_until_its_last_handle_goes) {
     const uint32_t qpn = qps.far->qp_num;
     EXPECT_EQ(try_open_qp(neighbour, domain(neighbour, -1), qpn), nullptr);
     ibv_qp* shared = own(try_open_qp(neighbour, same_domain, qpn), ibv_destroy_qp);
-    EXPECT_EQ(mlx4sim_counter("qps", 1), 1);
+    EXPECT_EQ(targets(), 1);
     destroy(qps.far);
     write(a.sge(0, 8)).at(neighbour).srq(number).post(qps.near);
     a.only_completion();
     destroy(shared);
-    EXPECT_EQ(mlx4sim_counter("qps", 1), 0);
+    EXPECT_EQ(targets(), 0);
     EXPECT_EQ(try_open_qp(neighbour, same_domain, qpn), nullptr);
 }
 

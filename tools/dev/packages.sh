@@ -9,6 +9,7 @@ packages_for() {
     mpi) echo openmpi-bin libopenmpi-dev ucx-utils ibverbs-utils python3 ;;
     test) echo libgtest-dev libgmock-dev python3-pytest python3-pyverbs perftest hpcc dpkg-dev \
         libjemalloc2 ;;
+    vm) echo qemu-system-x86 xz-utils ;;
     fuzz) echo clang libclang-rt-dev llvm ;;
     deb) echo debhelper ;;
     ci) echo git environment-modules clang libstdc++-12-dev-{arm64,ppc64el}-cross ;;
