@@ -44,16 +44,17 @@ write_unit = printf '%s\n' $$sources | sed -n 's/.*\.cpp$$/%:include "&"/p' >$@
 engine_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(engine_sources)'; $(write_unit)
 iface_unit.cpp: Makefile
-	$(AM_V_GEN)sources='$(abi_sources) $(md_sources) $(iface_sources)'; $(write_unit)
+	$(AM_V_GEN)sources='$(abi_sources) $(protocol_sources) $(md_sources) $(iface_sources)'; $(write_unit)
 ep_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(ep_sources) $(component_sources)'; $(write_unit)
 CLEANFILES += engine_unit.cpp iface_unit.cpp ep_unit.cpp
 EXTRA_DIST += $(engine_sources) $(abi_sources) $(md_sources) $(iface_sources) $(ep_sources) \
-	$(component_sources)
+	$(protocol_sources) $(component_sources)
 
 include base/Makefile.inc
 include engine/Makefile.inc
 include abi/Makefile.inc
+include protocol/Makefile.inc
 include md/Makefile.inc
 include iface/Makefile.inc
 include ep/Makefile.inc
@@ -66,6 +67,7 @@ include bench/Makefile.inc
 include tests/Makefile.inc
 include tests/abi/Makefile.inc
 include tests/engine/Makefile.inc
+include tests/protocol/Makefile.inc
 include tests/uct/Makefile.inc
 include tests/model/Makefile.inc
 include tests/fuzz/Makefile.inc

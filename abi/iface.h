@@ -18,6 +18,9 @@ inline constexpr uint64_t iface_flag_inter_node = UCT_IFACE_FLAG_INTER_NODE;
 inline constexpr uint64_t iface_flag_inter_node = 0;
 #endif
 
+// From 1.22 UCP's error handler answers UCS_OK even if the application has none.
+inline constexpr bool ucp_claims_every_failure = MLX4_UCX_MINOR >= 22;
+
 // An interface derives from this. An endpoint derives from a bare uct_ep_t.
 class base_iface {
 public:

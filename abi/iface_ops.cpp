@@ -2,8 +2,6 @@
 // Converts between UCX's structures of optional fields and our plain ones.
 #include "abi/iface_ops.h"
 
-#include <cstring>
-
 namespace mlx4::abi::detail {
 namespace {
 
@@ -11,16 +9,6 @@ namespace {
 template <class Params, class T>
 T if_given(const Params& params, uint64_t field, T Params::*member) noexcept {
     return (params.field_mask & field) ? params.*member : T{};
-}
-
-bool is_own_device(uct_iface_h iface, const uct_device_addr_t* address) noexcept {
-    uct_iface_attr_t attr;
-    char own[UINT8_MAX] = {}; // the most that UCP can pack
-    return address != nullptr && uct_iface_query(iface, &attr) == UCS_OK &&
-           attr.device_addr_len <= sizeof(own) &&
-           uct_iface_get_device_address(iface, reinterpret_cast<uct_device_addr_t*>(own)) ==
-               UCS_OK &&
-           std::memcmp(own, address, attr.device_addr_len) == 0;
 }
 
 } // namespace
@@ -69,15 +57,13 @@ peer_address address_of(const uct_device_addr_t* device, const uct_ep_addr_t* ep
             .ep_length = if_given(params, p::has_ep_addr_length, &p::ep_addr_length)};
 }
 
-int answer_reachable(uct_iface_h iface, const raw::is_reachable_params& params,
-                     const char* why_not) noexcept {
+bool asks_for_same_device(const raw::is_reachable_params& params) noexcept {
     using p = raw::is_reachable_params;
-    const bool same_device_only =
-        (params.field_mask & p::has_scope) && params.scope == p::scope_same_device;
-    if (why_not == nullptr && same_device_only &&
-        !is_own_device(iface, address_of(params).device)) {
-        why_not = "the peer is on another device";
-    }
+    return (params.field_mask & p::has_scope) != 0 && params.scope == p::scope_same_device;
+}
+
+int answer_reachable(const raw::is_reachable_params& params, const char* why_not) noexcept {
+    using p = raw::is_reachable_params;
     char* info = if_given(params, p::has_info_string, &p::info_string);
     if (why_not != nullptr && info != nullptr) {
         std::snprintf(info, if_given(params, p::has_info_string_length, &p::info_string_length),

@@ -4,6 +4,7 @@
 // They call these members of Iface, which derives from base_iface:
 //   perf_estimate estimate_perf(ep_operation) noexcept;
 //   const char* why_unreachable(const peer_address&) noexcept;  // null if it is reachable
+//   bool is_on_same_device(const peer_address&) noexcept;       // asked only if it is
 // and of Ep, which derives from uct_ep_t:
 //   bool is_connected(const peer_address&) noexcept;
 //   ucs_status_t connect_to_ep(const peer_address&);            // optional; may throw
@@ -50,7 +51,8 @@ peer_address address_of(const raw::is_reachable_params&) noexcept;
 peer_address address_of(const raw::is_connected_params&) noexcept;
 peer_address address_of(const uct_device_addr_t*, const uct_ep_addr_t*,
                         const raw::connect_to_ep_params&) noexcept;
-int answer_reachable(uct_iface_h, const raw::is_reachable_params&, const char* why_not) noexcept;
+bool asks_for_same_device(const raw::is_reachable_params&) noexcept;
+int answer_reachable(const raw::is_reachable_params&, const char* why_not) noexcept;
 
 template <class Ep>
 ucs_status_t connect_to_ep(uct_ep_h ep, const uct_device_addr_t* device, const uct_ep_addr_t* peer,
@@ -107,9 +109,14 @@ const internal_ops& make_internal_ops() {
 #endif
 #if MLX4_UCX_MINOR >= 15
         ops.iface_is_reachable_v2 = [](uct_iface_h iface, const raw::is_reachable_params* params) {
-            return detail::answer_reachable(
-                iface, *params,
-                base_iface::from<Iface>(iface).why_unreachable(detail::address_of(*params)));
+            Iface& asked = base_iface::from<Iface>(iface);
+            const peer_address peer = detail::address_of(*params);
+            const char* why_not = asked.why_unreachable(peer);
+            if (why_not == nullptr && detail::asks_for_same_device(*params) &&
+                !asked.is_on_same_device(peer)) {
+                why_not = "the peer is on another device";
+            }
+            return detail::answer_reachable(*params, why_not);
         };
 #endif
 #if MLX4_UCX_MINOR >= 16

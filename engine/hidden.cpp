@@ -63,7 +63,7 @@ std::optional<libmlx4_blueflame> find_libmlx4_blueflame(ibv_context* context) {
 }
 
 datagram_seg make_datagram_seg(ibv_pd* pd, const ibv_ah_attr& path, uint32_t qpn, uint32_t qkey) {
-    const bool ethernet = is_ethernet(pd->context, path.port_num);
+    const bool ethernet = path.is_global != 0 && is_ethernet(pd->context, path.port_num);
     ibv_ah_attr attr = path;
     const ah_ptr ah(ibv_create_ah(pd, &attr));
     if (!ah) {

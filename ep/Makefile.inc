@@ -11,8 +11,8 @@ ep_sources = \
 	ep/reliable_ep.h \
 	ep/send_path.h \
 	ep/transfers.h \
-	ep/ud_ep.cpp \
-	ep/ud_ep.h \
+	ep/ud/ud_ep.cpp \
+	ep/ud/ud_ep.h \
 	ep/xrc_connection.cpp \
 	ep/xrc_connection.h \
 	ep/xrc_ep.cpp \

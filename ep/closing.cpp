@@ -152,7 +152,9 @@ unsigned reliable_ep::wind_down() noexcept {
     }
     unsigned callbacks = finish_abandoned();
     if (std::exchange(must_report_, false)) {
-        home.report_failure(this, failure_, {peer_.port, peer_qpn_},
+        peer_name peer = channel::name_of(peer_);
+        peer.qpn = peer_qpn_;
+        home.report_failure(this, failure_, peer,
                             failure_reason_.empty() ? ucs_status_string(failure_)
                                                     : failure_reason_.c_str());
         ++callbacks;

@@ -7,13 +7,23 @@ iface_sources = \
 	iface/buffer_pool.h \
 	iface/channel/channel.cpp \
 	iface/channel/channel.h \
+	iface/channel/channel_client.h \
 	iface/channel/datagram_queue.cpp \
 	iface/channel/datagram_queue.h \
+	iface/channel/link.cpp \
 	iface/channel/link.h \
-	iface/channel/links.cpp \
-	iface/channel/receiving.cpp \
-	iface/channel/sending.cpp \
-	iface/channel/wire.h \
+	iface/channel/link_manager.cpp \
+	iface/channel/link_manager.h \
+	iface/channel/link_receiver.cpp \
+	iface/channel/link_receiver.h \
+	iface/channel/link_sender.cpp \
+	iface/channel/link_sender.h \
+	iface/channel/link_set.cpp \
+	iface/channel/link_set.h \
+	iface/channel/packet.h \
+	iface/channel/packet_store.cpp \
+	iface/channel/packet_store.h \
+	iface/channel/poll_schedule.h \
 	iface/clock.cpp \
 	iface/clock.h \
 	iface/control.h \
@@ -25,6 +35,8 @@ iface_sources = \
 	iface/event_dispatcher.h \
 	iface/interface.cpp \
 	iface/interface.h \
+	iface/peer_directory.cpp \
+	iface/peer_directory.h \
 	iface/pending.h \
 	iface/rc_iface.h \
 	iface/receive_pool.cpp \
@@ -40,8 +52,8 @@ iface_sources = \
 	iface/settings.h \
 	iface/srq_feeder.cpp \
 	iface/srq_feeder.h \
-	iface/ud_iface.cpp \
-	iface/ud_iface.h \
+	iface/ud/ud_iface.cpp \
+	iface/ud/ud_iface.h \
 	iface/worker_events.cpp \
 	iface/worker_events.h \
 	iface/xrc/credit_lender.cpp \

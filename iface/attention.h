@@ -35,7 +35,7 @@ public:
     // UCP takes the callback instead. Throws.
     int descriptor();
 
-    // False if there is work, and the user must not sleep.
+    // With the lock. False if there is work, and the user must not sleep.
     bool prepare_to_sleep() noexcept;
     bool user_sleeps() const noexcept { return sleeping_.load(std::memory_order_relaxed); }
 
@@ -46,6 +46,11 @@ private:
     std::atomic<bool> sleeping_{false};
     std::atomic<bool> has_descriptor_{false};
     file_descriptor descriptor_;
+    // In poll mode nobody reads the completion channel while the user sleeps, so the user's
+    // descriptor is this set of both.
+    file_descriptor poll_set_;
+    event_dispatcher& dispatcher_;
+    bool is_in_poll_mode_;
     std::optional<async_call> callback_;
 };
 

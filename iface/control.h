@@ -2,7 +2,7 @@
 // What RC and XRC say to each other besides data: in a send's immediate, and on the UD channel.
 #pragma once
 
-#include "iface/channel/wire.h"
+#include "protocol/channel/wire.h"
 
 namespace mlx4 {
 

@@ -36,6 +36,7 @@ struct iface_counters {
     counter qps_created;
     counter refused_registrations; // of the interface's own buffers
     counter endpoint_failures;
+    counter port_events;         // its port went down or up, or got a new LID, P_Key or manager
     counter packets_resent;      // on the UD channel
     counter requests_replayed;   // on a new XRC QP
     counter fragmented_messages; // sent over XRC in small pieces, for want of a large buffer

@@ -3,20 +3,23 @@
 #include "iface/cpu_atomic.h"
 
 #include "abi/ucx.h"
-#include "md/locality.h"
 
-#include <sys/mman.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 
 namespace mlx4 {
 namespace {
 
-// A registration outlives munmap, and then the adapter would reach the old page but we would crash.
-bool is_mapped(uint64_t address) noexcept {
-    unsigned char resident = 0;
-    return mincore(reinterpret_cast<void*>(address - address % round_to_pages(1)), 1, &resident) ==
-           0;
+// A registration outlives munmap and mprotect. The adapter would reach the old page, but we would
+// crash. So the kernel tries first: it atomically ORs the word with 0, and wakes whoever waits on
+// it only if it is below -2048, which is harmless since a futex may always wake early.
+bool is_writable(uint64_t address) noexcept {
+    uint32_t unused = 0;
+    return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0, address,
+                   FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_LT, 0x800)) >= 0;
 }
 
 std::optional<uint32_t> apply(const control::atomic_request& request) noexcept {
@@ -50,7 +53,7 @@ control::atomic_reply execute_atomic(const region_table& regions,
     std::optional<uint32_t> previous;
     if (address % sizeof(uint32_t) == 0) {
         regions.access(request.rkey, address, sizeof(uint32_t),
-                       [&] { previous = is_mapped(address) ? apply(request) : std::nullopt; });
+                       [&] { previous = is_writable(address) ? apply(request) : std::nullopt; });
     }
     return {request.endpoint, be32(previous ? 0 : 1), be32(previous.value_or(0))};
 }

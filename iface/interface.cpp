@@ -2,6 +2,8 @@
 // Opens the port of an interface, describes it to UCP, and reports failures.
 #include "iface/interface.h"
 
+#include "base/host_name.h"
+#include "base/shared_instance.h"
 #include "engine/error.h"
 
 namespace mlx4 {
@@ -26,7 +28,8 @@ interface::interface(const iface_request& request, const ib_settings& settings,
                  request.params, settings.base, request.transport),
       lock_(async()), events_(request.domain.adapter(), lock_),
       attention_(*events_.dispatcher, lock_, abi::iface_params(request.params)),
-      blueflame_(request.domain.adapter()), domain_(request.domain), check_(request.prefix),
+      blueflame_(request.domain.adapter()), host_(host_name()),
+      hosts_(shared_instance<host_directory>(0)), domain_(request.domain), check_(request.prefix),
       port_(adapter(), port_number_of(request), domain_.settings(), settings.port, check_),
       name_(format("%s/%s", request.transport, port_.name().c_str())), costs_(costs),
       tested_(tested_capabilities(adapter(), port_)),
@@ -53,18 +56,24 @@ const char* interface::why_unreachable(const abi::peer_address& peer) const noex
         ucs_diag("%s: cannot use a peer's address: %s", name(), why);
         return why;
     }
-    return port_.address().why_cannot_reach(read_address<port_address>(peer.iface, 0));
+    return port_.why_cannot_reach(read_address<port_address>(peer.iface, 0));
+}
+
+bool interface::is_on_same_device(const abi::peer_address& peer) const noexcept {
+    return port_.address().is_same_port(read_address<port_address>(peer.iface, 0));
 }
 
 void interface::check_reachable(const port_address& peer) const {
-    if (const char* why = port_.address().why_cannot_reach(peer)) {
+    if (const char* why = port_.why_cannot_reach(peer)) {
         fail(EHOSTUNREACH, "%s cannot reach %s: %s", name(), peer.describe().c_str(), why);
     }
+    adapter().events().note_use_of(port_.number());
 }
 
 void interface::query_common(uct_iface_attr_t& attr) const noexcept {
     constexpr size_t pcie_payload = 512;
     query_base(attr);
+    attr.dev_num_paths = port_.path_count(); // UCP keeps one count for all transports of a device
     attr.device_addr_len = sizeof device_address;
     attr.cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
                      UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_EP_CHECK |
@@ -102,16 +111,39 @@ abi::perf_estimate interface::estimate_perf(abi::ep_operation operation) const n
                         .m = 0}};
 }
 
+std::string interface::describe(const peer_name& peer) const {
+    std::string where = format("%s QP 0x%x", peer.port.describe().c_str(), peer.qpn);
+    if (peer.process == 0) {
+        return where;
+    }
+    const std::string host = hosts_->name_of(peer.host);
+    return format("process %u%s%s (%s)", peer.process, host.empty() ? "" : " on ", host.c_str(),
+                  where.c_str());
+}
+
+// A fault of the local port is the administrator's business, whoever handles its consequences. And
+// where UCP says that it has handled every failure, a time-out may be all that is seen of a hang.
+bool interface::would_go_unnoticed(ucs_status_t status, const std::string& diagnosis) {
+    if (!diagnosis.empty()) {
+        return std::exchange(last_diagnosis_, diagnosis) != diagnosis;
+    }
+    return abi::ucp_claims_every_failure && status == UCS_ERR_ENDPOINT_TIMEOUT;
+}
+
 void interface::report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer,
                                const char* why) noexcept {
+    counters_.endpoint_failures.add();
+    const peer_name lost = peer; // which may be a part of the endpoint
     const ucs_status_t handled = handle_ep_error(ep, status);
-    const ucs_log_level_t level =
+    ucs_log_level_t level =
         handled == UCS_OK ? failure_log_level(handled, status) : UCS_LOG_LEVEL_FATAL;
     try {
         const std::string diagnosis = port_.diagnose();
-        ucs_log(level, "%s: connection to %s QP 0x%x failed: %s%s%s", name(),
-                peer.port.describe().c_str(), peer.qpn, why, diagnosis.empty() ? "" : "; ",
-                diagnosis.c_str());
+        if (level > UCS_LOG_LEVEL_WARN && would_go_unnoticed(status, diagnosis)) {
+            level = UCS_LOG_LEVEL_ERROR;
+        }
+        ucs_log(level, "%s: connection to %s failed: %s%s%s", name(), describe(lost).c_str(), why,
+                diagnosis.empty() ? "" : "; ", diagnosis.c_str());
     } catch (const std::bad_alloc&) {
         ucs_log(level, "%s: a connection failed: %s", name(), why);
     }

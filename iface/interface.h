@@ -6,6 +6,7 @@
 #include "iface/attention.h"
 #include "iface/clock.h"
 #include "iface/counters.h"
+#include "iface/peer_directory.h"
 #include "iface/settings.h"
 #include "iface/worker_events.h"
 #include "md/memory_domain.h"
@@ -34,6 +35,8 @@ struct transport_costs {
 struct peer_name {
     port_address port{};
     uint32_t qpn = 0;
+    uint32_t process = 0; // 0 if it is not known
+    uint32_t host = 0;    // for the host_directory
 };
 
 // Borrows a BlueFlame register when first asked to.
@@ -70,6 +73,8 @@ public:
     // UCX's lock, which keeps the asynchronous thread out. It is recursive.
     abi::async_context& lock() noexcept { return lock_; }
     const worker_events& events() const noexcept { return events_; }
+    const std::string& host() const noexcept { return host_; }
+    host_directory& hosts() const noexcept { return *hosts_; }
     iface_counters& counters() noexcept { return counters_; }
     // Brings up to date those that are derived from the indexes of rings. In the worker's thread.
     static void update_counters() noexcept {}
@@ -77,7 +82,9 @@ public:
 
     // Every interface address starts with the port's.
     const char* why_unreachable(const abi::peer_address& peer) const noexcept;
-    // Throws if the peer cannot be reached.
+    // Of a peer that is reachable. As for UCX's own transports, a device is a port.
+    bool is_on_same_device(const abi::peer_address& peer) const noexcept;
+    // Every connection begins with this. Throws if the peer cannot be reached.
     void check_reachable(const port_address& peer) const;
 
     abi::perf_estimate estimate_perf(abi::ep_operation operation) const noexcept;
@@ -115,15 +122,24 @@ protected:
 
 private:
     // A member and not a base, since events may come while the derived classes are destroyed.
-    struct attention_raiser final : event_listener {
-        explicit attention_raiser(attention& target) noexcept : flag(target) {}
-        void on_device_event() noexcept override { flag.raise(); }
+    struct device_listener final : event_listener {
+        explicit device_listener(interface& iface) noexcept : owner(iface) {}
+        void on_device_event() noexcept override { owner.attention_.raise(); }
+        void on_port_event(uint8_t port) noexcept override {
+            owner.counters_.port_events.add(port == owner.port_.number() ? 1 : 0);
+        }
 
-        attention& flag;
+        interface& owner;
     };
 
+    std::string describe(const peer_name& peer) const;
+    bool would_go_unnoticed(ucs_status_t status, const std::string& diagnosis);
+
     iface_counters counters_;
-    attention_raiser listener_{attention_};
+    device_listener listener_{*this};
+    std::string host_;
+    std::shared_ptr<host_directory> hosts_;
+    std::string last_diagnosis_; // of the local port, as last logged
     memory_domain& domain_;
     range_check check_;
     port port_;

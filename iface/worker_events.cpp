@@ -2,37 +2,16 @@
 // Shares dispatchers and timers among interfaces, and arms CQs.
 #include "iface/worker_events.h"
 
+#include "base/shared_instance.h"
 #include "iface/interface.h"
 
-#include <map>
-
 namespace mlx4 {
-namespace {
-
-// The one T of this key, for as long as anybody holds it.
-template <typename T, typename Key>
-std::shared_ptr<T> shared_instance(const Key& key, auto&& create) {
-    static std::mutex mutex;
-    static std::map<Key, std::weak_ptr<T>> instances;
-    const std::lock_guard guard(mutex);
-    std::erase_if(instances, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<T>& known = instances[key];
-    std::shared_ptr<T> instance = known.lock();
-    if (!instance) {
-        known = instance = create();
-    }
-    return instance;
-}
-
-} // namespace
 
 worker_events::worker_events(const device& adapter, const abi::async_context& worker) {
     const abi::async_context* owner = worker.is_served_by_thread() ? nullptr : &worker;
     dispatcher = shared_instance<event_dispatcher>(
-        std::pair(&adapter, owner != nullptr ? worker.handle() : nullptr),
-        [&] { return std::make_shared<event_dispatcher>(adapter, owner); });
-    timer = shared_instance<worker_timer>(worker.handle(),
-                                          [&] { return std::make_shared<worker_timer>(worker); });
+        std::pair(&adapter, owner != nullptr ? worker.handle() : nullptr), adapter, owner);
+    timer = shared_instance<worker_timer>(worker.handle(), worker);
 }
 
 void worker_timer::add(lock_proof, ticker& user) noexcept {

@@ -179,9 +179,11 @@ engine::completion_queue device::create_cq(unsigned entries, ibv_comp_channel* c
 
 engine::shared_receive_queue device::create_srq(engine::srq_spec spec) const {
     spec.pd = pd();
-    return with_ring(
-        format("the adapter is out of SRQs (it has %d) or of MTT space", limits_.max_srq),
-        [&] { return engine::shared_receive_queue(limits_, spec); });
+    engine::shared_receive_queue srq =
+        with_ring(format("the adapter is out of SRQs (it has %d) or of MTT space", limits_.max_srq),
+                  [&] { return engine::shared_receive_queue(limits_, spec); });
+    events_->note_creation();
+    return srq;
 }
 
 std::string device::out_of_qps(ibv_qp_type type) const {
@@ -195,12 +197,17 @@ std::string device::out_of_qps(ibv_qp_type type) const {
 
 engine::qp_ptr device::create_qp(engine::qp_spec spec) const {
     spec.pd = pd();
-    return with_ring(out_of_qps(spec.type), [&] { return engine::create_qp(limits_, spec); });
+    engine::qp_ptr qp =
+        with_ring(out_of_qps(spec.type), [&] { return engine::create_qp(limits_, spec); });
+    events_->note_creation();
+    return qp;
 }
 
 engine::qp_ptr device::create_xrc_target(ibv_xrcd* domain) const {
-    return with_ring(out_of_qps(IBV_QPT_XRC_RECV),
-                     [&] { return engine::create_xrc_target(domain); });
+    engine::qp_ptr qp =
+        with_ring(out_of_qps(IBV_QPT_XRC_RECV), [&] { return engine::create_xrc_target(domain); });
+    events_->note_creation();
+    return qp;
 }
 
 } // namespace mlx4

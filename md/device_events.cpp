@@ -39,6 +39,7 @@ void device_events::drain() noexcept {
     ibv_async_event event{};
     errno = 0;
     while (ibv_get_async_event(context_, &event) == 0) {
+        static_cast<void>(creations_.load(std::memory_order_acquire));
         dispatch(event);
         ibv_ack_async_event(&event);
     }
@@ -52,6 +53,26 @@ void device_events::declare_failed() noexcept {
     const std::lock_guard guard(lock_);
     for (event_listener* listener : listeners_) {
         listener->on_device_event();
+    }
+}
+
+void device_events::report_port_event(const ibv_async_event& event) noexcept {
+    const char* name = ibv_get_device_name(context_->device);
+    const int port = event.element.port_num;
+    const unsigned bit = 1U << port;
+    if (event.event_type == IBV_EVENT_PORT_ERR && (used_ports_ & ~ports_said_down_ & bit) != 0) {
+        ports_said_down_ |= bit;
+        ucs_warn("%s:%d: the port went down; its traffic waits, and fails if it stays down", name,
+                 port);
+    } else if (event.event_type == IBV_EVENT_PORT_ACTIVE && (ports_said_down_ & bit) != 0) {
+        ports_said_down_ &= ~bit;
+        ucs_warn("%s:%d: the port is up again", name, port);
+    } else {
+        ucs_diag("%s:%d: %s", name, port, ibv_event_type_str(event.event_type));
+    }
+    const std::lock_guard guard(lock_);
+    for (event_listener* listener : listeners_) {
+        listener->on_port_event(port);
     }
 }
 
@@ -93,7 +114,8 @@ void device_events::dispatch(const ibv_async_event& event) noexcept {
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_LID_CHANGE:
     case IBV_EVENT_GID_CHANGE:
-        ucs_diag("%s:%d: %s", name, event.element.port_num, what);
+    case IBV_EVENT_SM_CHANGE:
+        report_port_event(event);
         break;
     default:
         ucs_debug("%s: %s", name, what);

@@ -129,6 +129,10 @@ uct_iface_ops_t xrc_operations() noexcept {
 uct_iface_ops_t ud_operations() noexcept {
     uct_iface_ops_t ops = common_operations<ud_iface, ud_ep>();
     ops.iface_progress = [](uct_iface_h iface) { return iface_of<ud_iface>(iface).progress(); };
+    ops.ep_check = [](uct_ep_h ep, unsigned flags, uct_completion_t* completion) {
+        return flags == 0 ? ud_ep::from(ep).check(completion)
+                          : ud_ep::from(ep).owner().refuse("uct_ep_check takes no flags");
+    };
     ops.ep_am_short = ud_ep::am_short;
     ops.ep_am_short_iov = ud_ep::am_short_iov;
     ops.ep_am_bcopy = ud_ep::am_bcopy;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ep/rc_ep.h"
-#include "ep/ud_ep.h"
+#include "ep/ud/ud_ep.h"
 #include "ep/xrc_ep.h"
 
 namespace mlx4 {

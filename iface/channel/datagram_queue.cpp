@@ -27,6 +27,7 @@ datagram_queue::datagram_queue(interface& iface, engine::blueflame& reg,
                                      .send_depth = wanted.send_slots - engine::headroom_for(stride),
                                      .send_segments = 1 + packet::max_pieces,
                                      .receive_depth = max_posted_})) {
+    iface.counters().qps_created.add();
     receives_ = engine::receive_ring(qp_.get());
     start_qp();
     if (sends_.stride() != stride) {
@@ -108,6 +109,9 @@ void datagram_queue::send_inline(const engine::datagram_seg& to, const void* byt
 
 void datagram_queue::send_copy(const engine::datagram_seg& to, std::span<const std::byte> bytes,
                                uint32_t flags) noexcept {
+    if ((flags & engine::ctrl_seg::signal) != 0) {
+        last_signalled_copy_ = retired_ + sends_.outstanding();
+    }
     std::array<std::byte, max_inline> padded{};
     std::copy_n(bytes.data(), bytes.size(), padded.data());
     send_inline(to, padded.data(), bytes.size(), flags);
@@ -145,18 +149,10 @@ void datagram_queue::retire_ahead() noexcept {
     });
 }
 
-void datagram_queue::drain() noexcept {
-    if (sends_.outstanding() == 0 || sends_.room() == 0) {
-        return;
+void datagram_queue::drain() const noexcept {
+    if (last_signalled_copy_ && *last_signalled_copy_ - retired_ < sends_.outstanding()) {
+        await(*last_signalled_copy_);
     }
-    run_ = 0;
-    sends_.prepare(1);
-    auto& ctrl = engine::segment_at<engine::ctrl_seg>(sends_.next_slot(), 0);
-    ctrl.qpn_size = sends_.qpn_and_size(1);
-    ctrl.srqn_flags = be32(engine::ctrl_seg::signal);
-    sends_.hand_over(engine::opcode::nop);
-    sends_.ring_doorbell();
-    await(retired_ + sends_.outstanding() - 1);
 }
 
 void datagram_queue::expect_burst(unsigned packets) noexcept {
@@ -168,15 +164,16 @@ void datagram_queue::expect_peers(unsigned peers) noexcept {
     wanted_posted_ = std::clamp(idle_buffers + peers, wanted_posted_, max_posted_);
 }
 
-void datagram_queue::top_up() noexcept {
-    while (receives_.posted() < wanted_posted_) {
+void datagram_queue::top_up(unsigned wanted) noexcept {
+    while (receives_.posted() < wanted) {
         receive_buffer* buffer = buffers_.get_or_wait();
         if (buffer == nullptr) {
-            return;
+            break;
         }
         const auto start = reinterpret_cast<uintptr_t>(buffers_.payload_of(*buffer) - prefix);
         receives_.post_single({be32(buffer_bytes_), buffer->lkey, be64(start)});
     }
+    buffers_.update_am_flags();
 }
 
 } // namespace mlx4

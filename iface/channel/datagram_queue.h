@@ -4,8 +4,8 @@
 
 #include "engine/receive_ring.h"
 #include "engine/send_ring.h"
-#include "iface/channel/link.h"
-#include "iface/interface.h"
+#include "iface/channel/packet.h"
+#include "iface/receive_pool.h"
 
 namespace mlx4 {
 
@@ -58,14 +58,18 @@ public:
     void send_copy(const engine::datagram_seg& to, std::span<const std::byte> bytes,
                    uint32_t flags) noexcept;
 
+    // For a packet that the adapter is to fetch.
+    MLX4_INLINE void mark_gathered(packet& item) const noexcept {
+        item.flags |= packet::gathered;
+        item.last_post = retired_ - 1; // which is done
+    }
     // Always signalled. Returns the number of the post.
     uint32_t send_gathered(const engine::datagram_seg& to, packet& item, uint32_t flags) noexcept;
 
     bool is_done(uint32_t post) const noexcept { return precedes(post, retired_); }
-    uint32_t last_done() const noexcept { return retired_ - 1; }
     bool await(uint32_t post) const noexcept;
-    // Waits until the adapter has sent all that was posted.
-    void drain() noexcept;
+    // Waits until the adapter has sent the last copy that was signalled, and so all before it.
+    void drain() const noexcept;
     uint32_t post_of(const engine::cqe& entry) const noexcept {
         return retired_ + static_cast<uint16_t>(entry.wqe_index.host() - sends_.tail());
     }
@@ -95,11 +99,15 @@ public:
     // Posts buffers in place of those that were kept, and tells the adapter of all that changed.
     MLX4_INLINE void publish() noexcept {
         if (receives_.posted() < wanted_posted_) [[unlikely]] {
-            top_up();
+            top_up(wanted_posted_);
         }
         receives_.publish();
         reader_.publish();
     }
+
+    // Does part of that at once, so that the pool knows whether the next handler may keep its
+    // buffer. It leaves room for a buffer that the running poll has yet to repost.
+    void replace_kept() noexcept { top_up(wanted_posted_ - 1); }
 
     // Keeps enough buffers posted for bursts of several times this size.
     void expect_burst(unsigned packets) noexcept;
@@ -115,11 +123,12 @@ private:
     // Prepares a run of posts, of which only the last may turn the lap. Returns the first's flags.
     uint32_t start_run() noexcept;
     void start_qp();
-    void top_up() noexcept;
+    void top_up(unsigned wanted) noexcept;
 
     engine::send_ring sends_;
-    unsigned run_ = 0;
-    uint32_t retired_ = 0;
+    unsigned run_ = 0;     // posts left for which the ring is prepared
+    uint32_t retired_ = 0; // posts are numbered from 0, and those before this are done
+    std::optional<uint32_t> last_signalled_copy_;
     uint16_t last_signalled_ = 0;
     engine::blueflame& blueflame_;
     engine::receive_ring receives_;

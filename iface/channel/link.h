@@ -2,11 +2,12 @@
 // What a channel knows of one peer. Both directions, and all endpoints to that peer, share it.
 #pragma once
 
-#include "base/lists.h"
-#include "iface/buffer_pool.h"
-#include "iface/channel/wire.h"
-#include "iface/clock.h"
+#include "iface/channel/packet.h"
 #include "iface/receive_pool.h"
+#include "protocol/channel/handshake.h"
+#include "protocol/channel/reorder_buffer.h"
+#include "protocol/channel/resend_timer.h"
+#include "protocol/channel/send_window.h"
 
 namespace mlx4 {
 
@@ -26,7 +27,8 @@ ucs_status_t status_of(link_loss loss) noexcept;
 
 struct link;
 
-// An endpoint or a session that has to hear of a link's end.
+// An endpoint or a session that has to hear of a link's end. It is called under the lock, in any
+// thread.
 class link_user {
 public:
     link* attached_link() const noexcept { return link_; }
@@ -34,98 +36,100 @@ public:
 protected:
     ~link_user() = default;
 
-    // Called under the lock, in any thread, once the link is gone. `lost_data` says that the
-    // peer had not acknowledged all that this user sent.
+    // `lost_data` says that the peer had not acknowledged all that this user sent.
     virtual void on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept = 0;
 
-    // The rest is asked, under the lock and in any thread, when the peer has been silent for the
-    // time-out. A user that can ask the peer's adapter is told to, and the link is kept: the peer's
-    // process may only be stopped.
+    // The rest is asked when the peer has been silent for the time-out. A user that can ask the
+    // peer's adapter is told to, and the link is kept: the peer's process may only be stopped.
     virtual bool can_probe() const noexcept { return false; }
     virtual void on_link_silent() noexcept {}
     // If no user waits for anything from the peer, it gets four times as long.
     virtual bool awaits_peer() const noexcept { return true; }
 
 private:
-    friend class channel;
+    friend struct link;
     link* link_ = nullptr;
     link_user* next_user_ = nullptr;
-};
-
-// A numbered packet, from when it is sent until it is acknowledged.
-struct alignas(16) packet : pool_element<packet> {
-    static constexpr unsigned max_pieces = 4;
-
-    uint32_t sequence;
-    link_user* owner; // null if nobody waits for it
-    uct_completion_t* completion;
-    uint32_t last_post; // for one that is not inline: the adapter may read it until this is done
-    uint16_t length;    // of `payload`
-    uint8_t kind;       // with packet_kind::wants_ack
-    uint8_t pieces;     // of the user's own memory, sent after `payload`
-    bool large;
-    bool gathered;
-    bool only_flushes; // its loss is no loss of data
-    ucs_status_t status;
-
-    alignas(16) packet_header header;
-
-    std::byte* payload() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
-
-    // They lie behind the payload.
-    engine::data_seg* user_pieces() noexcept {
-        return reinterpret_cast<engine::data_seg*>(payload() +
-                                                   engine::units_for(length) * engine::wqe_unit);
-    }
 };
 
 // An endpoint, as it waits for a link's window to open.
 struct window_waiter : list_hook<window_waiter> {};
 
-// The part of a link that exists only while packets flow, so that an idle one is small.
+// The state machines of a link. They exist only while packets flow, so that an idle link is small.
 struct traffic : list_hook<traffic> {
-    link* owner = nullptr;
+    traffic(link& peer, idle_window window, unsigned max_window, uint32_t expected) noexcept
+        : owner(peer), sent(window, max_window), received(expected) {}
 
-    // Sending
-    fifo<packet> unacknowledged;
-    packet* unsent = nullptr; // the first of them that has to be transmitted, perhaps again
-    uint32_t acknowledged = 0;
-    uint32_t recovery_end = 0; // losses before this have already shrunk the window
-    uint32_t repaired_end = 0; // packets before this were resent for a gap
-    uint16_t threshold = 0;    // of the window, above which it grows slowly
-    uint16_t growth = 0;
-    uint8_t retries = 0;
-    duration deadline{0}; // zero until a sweep sets it
-    duration silence{0};
+    link& owner;
+    send_window<packet> sent;
+    reorder_buffer<receive_buffer> received;
+    resend_timer timer;
+    bool owes_ack = false;             // a packet came after the last that we sent
+    receive_buffer* partial = nullptr; // collects the fragments of a message
     list<window_waiter, window_waiter> waiters;
-
-    // Receiving
-    bool heard = false;
-    bool owes_ack = false;
-    bool refused = false;
-    receive_buffer* early = nullptr; // packets beyond a gap, in order
-    receive_buffer* partial = nullptr;
 };
 
 struct link {
-    enum class state : uint8_t { connecting, connected, doomed };
+public:
+    link(link_token token, uint32_t incarnation, const channel_address& peer,
+         const engine::datagram_seg& destination, unsigned max_payload, idle_window window) noexcept
+        : peer_id(peer.id.host()), destination_(destination), handshake_(token, incarnation),
+          host_(peer.host.host()), window_(window), max_payload_(max_payload) {}
+    link(const link&) = delete;
+    link& operator=(const link&) = delete;
 
-    unsigned in_flight() const noexcept { return busy ? next_sequence - busy->acknowledged : 0; }
-    bool window_open() const noexcept { return in_flight() < window; }
+    const uint64_t peer_id;
 
-    engine::datagram_seg destination;
-    link_token peer_token;
-    link_token own_token;
-    traffic* busy;
-    uint32_t next_sequence;
-    uint32_t expected;
-    uint16_t window;
-    uint16_t max_payload; // of one packet, by the smaller MTU
-    state status;
-    uint64_t peer_id;
-    uint32_t incarnation;
-    uint32_t peer_incarnation;
-    link_user* users;
+    // The peer's address, as far as a message needs it. `local` supplies the kind of port.
+    peer_name name(const port_address& local) const noexcept;
+    MLX4_INLINE const engine::datagram_seg& destination() const noexcept { return destination_; }
+    // Of one packet, by the smaller MTU.
+    unsigned max_payload() const noexcept { return max_payload_; }
+
+    MLX4_INLINE const handshake& state() const noexcept { return handshake_; }
+    MLX4_INLINE const link_token& own_token() const noexcept { return handshake_.own_token(); }
+    MLX4_INLINE bool is_connected() const noexcept { return handshake_.is_connected(); }
+    // `first` is the number of the peer's first packet.
+    void connect(const introduction& from, uint32_t first) noexcept;
+    void break_off() noexcept { handshake_.break_off(); }
+
+    // Null while the link is idle.
+    MLX4_INLINE traffic* busy() const noexcept { return busy_; }
+    // Constructs the link's traffic in `storage`, and destroys it.
+    traffic& activate(void* storage, unsigned max_window) noexcept;
+    void* deactivate() noexcept;
+
+    unsigned in_flight() const noexcept { return busy_ != nullptr ? busy_->sent.in_flight() : 0; }
+    bool window_open() const noexcept { return busy_ == nullptr || busy_->sent.is_open(); }
+    // The oldest number that the peer has not acknowledged, and the next that we expect of it.
+    uint32_t acknowledged() const noexcept {
+        return busy_ != nullptr ? busy_->sent.acknowledged() : window_.next_sequence;
+    }
+    uint32_t expected() const noexcept {
+        return busy_ != nullptr ? busy_->received.expected() : expected_;
+    }
+
+    void add_user(link_user& user) noexcept;
+    void remove_user(link_user& user) noexcept;
+    // Removes each user, and tells it. `unacknowledged` holds what was in flight.
+    void tell_users_of_loss(link_loss loss, const fifo<packet>& unacknowledged) noexcept;
+    // Has a user ask the peer's adapter. False if none can.
+    bool probe_by_user() const noexcept;
+    // Whether it has users, and none of them waits for the peer.
+    bool has_only_idle_users() const noexcept;
+
+private:
+    engine::datagram_seg destination_;
+    traffic* busy_ = nullptr;
+    link_user* users_ = nullptr;
+    handshake handshake_;
+    uint32_t host_;
+    idle_window window_;    // while it is idle
+    uint32_t expected_ = 0; // likewise
+    uint16_t max_payload_;
 };
+
+// Whether any of `packets` is data of this user's.
+bool has_data_of(const fifo<packet>& packets, const link_user* user) noexcept;
 
 } // namespace mlx4

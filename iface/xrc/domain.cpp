@@ -2,6 +2,7 @@
 // Finds the inode that stands for this job.
 #include "iface/xrc/domain.h"
 
+#include "base/shared_instance.h"
 #include "engine/error.h"
 
 #include <fcntl.h>
@@ -66,10 +67,11 @@ int process_inode() {
 } // namespace
 
 xrc_domain::xrc_domain(const char* setting)
-    : source_(strcasecmp(setting, "auto") == 0 || *setting == '\0' ? launcher_folder() : setting),
-      file_(source_.empty() ? process_inode() : ::open(source_.c_str(), O_RDONLY | O_CLOEXEC)) {
+    : source_(strcasecmp(setting, "auto") == 0 || *setting == '\0' ? launcher_folder() : setting) {
+    file_descriptor file(source_.empty() ? process_inode()
+                                         : ::open(source_.c_str(), O_RDONLY | O_CLOEXEC));
     struct stat info {};
-    if (!file_ || fstat(file_.get(), &info) != 0) {
+    if (!file || fstat(file.get(), &info) != 0) {
         fail(EINVAL,
              "cannot use '%s' for the XRC domain: %m; set UCX_MLX4_XRC_DOMAIN to auto, or to a "
              "file or directory that only this job uses",
@@ -79,12 +81,13 @@ xrc_domain::xrc_domain(const char* setting)
         source_ = "this process";
     }
     id_ = info.st_ino ^ (info.st_dev * 0x9e3779b97f4a7c15);
+    file_ = shared_instance<file_descriptor>(id_, std::move(file));
 }
 
 ibv_xrcd* xrc_domain::open(const device& adapter) {
     if (!xrcd_) {
         ibv_xrcd_init_attr attr{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
-                                .fd = file_.get(),
+                                .fd = file_->get(),
                                 .oflags = O_CREAT};
         xrcd_.reset(ibv_open_xrcd(adapter.context(), &attr));
     }

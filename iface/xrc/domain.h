@@ -24,7 +24,7 @@ public:
 
 private:
     std::string source_;
-    file_descriptor file_;
+    std::shared_ptr<file_descriptor> file_; // one for all workers, which may be hundreds
     uint64_t id_ = 0;
     engine::xrcd_ptr xrcd_;
 };

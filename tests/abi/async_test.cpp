@@ -3,7 +3,9 @@
 #include "abi/async.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -52,5 +54,25 @@ TEST_P(async_lock, holds_a_timer_off_until_it_is_released) {
 INSTANTIATE_TEST_SUITE_P(modes, async_lock,
                          testing::Values(UCS_ASYNC_MODE_SIGNAL, UCS_ASYNC_MODE_THREAD_SPINLOCK,
                                          UCS_ASYNC_MODE_THREAD_MUTEX, UCS_ASYNC_MODE_POLL));
+
+// A pipe with no writer is what the descriptors of a removed adapter are: ready for ever, and
+// empty.
+TEST(async_handler, does_not_spin_on_a_descriptor_that_has_hung_up) {
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    std::atomic<int> calls = 0;
+    auto handler = mlx4::abi::async_handler::on_readable(
+        nullptr, ends[0],
+        [](int, ucs_event_set_types_t, void* arg) { ++*static_cast<std::atomic<int>*>(arg); },
+        &calls);
+    close(ends[1]);
+    while (calls == 0) { // the harness limits the time
+        std::this_thread::sleep_for(1ms);
+    }
+    std::this_thread::sleep_for(50ms);
+    handler = {};
+    close(ends[0]);
+    EXPECT_EQ(calls, 1);
+}
 
 } // namespace

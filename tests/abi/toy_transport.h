@@ -83,6 +83,10 @@ struct iface : abi::base_iface {
         return *reinterpret_cast<const char*>(peer.device) == '?' ? "no route" : nullptr;
     }
 
+    static bool is_on_same_device(const abi::peer_address& peer) noexcept {
+        return *reinterpret_cast<const char*>(peer.device) == 'd';
+    }
+
     static uct_iface_ops_t table() {
         auto ops = abi::make_iface_ops<iface, ep>();
         ops.iface_close = [](uct_iface_h handle) { delete &from<iface>(handle); };

@@ -6,6 +6,7 @@ uct_fixture_sources = \
 	tests/uct/rank.h
 uct_test_sources = \
 	tests/uct/atomics_test.cpp \
+	tests/uct/diagnosis_test.cpp \
 	tests/uct/faults_test.cpp \
 	tests/uct/live_test.cpp \
 	tests/uct/messages_test.cpp \
@@ -14,6 +15,7 @@ uct_test_sources = \
 	tests/uct/transfers_test.cpp \
 	tests/uct/ud_test.cpp \
 	tests/uct/wqe_test.cpp \
+	tests/uct/wakeup_test.cpp \
 	tests/uct/xrc_domain_test.cpp \
 	tests/uct/xrc_test.cpp
 EXTRA_DIST += $(uct_fixture_sources) $(uct_test_sources)
@@ -32,6 +34,10 @@ tests_uct_uct_test_LDADD = libchecked.la $(GTEST_LIBS)
 check_PROGRAMS += tests/uct/ucp_wait
 tests_uct_ucp_wait_SOURCES = tests/uct/ucp_wait.cpp tests/uct/ucp_side.h
 tests_uct_ucp_wait_LDADD = $(UCX_LIBS) -lucp
+
+check_PROGRAMS += tests/uct/ucp_workers
+tests_uct_ucp_workers_SOURCES = tests/uct/ucp_workers.cpp tests/uct/ucp_side.h
+tests_uct_ucp_workers_LDADD = $(UCX_LIBS) -lucp
 
 check_PROGRAMS += tests/uct/ucp_survivors
 tests_uct_ucp_survivors_SOURCES = tests/uct/ucp_survivors.cpp tests/uct/ucp_side.h

@@ -4,6 +4,7 @@
 
 #include "iface/clock.h"
 
+#include <cstring>
 #include <mutex>
 #include <random>
 #include <thread>
@@ -13,6 +14,7 @@ namespace {
 
 std::mutex log_lock;
 std::vector<std::string> log_lines;
+std::vector<std::string> port_notices;
 mlx4::duration test_time{1s};
 std::mt19937_64 test_random; // NOLINT(cert-msc*): it is seeded for each test
 const auto real_clock = mlx4::protocol_clock.load();
@@ -27,7 +29,8 @@ ucs_log_func_rc_t capture(const char*, unsigned, const char*, ucs_log_level_t le
     std::array<char, 2048> text{};
     std::vsnprintf(text.data(), text.size(), pattern, arguments);
     const std::lock_guard guard(log_lock);
-    log_lines.emplace_back(text.data());
+    const bool is_notice = std::strstr(pattern, "%s:%d: the port ") == pattern;
+    (is_notice ? port_notices : log_lines).emplace_back(text.data());
     return UCS_LOG_FUNC_RC_STOP;
 }
 
@@ -63,6 +66,7 @@ void cluster::TearDown() {
     mlx4::protocol_random = real_random;
     ucs_log_pop_handler();
     EXPECT_THAT(take_log(), IsEmpty());
+    take_port_notices();
     for (const char* kind :
          {"contexts", "pds", "mrs", "cqs", "srqs", "xrcds", "qps", "pinned_bytes"}) {
         EXPECT_EQ(counter(kind), 0) << kind << " were leaked";
@@ -91,6 +95,11 @@ int64_t cluster::counter(const char* name, int node) {
 std::vector<std::string> cluster::take_log() {
     const std::lock_guard guard(log_lock);
     return std::exchange(log_lines, {});
+}
+
+std::vector<std::string> cluster::take_port_notices() {
+    const std::lock_guard guard(log_lock);
+    return std::exchange(port_notices, {});
 }
 
 rank& cluster::add(int node, const settings& chosen, const uct_iface_params_t& params) {

@@ -60,6 +60,9 @@ protected:
 
     // The warnings and errors so far. A connection's failure is logged as a warning here.
     static std::vector<std::string> take_log();
+    // Warnings that a port went down or came back. A real thread makes them, at no fixed time, so
+    // they are kept apart.
+    static std::vector<std::string> take_port_notices();
 
     bool is(const char* transport) const { return GetParam() == transport; }
 

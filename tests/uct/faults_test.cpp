@@ -36,8 +36,8 @@ protected:
         EXPECT_TRUE(UCS_STATUS_IS_ERR(send_short(ep, pattern(1))));
         EXPECT_TRUE(sender->is_flushed());
         const std::vector<std::string> log = take_log();
-        EXPECT_THAT(
-            log, ElementsAre(ContainsRegex("connection to LID 0x[0-9a-f]+ QP 0x[0-9a-f]+ failed")));
+        EXPECT_THAT(log, ElementsAre(ContainsRegex(
+                             "connection to .*LID 0x[0-9a-f]+ QP 0x[0-9a-f]+.? failed")));
         return log.empty() ? "" : log[0];
     }
 

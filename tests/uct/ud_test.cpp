@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The reliability protocol of the UD channel, as ud_mlx4 shows it.
+#include "iface/interface.h"
 #include "tests/uct/cluster.h"
 
 #include <malloc.h>
@@ -16,6 +17,16 @@ protected:
     }
 
     static int64_t packets_from(const rank& who) { return counter("ud_wqes", who.node); }
+
+    static mlx4::iface_counters& counters_of(const rank& who) {
+        return mlx4::abi::base_iface::from<mlx4::interface>(who.iface()).counters();
+    }
+
+    static void let_register(const rank& who, bool allowed) {
+        const std::string limit = allowed ? "unlimited" : "1";
+        ASSERT_EQ(mlx4sim_set(("node" + std::to_string(who.node) + ".mtt_bytes=" + limit).c_str()),
+                  0);
+    }
 
     unsigned fill_window() {
         unsigned count = 0;
@@ -61,6 +72,8 @@ TEST_P(ud, repairs_a_gap_with_one_packet_and_no_timer) {
     settle();
     EXPECT_EQ(receiver->received, sent);
     EXPECT_EQ(packets_from(*sender) - before, 6);
+    EXPECT_EQ(counters_of(*sender).packets_resent.get(), 1U);
+    EXPECT_EQ(counters_of(*sender).qps_created.get(), 1U);
 }
 
 // The numbers start within 64 of their wrap, so some link loses the last packet before it.
@@ -226,6 +239,141 @@ TEST_P(ud, fails_only_the_link_whose_buffer_is_not_registered) {
     EXPECT_EQ(bystander.received, sent);
     EXPECT_TRUE(done.failed());
     EXPECT_THAT(take_log(), ElementsAre(HasSubstr("local protection error")));
+}
+
+TEST_P(ud, keeps_its_links_and_its_window_when_nothing_can_be_registered) {
+    sender = &add(new_node());
+    receiver = &add(new_node({"mtu=256"}));
+    ep = connect(*sender, *receiver);
+    uct_ep_h idle = connect(*sender, *receiver);
+    let_register(*sender, false);
+    EXPECT_EQ(fill_window(), 32U);
+    EXPECT_EQ(uct_ep_check(idle, 0, nullptr), UCS_OK);
+    ASSERT_EQ(flush(ep), UCS_OK);
+    receiver->received.clear();
+    const std::vector<bytes> in_fragments = stream(ep, 20, 4000);
+    ASSERT_EQ(flush(ep), UCS_OK);
+    EXPECT_TRUE(receiver->received == in_fragments);
+    EXPECT_THAT(sender->failures, IsEmpty());
+    EXPECT_GT(counters_of(*sender).refused_registrations.get(), 0U);
+}
+
+TEST_P(ud, lets_a_sender_sleep_while_it_waits_for_buffers_and_tries_again_by_timer) {
+    sender = &add(new_node(), {{"UD_TIMER_TICK", "1s"}}); // a resend would narrow the window
+    receiver = &add(1);
+    ep = connect(*sender, *receiver);
+    receiver->doing = rank::activity::stopped;
+    let_register(*sender, false);
+    bool was_sent = false;
+    request waiting([&] {
+        const ucs_status_t status = send_packed(ep, pattern(1, 1000));
+        was_sent = status == UCS_OK;
+        return status;
+    });
+    while (waiting.send() == UCS_OK) {
+    }
+    ASSERT_EQ(uct_ep_pending_add(ep, &waiting, 0), UCS_OK);
+    sender->progress();
+    EXPECT_EQ(uct_iface_event_arm(sender->iface(), UCT_EVENT_SEND_COMP), UCS_OK);
+    EXPECT_EQ(counters_of(*sender).waits_for(mlx4::wait_reason::buffers).get(), 1U);
+    let_register(*sender, true);
+    EXPECT_TRUE(run_until([&] { return was_sent; }, 200ms));
+    receiver->doing = rank::activity::running;
+    EXPECT_EQ(flush(ep), UCS_OK);
+}
+
+TEST_P(ud, has_unexpected_messages_copied_once_it_cannot_spare_their_buffers) {
+    for (const bool can_register : {true, false}) {
+        for (const rank::activity doing : {rank::activity::running, rank::activity::computing}) {
+            sender = &add(0);
+            receiver = &add(new_node());
+            ep = connect(*sender, *receiver);
+            receiver->keeps_messages = true;
+            let_register(*receiver, can_register);
+            std::vector<bytes> sent;
+            while (sent.size() < 1000 && !HasFailure()) {
+                receiver->doing = doing;
+                std::ranges::copy(stream(ep, 4), std::back_inserter(sent));
+                settle();
+                receiver->doing = rank::activity::running;
+                ASSERT_EQ(flush(ep), UCS_OK);
+                settle();
+            }
+            EXPECT_TRUE(receiver->received == sent);
+            EXPECT_LE(receiver->kept.size(), 256U);
+        }
+    }
+}
+
+TEST_P(ud, joins_the_fragments_of_more_senders_than_it_has_buffers_for) {
+    receiver = &add(new_node({"mtu=256"}), {{"IB_RX_QUEUE_LEN", "8"}, {"IB_RX_MAX_BUFS", "8"}});
+    std::vector<uct_ep_h> eps;
+    while (eps.size() < 10) {
+        eps.push_back(connect(add(0), *receiver));
+    }
+    for (uct_ep_h each : eps) { // only the first fragment of each arrives at once
+        inject("drop-ud nth=2", 0);
+        stream(each, 1, 400);
+        settle();
+    }
+    EXPECT_TRUE(run_until([&] { return receiver->received.size() == eps.size(); }));
+}
+
+// In failover mode, UCP retries at once what returns an error, until the handler has told it not
+// to.
+TEST_P(ud, returns_no_error_and_queues_requests_until_the_error_handler_has_run) {
+    open();
+    remove(*receiver);
+    settle();
+    request waiting([&] { return send_short(ep, pattern(1)); });
+    EXPECT_EQ(waiting.send(), UCS_ERR_NO_RESOURCE);
+    EXPECT_EQ(send_packed(ep, pattern(1)), UCS_ERR_NO_RESOURCE);
+    EXPECT_EQ(uct_ep_flush(ep, 0, nullptr), UCS_ERR_NO_RESOURCE);
+    EXPECT_EQ(uct_ep_pending_add(ep, &waiting, 0), UCS_OK);
+    sender->progress();
+    EXPECT_THAT(sender->failures, SizeIs(1));
+    EXPECT_EQ(waiting.send(), UCS_ERR_CONNECTION_RESET);
+    EXPECT_THAT(take_log(), SizeIs(1));
+}
+
+TEST_P(ud, completes_a_check_when_the_peer_answers_or_with_the_failure) {
+    open();
+    completion alive;
+    receiver->doing = rank::activity::stopped;
+    ASSERT_EQ(uct_ep_check(ep, 0, &alive), UCS_INPROGRESS);
+    run_for(100ms);
+    EXPECT_EQ(alive.calls, 0);
+    receiver->doing = rank::activity::computing;
+    EXPECT_TRUE(run_until([&] { return alive.succeeded(); }));
+
+    uct_ep_h other = connect(*sender, *receiver);
+    completion unanswered;
+    ASSERT_EQ(uct_ep_check(ep, 0, &unanswered), UCS_INPROGRESS);
+    receiver->doing = rank::activity::stopped;
+    ASSERT_TRUE(run_until([&] { return unanswered.calls > 0; }));
+    EXPECT_EQ(unanswered.status, UCS_ERR_ENDPOINT_TIMEOUT);
+    completion too_late;
+    ASSERT_EQ(uct_ep_check(other, 0, &too_late), UCS_INPROGRESS);
+    settle();
+    EXPECT_TRUE(too_late.failed());
+    EXPECT_THAT(take_log(), SizeIs(2));
+}
+
+// On an adapter each is a firmware command, or an ARP.
+TEST_P(ud, asks_the_kernel_for_the_path_to_a_remote_port_only_once) {
+    for (const char* link_layer : {"port1=ib", "port1=eth"}) {
+        sender = &add(new_node({link_layer}), {{"IB_RX_QUEUE_LEN", "16"}});
+        const int far_node = new_node({link_layer});
+        connect(*sender, add(far_node));
+        const int64_t before = counter("commands", sender->node);
+        for (int peers = 0; peers < 3; ++peers) {
+            rank& peer = add(far_node);
+            connect(*sender, peer);
+            remove(peer);
+            settle();
+        }
+        EXPECT_EQ(counter("commands", sender->node), before) << link_layer;
+    }
 }
 
 TEST_P(ud, needs_at_most_256_bytes_for_an_idle_endpoint_with_a_peer_of_its_own) {

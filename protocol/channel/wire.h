@@ -13,8 +13,18 @@ struct channel_address {
     port_address port;
     be64 id;
     be32 qpn;
-    be32 reserved;
+    be32 host; // a hash of its name, which comes with a greeting
 };
+
+// An id begins with the number of its process, for messages. Linux's take at most 22 bits.
+inline constexpr unsigned random_id_bits = 42;
+
+constexpr uint64_t make_channel_id(uint32_t process, uint64_t random) noexcept {
+    return uint64_t{process} << random_id_bits | random >> (64 - random_id_bits);
+}
+constexpr uint32_t process_of(uint64_t channel_id) noexcept {
+    return channel_id >> random_id_bits;
+}
 
 namespace packet_kind {
 
@@ -28,7 +38,8 @@ inline constexpr uint8_t ack = 40;
 inline constexpr uint8_t gap = 41;    // what lies between `ack` and `sequence` is missing
 inline constexpr uint8_t resume = 42; // what was refused would now be accepted
 
-// Not numbered, and followed by an introduction.
+// Not numbered, and followed by an introduction. A greeting, which is a hello or a welcome, ends
+// with the name of the sender's host.
 inline constexpr uint8_t hello = 48;   // wants a welcome
 inline constexpr uint8_t welcome = 49; // `sequence`, here and in a hello, is the first number
 inline constexpr uint8_t probe = 50;   // wants an ack, or a reset if the link is unknown
@@ -89,6 +100,8 @@ struct introduction {
     be32 reserved;
 };
 
+inline constexpr size_t max_host_name = 64;
+
 struct introduced_packet {
     packet_header header;
     introduction body;
@@ -100,6 +113,13 @@ struct fragment_header {
     be16 offset;
     be16 total;
     be16 reserved2;
+
+    // Whether `length` bytes follow the `received` of a message that has at least two fragments.
+    bool continues(unsigned received, unsigned length, unsigned longest) const noexcept {
+        return offset.host() == received && kind < packet_kind::fragment &&
+               total.host() <= longest && received + length <= total.host() && length > 0 &&
+               length < total.host();
+    }
 };
 
 static_assert(wire_format<packet_header> && sizeof(packet_header) == 16);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The interface of ud_mlx4: active messages on the UD channel.
 //
-// Everything here needs the lock, since UCX's asynchronous thread serves the channel too. That
+// UCX's asynchronous thread serves the channel too, so everything here is under the lock. That
 // thread calls only the handlers and pending requests that allow it, and leaves the rest to
 // progress.
 #pragma once
@@ -10,14 +10,14 @@
 
 namespace mlx4 {
 
-// An endpoint as its interface sees it. It is always on one list: idle, ready or waiting.
+// An endpoint as its interface sees it. It is always on one list: the interface's, or its link's.
 class ud_member : public uct_ep_t, public link_user, public window_waiter {
 public:
     virtual ~ud_member() = default;
 
     // Does the next thing that is due, and then waits in the right place. Returns the number of
     // callbacks made.
-    virtual unsigned serve() noexcept = 0;
+    virtual unsigned serve(lock_proof) noexcept = 0;
     virtual bool can_be_served_asynchronously() const noexcept = 0;
 };
 
@@ -30,7 +30,7 @@ public:
     ud_iface(const iface_request& request, const settings& chosen);
     ~ud_iface();
 
-    MLX4_INLINE channel& wire() noexcept { return channel_; }
+    MLX4_INLINE channel& links(lock_proof) noexcept { return channel_; }
     const channel_address& address() const noexcept { return channel_.address(); }
     unsigned max_message() const noexcept { return max_message_; }
 
@@ -40,16 +40,19 @@ public:
     static ucs_status_t fence() noexcept { return UCS_OK; } // one link keeps all in order
     ucs_status_t arm(unsigned events) noexcept;
 
-    // For endpoints.
-    void admit(ud_member& ep, const channel_address& peer);
-    void rest(ud_member& ep) noexcept { idle_.push_back(ep); }
-    void wake(ud_member& ep) noexcept;
-    void retry_later(ud_member& ep) noexcept;
+    // For endpoints. Throws.
+    void attach(lock_proof held, ud_member& ep, const channel_address& peer);
+    // Each of these moves the endpoint to another list.
+    void set_idle(lock_proof, ud_member& ep) noexcept { idle_.push_back(ep); }
+    void set_ready(lock_proof, ud_member& ep) noexcept;
+    void leave_to_progress(lock_proof, ud_member& ep) noexcept;
+    void wait_for_packets(lock_proof, ud_member& ep) noexcept { lacking_packets_.push_back(ep); }
 
-    void on_finished(link_user* owner, uct_completion_t& completion,
-                     ucs_status_t status) noexcept override;
-    bool has_completions_of(const link_user& owner) const noexcept;
-    void complete_now(const link_user& owner) noexcept;
+    // Completions are queued, since only progress may call them.
+    void complete_later(lock_proof, const link_user* owner, uct_completion_t& completion,
+                        ucs_status_t status) noexcept;
+    bool has_completions_of(lock_proof, const link_user& owner) const noexcept;
+    void complete_now(lock_proof, const link_user& owner) noexcept;
 
 private:
     using member_list = list<window_waiter, window_waiter>;
@@ -61,27 +64,34 @@ private:
     };
 
     MLX4_INLINE disposition deliver(const message& item) noexcept;
-    unsigned attend() noexcept;
+    unsigned attend(lock_proof held) noexcept;
     unsigned deliver_backlog() noexcept;
     unsigned call_completions() noexcept;
-    unsigned serve_members() noexcept;
-    bool serve_asynchronously() noexcept;
+    void wake(member_list& waiters) noexcept;
+    unsigned serve_members(lock_proof held) noexcept;
+    bool serve_asynchronously(lock_proof held) noexcept;
 
     disposition on_message(link& from, const message& item, bool must_accept) noexcept override;
+    void on_finished(link_user* owner, uct_completion_t& completion,
+                     ucs_status_t status) noexcept override {
+        complete_later(lock_proof::of_handler(), owner, completion, status);
+    }
     void on_acknowledged(traffic& flow) noexcept override;
-    void on_channel_event() noexcept override { serve_asynchronously(); }
+    void on_packet_freed() noexcept override { wake(lacking_packets_); }
+    void on_channel_event() noexcept override;
 
     unsigned max_message_;
     unsigned max_backlog_;
     unsigned backlog_length_ = 0;
-    bool is_asynchronous_ = false;
-    bool is_serving_ = false;
-    bool wakes_for_sends_ = false;
+    bool is_asynchronous_ = false; // the caller is not progress, and may make only some callbacks
+    bool is_serving_ = false;      // serve_members() is running, and will see who becomes ready
+    bool wakes_for_sends_ = false; // the user sleeps until a send completes
     fifo<receive_buffer> backlog_; // messages for handlers that only progress may call
     std::vector<due_completion> due_;
     member_list idle_;
     member_list ready_;
-    member_list later_;
+    member_list left_to_progress_; // ready, but only for the next progress
+    member_list lacking_packets_;
     channel channel_;
 };
 

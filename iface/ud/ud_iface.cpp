@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Delivery, completions and pending requests for ud_mlx4, from either thread.
-#include "iface/ud_iface.h"
-
-#include "engine/error.h"
+#include "iface/ud/ud_iface.h"
 
 namespace mlx4 {
 namespace {
@@ -19,10 +17,6 @@ channel_options options_of(const range_check& check, const ud_settings& settings
         check.count_or("RX_MAX_BUFS", ib.rx_max_bufs, 8, UINT_MAX, UINT_MAX);
     const unsigned slots = check.count_or("TX_QUEUE_LEN", ib.tx_queue_len, 1, 8192, 256);
     const unsigned posted = check.count_or("RX_QUEUE_LEN", ib.rx_queue_len, 8, 8192, 1024);
-    if (!(ud.timer_backoff >= 1 && ud.timer_backoff <= 16)) {
-        fail(EINVAL, "%s is %g, but must be from 1 to 16", check.variable("TIMER_BACKOFF").c_str(),
-             ud.timer_backoff);
-    }
     return {
         .queue = {.qkey = data_qkey,
                   .send_slots = std::max(32U, std::bit_ceil(slots)),
@@ -34,7 +28,7 @@ channel_options options_of(const range_check& check, const ud_settings& settings
         .max_window = check.count_or("MAX_WINDOW", ud.max_window, 1, 4096, 256),
         .peer_timeout = from_seconds(check.seconds("TIMEOUT", ud.timeout, 0.1, forever)),
         .resend_timeout = from_seconds(check.seconds("TIMER_TICK", ud.timer_tick, 1e-6, 3600)),
-        .backoff = ud.timer_backoff,
+        .backoff = check.factor("TIMER_BACKOFF", ud.timer_backoff, 1, 16),
         .close_timeout =
             from_seconds(check.seconds("CLOSE_TIMEOUT", settings.channel.close_timeout, 0, 3600)),
         .tick_period =
@@ -58,14 +52,14 @@ ud_iface::ud_iface(const iface_request& request, const settings& chosen)
       channel_(*this, *this, blueflame_,
                receive_layout(request.params, datagram_queue::prefix, longest_message),
                options_of(check(), chosen)) {
-    const std::lock_guard guard(lock());
+    const async_guard held(lock());
     channel_.listen();
 }
 
 ud_iface::~ud_iface() {
-    const std::lock_guard guard(lock());
+    const async_guard held(lock());
     channel_.close(); // which ends all links, so no endpoint is left waiting on one
-    for (member_list* members : {&idle_, &ready_, &later_}) {
+    for (member_list* members : {&idle_, &ready_, &left_to_progress_, &lacking_packets_}) {
         members->for_each([](window_waiter& ep) { delete &member_of(ep); });
     }
 }
@@ -80,33 +74,40 @@ void ud_iface::query(uct_iface_attr_t& attr) const noexcept {
     attr.cap.am.max_iov = packet::max_pieces;
 }
 
-void ud_iface::admit(ud_member& ep, const channel_address& peer) {
+void ud_iface::attach(lock_proof held, ud_member& ep, const channel_address& peer) {
     acquire_blueflame();
     channel_.attach(ep, peer);
-    rest(ep);
+    set_idle(held, ep);
 }
 
-void ud_iface::wake(ud_member& ep) noexcept {
+void ud_iface::set_ready(lock_proof, ud_member& ep) noexcept {
     ready_.push_back(ep);
     if (!is_serving_) {
         attention_.raise();
     }
 }
 
-void ud_iface::retry_later(ud_member& ep) noexcept {
-    later_.push_back(ep);
+void ud_iface::leave_to_progress(lock_proof, ud_member& ep) noexcept {
+    left_to_progress_.push_back(ep);
     attention_.raise();
 }
 
-void ud_iface::on_acknowledged(traffic& flow) noexcept {
-    ready_.take_all_from(flow.waiters);
-    if (!ready_.empty() || std::exchange(wakes_for_sends_, false)) {
+void ud_iface::wake(member_list& waiters) noexcept {
+    if (!waiters.empty()) {
+        ready_.take_all_from(waiters);
         attention_.raise();
     }
 }
 
-void ud_iface::on_finished(link_user* owner, uct_completion_t& completion,
-                           ucs_status_t status) noexcept {
+void ud_iface::on_acknowledged(traffic& flow) noexcept {
+    wake(flow.waiters);
+    if (std::exchange(wakes_for_sends_, false)) {
+        attention_.raise();
+    }
+}
+
+void ud_iface::complete_later(lock_proof, const link_user* owner, uct_completion_t& completion,
+                              ucs_status_t status) noexcept {
     try {
         due_.push_back({owner, &completion, status});
         attention_.raise();
@@ -115,13 +116,13 @@ void ud_iface::on_finished(link_user* owner, uct_completion_t& completion,
     }
 }
 
-bool ud_iface::has_completions_of(const link_user& owner) const noexcept {
+bool ud_iface::has_completions_of(lock_proof, const link_user& owner) const noexcept {
     return std::ranges::any_of(
         due_, [&](const due_completion& due) { return due.owner == &owner && due.completion; });
 }
 
 // A callback may add to the list, and so move it.
-void ud_iface::complete_now(const link_user& owner) noexcept {
+void ud_iface::complete_now(lock_proof, const link_user& owner) noexcept {
     for (size_t i = 0; i < due_.size(); ++i) {
         if (due_[i].owner == &owner && due_[i].completion != nullptr) {
             abi::complete(*std::exchange(due_[i].completion, nullptr), due_[i].status);
@@ -141,11 +142,11 @@ unsigned ud_iface::call_completions() noexcept {
 }
 
 MLX4_INLINE disposition ud_iface::deliver(const message& item) noexcept {
-    if (invoke_am(item.kind, item.data, item.length, UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS)
-        [[likely]] {
+    if (invoke_am(item.kind, item.data, item.length, channel_.buffers().am_flags()) !=
+        UCS_INPROGRESS) [[likely]] {
         return disposition::done;
     }
-    channel_.buffers().leave_with_user(item.data);
+    channel_.leave_with_user(item.data);
     return disposition::kept;
 }
 
@@ -177,24 +178,24 @@ unsigned ud_iface::deliver_backlog() noexcept {
     return count;
 }
 
-unsigned ud_iface::serve_members() noexcept {
+unsigned ud_iface::serve_members(lock_proof held) noexcept {
     unsigned callbacks = 0;
     is_serving_ = true;
-    ready_.take_all_from(later_);
+    ready_.take_all_from(left_to_progress_);
     while (!ready_.empty()) {
         ud_member& ep = member_of(ready_.front());
         if (is_asynchronous_ && !ep.can_be_served_asynchronously()) {
-            retry_later(ep);
+            leave_to_progress(held, ep);
         } else {
-            rest(ep);
-            callbacks += ep.serve();
+            set_idle(held, ep);
+            callbacks += ep.serve(held);
         }
     }
     is_serving_ = false;
     return callbacks;
 }
 
-unsigned ud_iface::attend() noexcept {
+unsigned ud_iface::attend(lock_proof held) noexcept {
     attention_.lower();
     if (adapter().events().device_failed()) {
         channel_.tick();
@@ -202,50 +203,58 @@ unsigned ud_iface::attend() noexcept {
     unsigned events = deliver_backlog();
     channel_.resume();
     events += call_completions();
-    return events + serve_members();
+    return events + serve_members(held);
 }
 
 unsigned ud_iface::progress() noexcept {
-    const std::lock_guard guard(lock());
+    const async_guard held(lock());
     unsigned events = 0;
     if (!backlog_.empty()) [[unlikely]] {
         events = deliver_backlog();
     }
     events += channel_.poll([this](link&, const message& item) { return deliver(item); });
     if (attention_.wanted()) [[unlikely]] {
-        events += attend();
+        events += attend(held);
     }
     return events;
 }
 
 // False if packets kept coming.
-bool ud_iface::serve_asynchronously() noexcept {
+bool ud_iface::serve_asynchronously(lock_proof held) noexcept {
     is_asynchronous_ = true;
     const bool quiet = channel_.poll_and_arm(attention_.user_sleeps());
     if (!is_serving_) {
-        serve_members();
+        serve_members(held);
     }
     is_asynchronous_ = false;
     return quiet;
+}
+
+// A pool that was refused memory may be able to grow by now.
+void ud_iface::on_channel_event() noexcept {
+    if (!lacking_packets_.empty() && channel_.has_packets()) {
+        wake(lacking_packets_);
+    }
+    serve_asynchronously(lock_proof::of_handler());
 }
 
 ucs_status_t ud_iface::flush(unsigned, uct_completion_t* completion) noexcept {
     if (completion != nullptr) {
         return UCS_ERR_UNSUPPORTED;
     }
-    const std::lock_guard guard(lock());
+    const async_guard held(lock());
     const bool waiting = channel_.is_waiting(nullptr, true);
     return waiting || !due_.empty() || !ready_.empty() ? UCS_INPROGRESS : UCS_OK;
 }
 
 // The asynchronous thread gets the adapter's event, and wakes the user if there is work for it.
 ucs_status_t ud_iface::arm(unsigned events) noexcept {
-    const std::lock_guard guard(lock());
+    const async_guard held(lock());
     wakes_for_sends_ = (events & UCT_EVENT_SEND_COMP) != 0;
     if (wakes_for_sends_) {
         channel_.report_acknowledgements();
     }
-    const bool may_sleep = attention_.prepare_to_sleep() && serve_asynchronously();
+    const bool may_sleep = attention_.prepare_to_sleep() && serve_asynchronously(held);
     return may_sleep && !attention_.is_raised() ? UCS_OK : UCS_ERR_BUSY;
 }
 

@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Transmits and retransmits packets.
+#include "iface/channel/link_sender.h"
+
+namespace mlx4 {
+namespace {
+
+// Wakes the peer's asynchronous thread. Whatever is late anyway does, in case the peer computes.
+constexpr uint32_t urgent_flag = engine::ctrl_seg::solicited;
+
+} // namespace
+
+link_sender::link_sender(const channel_parts& parts) : channel_parts(parts) {
+    to_acknowledge_.reserve(options.max_poll);
+}
+
+MLX4_INLINE void link_sender::transmit(traffic& flow, packet& item, uint32_t flags) noexcept {
+    const link& to = flow.owner;
+    MLX4_ASSERT(to.is_connected() && queue.has_room());
+    const uint64_t token = to.state().peer_token().with_kind(item.kind);
+    std::memcpy(static_cast<void*>(&item.header.to), &token, sizeof token);
+    item.header.sequence = be32(item.sequence);
+    item.header.ack = be32(flow.received.expected());
+    flow.owes_ack = false;
+    if (!item.is(packet::gathered)) [[likely]] {
+        queue.send_inline(to.destination(), &item.header, sizeof item.header + item.length, flags);
+    } else {
+        item.last_post = queue.send_gathered(to.destination(), item, flags);
+    }
+}
+
+void link_sender::stall() noexcept {
+    is_stalled_ = true;
+    schedule.hurry();
+}
+
+void link_sender::send(link& to, packet& item, link_user* owner, uint8_t kind, unsigned length,
+                       uint32_t flags) noexcept {
+    MLX4_ASSERT(item.is(packet::gathered) || length <= max_inline_payload);
+    traffic& flow = *to.busy();
+    item.owner = owner;
+    item.kind = kind;
+    item.length = length;
+    if (flow.sent.add(item, to.is_connected() && queue.has_room())) [[likely]] {
+        transmit(flow, item, flags);
+    } else if (!queue.has_room()) {
+        stall();
+    }
+}
+
+packet* link_sender::packet_or_break_off(link& to) noexcept {
+    packet* item = links.activate(to) != nullptr ? packets.get_small_urgently() : nullptr;
+    if (item == nullptr) {
+        links.break_off(to);
+    }
+    return item;
+}
+
+void link_sender::send_control(link& to, uint8_t kind, std::span<const std::byte> bytes,
+                               bool urgent, link_user* owner) noexcept {
+    if (packet* item = packet_or_break_off(to)) {
+        std::copy_n(bytes.data(), bytes.size(), item->payload());
+        send(to, *item, owner, kind, bytes.size(), urgent ? urgent_flag : 0);
+    }
+}
+
+void link_sender::send_in_fragments(link& to, link_user* owner, uint8_t kind,
+                                    std::span<const std::byte> bytes) noexcept {
+    for (size_t offset = 0; offset < bytes.size();) {
+        // Once the large packets run out, the rest goes inline.
+        packet* item = packets.get_registered(packet::large);
+        size_t room = to.max_payload();
+        if (item != nullptr) {
+            queue.mark_gathered(*item);
+        } else if (item = packet_or_break_off(to); item != nullptr) {
+            room = max_inline_payload;
+        } else {
+            return;
+        }
+        const auto piece =
+            bytes.subspan(offset, std::min(room - sizeof(fragment_header), bytes.size() - offset));
+        const fragment_header header{kind, 0, be16(offset), be16(bytes.size()), be16(0)};
+        std::memcpy(item->payload(), &header, sizeof header);
+        std::memcpy(item->payload() + sizeof header, piece.data(), piece.size());
+        send(to, *item, owner, packet_kind::fragment, sizeof header + piece.size(), 0);
+        offset += piece.size();
+    }
+}
+
+bool link_sender::send_ping(link& to, link_user* owner, uct_completion_t* completion,
+                            bool is_flush) noexcept {
+    packet* item = links.activate(to) != nullptr ? packets.small().get() : nullptr;
+    if (item == nullptr) {
+        return false;
+    }
+    item->flags = packet::completes | (is_flush ? packet::only_flushes : 0);
+    item->completion = completion;
+    send(to, *item, owner, packet_kind::ping | packet_kind::wants_ack, 0, 0);
+    return true;
+}
+
+void link_sender::transmit_unsent(traffic& flow) noexcept {
+    while (flow.owner.is_connected() && flow.sent.has_packet_to_transmit()) {
+        if (!queue.has_room()) {
+            stall();
+            return;
+        }
+        packet& item = flow.sent.take_packet_to_transmit();
+        if (flow.sent.is_resent(item)) {
+            iface.counters().packets_resent.add();
+        }
+        transmit(flow, item, urgent_flag);
+    }
+}
+
+void link_sender::on_acknowledgement(traffic& flow, uint32_t ack) noexcept {
+    if (!flow.sent.acknowledge(ack, [&](packet& item) { packets.finish(item, UCS_OK); })) {
+        return;
+    }
+    flow.timer.on_progress();
+    if (flow.sent.has_packet_to_transmit()) [[unlikely]] {
+        transmit_unsent(flow);
+    }
+    if (!flow.waiters.empty() || reports_acknowledgements_) [[unlikely]] {
+        reports_acknowledgements_ = false;
+        client.on_acknowledged(flow);
+    }
+}
+
+void link_sender::on_gap(traffic& flow, uint32_t end) noexcept {
+    ucs_trace("%s: link %u: the peer lacks packets %u to %u", iface.name(),
+              flow.owner.own_token().index(), flow.sent.acknowledged(), end - 1);
+    flow.sent.repair_gap(end, [&](packet& item) {
+        if (!queue.has_room()) {
+            stall();
+            return false;
+        }
+        iface.counters().packets_resent.add();
+        transmit(flow, item, urgent_flag);
+        return true;
+    });
+}
+
+void link_sender::send_header(link& to, uint8_t kind, uint32_t sequence) noexcept {
+    if (!to.is_connected() || !queue.has_room()) {
+        return;
+    }
+    packet_header header{to.state().peer_token(), be32(sequence), be32(to.expected())};
+    header.to.kind = kind;
+    queue.send_copy(to.destination(), bytes_of(header), kind == packet_kind::ack ? 0 : urgent_flag);
+    if (traffic* flow = to.busy()) {
+        flow->owes_ack = false;
+    }
+}
+
+void link_sender::send_unreliable(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept {
+    // Nobody may have polled since the ring was last full. A draining packet needs its CQE seen.
+    if (!queue.has_room() && packets.draining().empty()) {
+        queue.retire_ahead();
+    }
+    if (to.is_connected() && queue.has_room()) {
+        unreliable_packet out{to.state().peer_token(), be64(a), be64(b)};
+        out.to.kind = packet_kind::unreliable + kind;
+        queue.send_copy(to.destination(), bytes_of(out), 0);
+    }
+}
+
+void link_sender::acknowledge_soon(traffic& flow) noexcept {
+    flow.owes_ack = true;
+    schedule.hurry();
+    if (to_acknowledge_.size() < to_acknowledge_.capacity()) {
+        to_acknowledge_.push_back(flow.owner.own_token());
+    }
+}
+
+void link_sender::send_deferred() noexcept {
+    if (std::exchange(is_stalled_, false)) {
+        links.busy().for_each([&](traffic& flow) { transmit_unsent(flow); });
+    }
+    for (const link_token& token : to_acknowledge_) {
+        if (link* peer = links.find(token); peer && peer->busy() && peer->busy()->owes_ack) {
+            send_header(*peer, packet_kind::ack);
+        }
+    }
+    to_acknowledge_.clear();
+}
+
+} // namespace mlx4
