@@ -14,10 +14,12 @@ namespace {
 
 // Must come before the first registration in the process, and so before the adapter is opened.
 const char* after_fork_init(const char* name, const md_settings& settings) {
-    if (settings.ib.fork_init == UCS_NO || ibv_is_fork_initialized() != IBV_FORK_DISABLED) {
+    if (settings.ib.fork_init == UCS_NO) {
         return name;
     }
-    if (int err = ibv_fork_init()) {
+    // The call is made even where the kernel needs none. Stock's memory domain makes it too, which
+    // fails and draws a warning if it is the first to do so after one of our registrations.
+    if (int err = ibv_fork_init(); err != 0 && ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
         if (settings.ib.fork_init == UCS_YES) {
             fail(err,
                  "cannot make registered memory safe from fork(): %s; set "

@@ -12,6 +12,7 @@
 #include <glob.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -52,13 +53,16 @@ static void installed_versions(char* text, size_t size) {
     globfree(&found);
 }
 
-static void give_up(const char* ucx_version, const char* why) {
+static const char rebuild[] = "build uct-mlx4 with --with-ucx set to this UCX";
+static const char supply_library[] = "install that library, or add its folder to LD_LIBRARY_PATH";
+
+static void give_up(const char* ucx_version, const char* why, const char* cure) {
     char versions[128];
     installed_versions(versions, sizeof(versions));
     fprintf(stderr,
             "uct-mlx4: installed for UCX %s, but cannot load into this program's UCX %s: %s. "
-            "Using stock transports; build uct-mlx4 with --with-ucx set to this UCX.\n",
-            versions, ucx_version, why);
+            "Using stock transports; %s.\n",
+            versions, ucx_version, why, cure);
 }
 
 static void load_transports(void) {
@@ -68,7 +72,7 @@ static void load_transports(void) {
     void* libucp = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     get_version_fn get_version = libucp ? (get_version_fn)dlsym(libucp, "ucp_get_version") : NULL;
     if (get_version == NULL) {
-        give_up("of unknown version", dlerror());
+        give_up("of unknown version", dlerror(), rebuild);
         return;
     }
     unsigned major, minor, release;
@@ -79,7 +83,7 @@ static void load_transports(void) {
 
     path_beside(load_transports, name, path);
     if (access(path, F_OK) != 0) {
-        give_up(version, "there is no binary for that version");
+        give_up(version, "there is no binary for that version", rebuild);
         return;
     }
     // Never closed: UCX keeps pointers into it, and it keeps UCX loaded in turn.
@@ -87,7 +91,8 @@ static void load_transports(void) {
     __typeof__(uct_mlx4_start)* start = transports ? dlsym(transports, "uct_mlx4_start") : NULL;
     const char* mismatch = start ? start(major, minor) : dlerror();
     if (mismatch != NULL) {
-        give_up(version, mismatch);
+        const bool lacks_library = transports == NULL && strstr(mismatch, "No such file") != NULL;
+        give_up(version, mismatch, lacks_library ? supply_library : rebuild);
         return;
     }
     with_aliases = dlsym(transports, "uct_mlx4_with_aliases");

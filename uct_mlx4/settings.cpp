@@ -7,7 +7,7 @@
 #include "uct_mlx4/setting_types.h"
 #include "uct_mlx4/stock_settings.h"
 
-#include <deque>
+#include <array>
 
 namespace mlx4 {
 namespace {
@@ -15,18 +15,29 @@ namespace {
 using abi::end_of_table;
 using abi::nested_table;
 
-using rows = std::vector<ucs_config_field_t>;
+using rows = std::initializer_list<ucs_config_field_t>;
 
-// UCX reads a table until the process ends, so none is ever freed.
-ucs_config_field_t* table_of(rows fields) {
-    static auto& tables = *new std::deque<rows>;
-    fields.push_back(end_of_table);
-    return tables.emplace_back(std::move(fields)).data();
-}
+// Holds every table that is put together here. UCX reads them until the process ends, and
+// registering a component must not fail for want of heap.
+class table_store {
+public:
+    ucs_config_field_t* next() noexcept { return rows_.data() + used_; }
+
+    void add(const ucs_config_field_t& row) noexcept { rows_.at(used_++) = row; }
+
+private:
+    std::array<ucs_config_field_t, 256> rows_{};
+    size_t used_ = 0;
+};
+
+constinit table_store store;
 
 // Lets the variables with `prefix` override those of a nested table.
 ucs_config_field_t under(const char* prefix, const ucs_config_field_t& nested) {
-    return nested_table(prefix, "", 0, table_of({nested}));
+    const ucs_config_field_t* table = store.next();
+    store.add(nested);
+    store.add(end_of_table);
+    return nested_table(prefix, "", 0, table);
 }
 
 // UCX's own ALLOC, FAILURE and MAX_NUM_EPS, with which every interface's settings start.
@@ -35,24 +46,27 @@ ucs_config_field_t base_fields(const char* defaults) {
 }
 
 // UCX matches an alias to its row by their offsets, so inherited tables all nest at offset 0.
-void add_strict_aliases(const ucs_config_field_t& row, rows& aliases) {
+void add_strict_aliases(const ucs_config_field_t& row) {
     if (const auto strict = strict_form_of(row.parser)) {
-        aliases.push_back(abi::alias_row(row, *strict));
+        store.add(abi::alias_row(row, *strict));
     }
     for (const auto* inner = abi::nested_rows(row); inner && inner->name; ++inner) {
-        add_strict_aliases(*inner, aliases);
+        add_strict_aliases(*inner);
     }
 }
 
 // An inherited row reads our own variable as loosely as stock's. So each gets an alias in the
 // outermost table, where only our own variable reaches it, and is read strictly.
 ucs_config_field_t* outermost_table(rows fields) {
-    rows aliases;
+    ucs_config_field_t* table = store.next();
     for (const ucs_config_field_t& row : fields) {
-        add_strict_aliases(row, aliases);
+        store.add(row);
     }
-    fields.insert(fields.end(), aliases.begin(), aliases.end());
-    return table_of(std::move(fields));
+    for (const ucs_config_field_t& row : fields) {
+        add_strict_aliases(row);
+    }
+    store.add(end_of_table);
+    return table;
 }
 
 ucs_config_field_t close_timeout_field() noexcept {

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -29,6 +30,11 @@ const char* library_of(const void* code) {
     return dladdr(code, &info) ? info.dli_fname : "";
 }
 
+// Two installations may be preloaded. The first serves, and passes over the second.
+static bool is_in_a_loader(const void* code) {
+    return strstr(library_of(code), "libuct_mlx4") != NULL;
+}
+
 // RTLD_NEXT misses a library in a local scope, which is where Open MPI opens UCX, and Python opens
 // MPI. Each name is copied out first, since dlopen() can deadlock inside dl_iterate_phdr().
 static void* find_in_local_scopes(const char* name) {
@@ -43,7 +49,7 @@ static void* find_in_local_scopes(const char* name) {
         }
         void* found = dlsym(library, name);
         dlclose(library);
-        if (found != NULL && strstr(library_of(found), "libuct_mlx4") == NULL) {
+        if (found != NULL && !is_in_a_loader(found)) {
             return found;
         }
     }
@@ -51,7 +57,7 @@ static void* find_in_local_scopes(const char* name) {
 
 void* next_definition(const char* name) {
     void* found = dlsym(RTLD_NEXT, name);
-    if (found == NULL) {
+    if (found == NULL || is_in_a_loader(found)) {
         found = find_in_local_scopes(name);
     }
     dlerror(); // the program must not find our failed lookups there

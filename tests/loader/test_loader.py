@@ -55,9 +55,23 @@ def test_unknown_ucx_gets_one_line_and_stock_transports(tmp_path):
     assert_falls_back(install(tmp_path, {"1.18": binary, "1.22": binary}), "for UCX 1.18, 1.22,")
 
 
+def test_first_of_two_preloaded_loaders_serves(tmp_path):
+    (tmp_path / LOADER.name).write_bytes(LOADER.read_bytes())  # an installation with no binaries
+    result = run(["ucx_info", "-c"], env={"LD_PRELOAD": f"{LOADER}:{tmp_path / LOADER.name}"})
+    assert result.stdout.count("\nUCX_RC_MLX4_SL=") == 1 and result.stderr == ""
+
+
 def test_damaged_binary_gets_one_line_and_stock_transports(tmp_path):
     (tmp_path / "empty").touch()
     assert_falls_back(install(tmp_path, {"1.13": tmp_path / "empty"}), "file too short")
+
+
+def test_binary_that_lacks_a_library_is_told_to_find_it_and_not_to_rebuild(tmp_path):
+    binary = transports_of(DEBIAN).read_bytes().replace(b"libhwloc.so", b"libwhere.so")
+    (tmp_path / "binary").write_bytes(binary)
+    result = run(["ucx_info", "-c"], env=install(tmp_path, {"1.13": tmp_path / "binary"}))
+    [line] = result.stderr.splitlines()
+    assert "libwhere.so" in line and "LD_LIBRARY_PATH" in line and "--with-ucx" not in line
 
 
 @pytest.mark.ci
