@@ -6,6 +6,7 @@ EXTRA_DIST += \
 	$(srcdir)/tests/jobs/*.cpp \
 	$(srcdir)/tests/jobs/*.h \
 	tests/abi/layout_check.inc \
+	tests/parity/melt.lammps \
 	tests/ucx_suite/suite.mk
 
 check_PROGRAMS += tests/self/outcomes
