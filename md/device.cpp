@@ -43,14 +43,37 @@ adapter_listing identify(ibv_device* adapter) {
                        std::ranges::find(older_connectx, id) != std::end(older_connectx)};
 }
 
+std::string explain_open_failure(int code, const ibv_device& adapter) {
+    switch (code) {
+    case ENOMEM:
+        return "it has no context left, for each takes one of a few hundred doorbell pages; run "
+               "fewer processes on this node, or look for ones that an earlier job left behind";
+    case EIO:
+    case ENODEV:
+    case ENXIO:
+        return "it has failed or been removed; see the kernel's log";
+    case EMFILE:
+        return "raise 'ulimit -n'";
+    case EACCES:
+    case EPERM:
+        return format("check the rights on /dev/infiniband/%s", adapter.dev_name);
+    case ENOENT:
+        return format("/dev/infiniband/%s is missing; a container must be given it",
+                      adapter.dev_name);
+    default:
+        return "the kernel refused; see its log";
+    }
+}
+
 engine::context_ptr open_context(const char* name) {
     const device_list devices;
     for (ibv_device* adapter : devices.all()) {
         if (std::strcmp(ibv_get_device_name(adapter), name) == 0 && identify(adapter).is_mlx4) {
             engine::context_ptr context(ibv_open_device(adapter));
             if (!context) {
-                fail(errno, "cannot open the adapter: %m; check the rights on /dev/infiniband/%s",
-                     adapter->dev_name);
+                const int code = errno;
+                fail(code, "cannot open the adapter: %s: %s", std::strerror(code),
+                     explain_open_failure(code, *adapter).c_str());
             }
             return context;
         }

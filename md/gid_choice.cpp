@@ -39,8 +39,8 @@ std::vector<gid_entry> candidate_gids(const device& adapter, uint8_t port_number
     return entries;
 }
 
-// Higher is better. Version 1 comes first because no driver shows how a UD QP in user space selects
-// version 2; an IPv4 address, because it was configured on purpose, on a VLAN if there is one.
+// Higher is better. Version 1 comes first because a UD QP in user space cannot send version 2;
+// an IPv4 address, because it was configured on purpose, on a VLAN if there is one.
 int rank_gid(const gid_entry& candidate) noexcept {
     const bool link_local = candidate.gid[0] == 0xfe && candidate.gid[1] == 0x80;
     return (candidate.roce_v2 ? 0 : 3) + (is_ipv4(candidate.gid) ? 2 : link_local ? 0 : 1);
@@ -64,6 +64,49 @@ bool is_allowed(const ip_subnet::gid& gid, const ucs_config_allow_list_t& subnet
     return listed == (subnets.mode == UCS_CONFIG_ALLOW_LIST_ALLOW);
 }
 
+// A GID whose network interface is down, or has no route, can address nobody, not even itself.
+bool can_make_address_handle(const device& adapter, uint8_t port_number, const gid_entry& entry) {
+    ibv_ah_attr path{};
+    path.port_num = port_number;
+    path.is_global = 1;
+    path.grh.sgid_index = entry.index;
+    path.grh.hop_limit = 1;
+    std::ranges::copy(entry.gid, path.grh.dgid.raw);
+    return engine::ah_ptr(ibv_create_ah(adapter.pd(), &path)) != nullptr;
+}
+
+// The best GID that works; or, if none does, the best.
+const gid_entry& best_gid(const device& adapter, uint8_t port_number,
+                          std::span<gid_entry> candidates) {
+    std::ranges::stable_sort(candidates, std::greater{}, rank_gid);
+    const auto working = candidates.size() == 1
+                             ? candidates.begin()
+                             : std::ranges::find_if(candidates, [&](const gid_entry& entry) {
+                                   return can_make_address_handle(adapter, port_number, entry);
+                               });
+    return working != candidates.end() ? *working : candidates.front();
+}
+
+// The kernel lists every address of a port as version 1, and then as version 2 if the card has it.
+unsigned index_as_roce_v1(const device& adapter, uint8_t port_number, const ibv_port_attr& attr,
+                          const gid_entry& chosen) {
+    if (chosen.roce_v2) {
+        for (const gid_entry& entry : candidate_gids(adapter, port_number, attr, setting_auto)) {
+            if (!entry.roce_v2 && entry.gid == chosen.gid &&
+                entry.interface_index == chosen.interface_index) {
+                return entry.index;
+            }
+        }
+    }
+    return chosen.index;
+}
+
+std::optional<ip_subnet> own_subnet(const gid_entry& chosen, const roce_settings& roce) {
+    return roce.subnet_prefix_length == setting_auto
+               ? ip_subnet::of_interface(chosen.gid, chosen.interface_index)
+               : ip_subnet(chosen.gid, roce.subnet_prefix_length);
+}
+
 // Stock UCX confines only RoCE v2 to the local subnet, and uses that version wherever a port has
 // it. So the same ports are confined here, whichever version we use on them.
 std::optional<ip_subnet> reachable_subnet(const gid_entry& chosen,
@@ -74,9 +117,7 @@ std::optional<ip_subnet> reachable_subnet(const gid_entry& chosen,
     if (!confined || std::ranges::none_of(candidates, &gid_entry::roce_v2)) {
         return std::nullopt;
     }
-    return roce.subnet_prefix_length == setting_auto
-               ? ip_subnet::of_interface(chosen.gid, chosen.interface_index)
-               : ip_subnet(chosen.gid, roce.subnet_prefix_length);
+    return own_subnet(chosen, roce);
 }
 
 std::array<uint8_t, 8> parse_subnet_prefix(const char* text) {
@@ -124,8 +165,15 @@ gid_choice choose_gid(const device& adapter, uint8_t port_number, const ibv_port
                      adapter.name(), port_number);
         }
     }
-    const gid_entry& best = *std::ranges::max_element(candidates, {}, rank_gid);
-    return {best.index, best.gid, best.roce_v2, reachable_subnet(best, candidates, roce)};
+    const gid_entry& best = best_gid(adapter, port_number, candidates);
+    const bool may_be_routed =
+        attr.link_layer == IBV_LINK_LAYER_ETHERNET && roce.mode != roce_settings::reachability::all;
+    return {.index = best.index,
+            .gid = best.gid,
+            .roce_v2 = best.roce_v2,
+            .datagram_index = index_as_roce_v1(adapter, port_number, attr, best),
+            .peers = reachable_subnet(best, candidates, roce),
+            .link = may_be_routed ? own_subnet(best, roce) : std::nullopt};
 }
 
 bool is_on_allowed_subnet(const device& adapter, uint8_t port_number, const ibv_port_attr& attr,

@@ -21,7 +21,9 @@ struct gid_choice {
     unsigned index;
     ip_subnet::gid gid;
     bool roce_v2;
+    unsigned datagram_index;        // of the same GID as RoCE v1, which is all that a UD QP sends
     std::optional<ip_subnet> peers; // if there is one, no GID outside it is reachable
+    std::optional<ip_subnet> link;  // if there is one, a GID outside it is behind a router
 };
 
 // Throws if the settings leave the port no GID.

@@ -203,10 +203,16 @@ const char* port::why_cannot_reach(const port_address& peer) const noexcept {
     if (const char* why = address_.why_cannot_reach(peer)) {
         return why;
     }
-    return gid_.peers && !gid_.peers->contains(peer.gid)
-               ? "the peer is outside the port's IP subnet, to which UCX_IB_ROCE_LOCAL_SUBNET "
-                 "confines it"
-               : nullptr;
+    if (gid_.peers && !gid_.peers->contains(peer.gid)) {
+        return "the peer is outside the port's IP subnet, to which UCX_IB_ROCE_LOCAL_SUBNET "
+               "confines it";
+    }
+    if (gid_.link && !gid_.link->contains(peer.gid)) {
+        return "the peer is in another IP subnet, and this adapter's datagrams are RoCE v1, which "
+               "crosses no router; if there is none between them, set "
+               "UCX_MLX4_ROCE_REACHABILITY_MODE=all";
+    }
+    return nullptr;
 }
 
 uint16_t port::pkey_index() const {
@@ -241,6 +247,12 @@ ibv_ah_attr port::path_to(const port_address& peer, unsigned path) const noexcep
         attr.grh.hop_limit = hop_limit_;
         attr.grh.traffic_class = traffic_class_;
     }
+    return attr;
+}
+
+ibv_ah_attr port::datagram_path_to(const port_address& peer) const noexcept {
+    ibv_ah_attr attr = path_to(peer);
+    attr.grh.sgid_index = attr.is_global != 0 ? gid_.datagram_index : 0;
     return attr;
 }
 

@@ -53,6 +53,8 @@ public:
     // Our address as the peer sees it on one path: the LID has the path's bits.
     port_address address_on_path(unsigned path) const noexcept;
     ibv_ah_attr path_to(const port_address& peer, unsigned path = 0) const noexcept;
+    // For a UD QP, which needs the GID as RoCE v1.
+    ibv_ah_attr datagram_path_to(const port_address& peer) const noexcept;
     ibv_mtu connected_mtu(const port_address& peer) const noexcept;
 
     // Nominal figures for UCP's choices: the wire's or the bus's bytes a second, and seconds.

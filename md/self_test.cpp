@@ -16,17 +16,20 @@ namespace {
 using namespace std::chrono_literals;
 using engine::opcode;
 
+constexpr uint64_t test_word = 0x01020304'ffffffff;
+
 // An RC QP that is connected to itself.
 class loopback {
 public:
     loopback(device& adapter, const port& through)
         : device_(adapter),
           memory_(adapter.register_memory(words_.get(), sizeof *words_,
-                                          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC)),
-          cq_(adapter.create_cq(1, nullptr)), reader_(cq_),
+                                          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                                              IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)),
+          cq_(adapter.create_cq(depth, nullptr)), reader_(cq_),
           qp_(adapter.create_qp({.send_cq = cq_.get(),
                                  .receive_cq = cq_.get(),
-                                 .send_depth = 1,
+                                 .send_depth = depth,
                                  .send_segments = 3,
                                  .receive_depth = 1})) {
         engine::bind_to_port(qp_.get(), through.number(), through.pkey_index());
@@ -41,41 +44,84 @@ public:
     loopback(const loopback&) = delete;
     loopback& operator=(const loopback&) = delete;
 
+    // The pushes below must be a QP's first request. An adapter that has been rung may go on to
+    // the next WQE by itself, and would hide that it ignores the push.
+    bool borrow_blueflame() { return static_cast<bool>(blueflame_ = device_.borrow_blueflame()); }
+    void give_back_blueflame() { device_.give_back(blueflame_); }
+
+    bool pushed_write_arrives() {
+        *words_ = {.target = 0, .result = test_word};
+        const ibv_sge source = result_buffer();
+        return run(at_target({.op = opcode::write, .data = {&source, 1}, .inlined = true})) &&
+               words_->target == test_word;
+    }
+
+    // For a port that may send itself no packet. The wrong key ends the request, and the QP,
+    // within the adapter.
+    bool pushed_send_is_refused() {
+        ibv_sge source = result_buffer();
+        source.lkey ^= 1;
+        const std::optional<engine::cqe> entry =
+            post({{.op = opcode::send, .data = {&source, 1}}}) ? next_completion() : std::nullopt;
+        return entry && entry->is_error() && entry->cause == engine::syndrome::local_protection;
+    }
+
     bool nop_completes() { return run({.op = opcode::nop}); }
 
-    bool blueflame_fails() {
-        blueflame_ = device_.borrow_blueflame();
-        const bool failed = blueflame_ && !nop_completes();
-        device_.give_back(blueflame_);
-        if (failed) {
-            poster_->ring().ring_doorbell();
-            wait();
+    // A read is the slowest request, and a NOP needs no packet: if it can overtake, it will here.
+    bool nop_waits_for_a_read() {
+        *words_ = {.target = test_word, .result = 0};
+        const ibv_sge destination = result_buffer();
+        const uint16_t read_index = poster_->ring().head();
+        if (!post({at_target({.op = opcode::read, .data = {&destination, 1}}),
+                   {.op = opcode::nop}})) {
+            return false;
         }
-        return failed;
+        const std::optional<engine::cqe> first = next_completion();
+        const std::optional<engine::cqe> second = first ? next_completion() : std::nullopt;
+        if (!second || first->is_error() || second->is_error()) {
+            fail(EIO, "%s did not complete a read from itself; see the kernel's log",
+                 device_.name());
+        }
+        return first->wqe_index.host() == read_index && words_->result == test_word;
     }
 
     // Whether the atomic turns `before` into `after`, and returns `before`.
     bool computes(engine::send_request request, uint64_t before, uint64_t after) {
         *words_ = {.target = before, .result = ~before};
-        const ibv_sge result{reinterpret_cast<uintptr_t>(&words_->result), sizeof(uint64_t),
-                             memory_.key.host()};
+        const ibv_sge result = result_buffer();
         request.data = {&result, 1};
-        request.remote_address = reinterpret_cast<uintptr_t>(&words_->target);
-        request.rkey = memory_.key.host();
-        return run(request) && words_->result == before && words_->target == after;
+        return run(at_target(request)) && words_->result == before && words_->target == after;
     }
 
 private:
+    static constexpr unsigned depth = 2;
+
     struct words {
         uint64_t target;
         uint64_t result;
     };
 
-    bool run(const engine::send_request& request) {
-        return poster_->post({&request, 1}).posted == 1 && wait();
+    ibv_sge result_buffer() const {
+        return {reinterpret_cast<uintptr_t>(&words_->result), sizeof(uint64_t), memory_.key.host()};
     }
 
-    bool wait() {
+    engine::send_request at_target(engine::send_request request) const {
+        request.remote_address = reinterpret_cast<uintptr_t>(&words_->target);
+        request.rkey = memory_.key.host();
+        return request;
+    }
+
+    bool post(std::initializer_list<engine::send_request> chain) {
+        return poster_->post({chain.begin(), chain.size()}).posted == chain.size();
+    }
+
+    bool run(const engine::send_request& request) {
+        const std::optional<engine::cqe> entry = post({request}) ? next_completion() : std::nullopt;
+        return entry && !entry->is_error();
+    }
+
+    std::optional<engine::cqe> next_completion() {
         // Counted in naps rather than by the clock, so that a suspended process does not fail.
         constexpr unsigned naps = 20000;
         for (unsigned nap = 0; nap < naps; ++nap) {
@@ -83,11 +129,11 @@ private:
                 const engine::cqe entry = reader_.take();
                 reader_.publish();
                 poster_->complete(entry);
-                return !entry.is_error();
+                return entry;
             }
             std::this_thread::sleep_for(100us);
         }
-        return false;
+        return std::nullopt;
     }
 
     device& device_;
@@ -104,16 +150,54 @@ bool can_loop_back(const port& through) noexcept {
     return through.address().why_cannot_reach(through.address()) == nullptr;
 }
 
+// Leaves in `qp` one that works, for the tests that follow.
+bool blueflame_fails(std::optional<loopback>& qp, device& adapter, const port& through) {
+    if (!qp->borrow_blueflame()) {
+        return false;
+    }
+    const bool by_packet = can_loop_back(through);
+    const bool works = by_packet ? qp->pushed_write_arrives() : qp->pushed_send_is_refused();
+    qp->give_back_blueflame();
+    if (!works || !by_packet) {
+        qp.emplace(adapter, through);
+    }
+    return !works;
+}
+
+// Whether libmlx4's address vector for a path is as expected; nothing if it cannot make one.
+std::optional<bool> knows_address_vector(const device& adapter, const ibv_ah_attr& path) {
+    try {
+        engine::make_datagram_seg(adapter.pd(), path, 0, 0);
+        return true;
+    } catch (const error& refused) {
+        if (refused.code().value() != ENOTSUP) {
+            return std::nullopt;
+        }
+        static std::once_flag once;
+        std::call_once(once, [&] {
+            ucs_warn("%s: no ud_mlx4, xrc_mlx4 or 32-bit atomics, because %s", adapter.name(),
+                     refused.what());
+        });
+        return false;
+    }
+}
+
 } // namespace
 
 self_test_result run_self_test(device& adapter, const port& through) {
-    constexpr uint64_t word = 0x01020304'ffffffff;
-    loopback qp(adapter, through);
-    if (!qp.nop_completes()) {
+    constexpr uint64_t word = test_word;
+    std::optional<loopback> qp(std::in_place, adapter, through);
+    self_test_result result;
+    result.blueflame_failed = blueflame_fails(qp, adapter, through);
+    if (!can_loop_back(through) && !qp->nop_completes()) {
         fail(EIO, "%s did not complete a NOP; see the kernel's log", through.name().c_str());
     }
-    self_test_result result;
-    result.blueflame_failed = qp.blueflame_fails();
+    if (can_loop_back(through) && !qp->nop_waits_for_a_read()) {
+        fail(ENOTSUP,
+             "%s completed a NOP ahead of an earlier read, so a flush could not be trusted; "
+             "please report this, and leave the *_mlx4 transports out of UCX_TLS",
+             through.name().c_str());
+    }
     const bool has_atomics = adapter.limits().atomic_cap != IBV_ATOMIC_NONE;
     if (!can_loop_back(through)) {
         // A limited member of a partition cannot talk even to itself. If it withdrew its atomics,
@@ -122,19 +206,19 @@ self_test_result run_self_test(device& adapter, const port& through) {
         return result;
     }
     result.atomics =
-        has_atomics && qp.computes({.op = opcode::fetch_add, .swap_add = 2}, word, word + 2) &&
-        qp.computes({.op = opcode::compare_swap, .swap_add = 7, .compare = word}, word, 7);
+        has_atomics && qp->computes({.op = opcode::fetch_add, .swap_add = 2}, word, word + 2) &&
+        qp->computes({.op = opcode::compare_swap, .swap_add = 7, .compare = word}, word, 7);
     // Last, because an adapter that lacks them fails the QP.
     result.masked_atomics =
         result.atomics &&
-        qp.computes({.op = opcode::masked_fetch_add, .swap_add = 2, .compare = 1U << 31}, word,
-                    0x01020304'00000001) &&
-        qp.computes({.op = opcode::masked_compare_swap,
-                     .swap_add = 0xaaaaaaaa'aaaaaaaa,
-                     .compare = 0xff,
-                     .swap_mask = 0x00ff0000'00000000,
-                     .compare_mask = 0xff},
-                    word, 0x01aa0304'ffffffff);
+        qp->computes({.op = opcode::masked_fetch_add, .swap_add = 2, .compare = 1U << 31}, word,
+                     0x01020304'00000001) &&
+        qp->computes({.op = opcode::masked_compare_swap,
+                      .swap_add = 0xaaaaaaaa'aaaaaaaa,
+                      .compare = 0xff,
+                      .swap_mask = 0x00ff0000'00000000,
+                      .compare_mask = 0xff},
+                     word, 0x01aa0304'ffffffff);
     return result;
 }
 
@@ -160,25 +244,26 @@ self_test_result tested_capabilities(device& adapter, const port& through) {
     return results[key] = result;
 }
 
+bool can_address_datagrams(const device& adapter, const port& through) {
+    // A path that cannot be resolved says nothing of the layout; its peers will hear of it.
+    return knows_address_vector(adapter, through.datagram_path_to(through.address()))
+        .value_or(true);
+}
+
 bool can_address_datagrams(const device& adapter, uint8_t port_number) {
     ibv_ah_attr path{};
     path.port_num = port_number;
     path.dlid = 1;
     path.is_global = 1;
     path.grh.hop_limit = 1;
-    try {
-        if (ibv_query_gid(adapter.context(), port_number, 0, &path.grh.dgid) == 0) {
-            engine::make_datagram_seg(adapter.pd(), path, 0, 0);
-        }
-    } catch (const error& refused) {
-        // Any other failure is about this path, and says nothing of the layout.
-        if (refused.code().value() == ENOTSUP) {
-            static std::once_flag once;
-            std::call_once(once, [&] {
-                ucs_warn("%s: no ud_mlx4, xrc_mlx4 or 32-bit atomics, because %s", adapter.name(),
-                         refused.what());
-            });
-            return false;
+    for (int index = 0; index <= UINT8_MAX &&
+                        ibv_query_gid(adapter.context(), port_number, index, &path.grh.dgid) == 0;
+         ++index) {
+        path.grh.sgid_index = index;
+        const bool in_use = path.grh.dgid.global.interface_id != 0;
+        if (const std::optional<bool> known =
+                in_use ? knows_address_vector(adapter, path) : std::nullopt) {
+            return *known;
         }
     }
     return true;

@@ -7,18 +7,22 @@
 namespace mlx4 {
 
 struct self_test_result {
-    bool blueflame_failed = false; // a register other than libmlx4's did not start a WQE
-    bool atomics = false;          // fetch-add and compare-swap, on words in host order
-    bool masked_atomics = false;   // their masked forms, on a QP in user space
+    bool blueflame_failed =
+        false;            // a register other than libmlx4's did not start a WQE, or spoiled it
+    bool atomics = false; // fetch-add and compare-swap, on words in host order
+    bool masked_atomics = false; // their masked forms, on a QP in user space
 };
 
-// Throws if the test cannot be set up, or if not even a NOP completes.
+// Throws if the test cannot be set up, if a plain request fails, or if a NOP overtakes one.
 self_test_result run_self_test(device& adapter, const port& through);
 
 // The same, run once for each adapter in a process.
 self_test_result tested_capabilities(device& adapter, const port& through);
 
 // Whether UD can be used on the port: it needs libmlx4's address vectors. Warns once if not.
+bool can_address_datagrams(const device& adapter, const port& through);
+
+// The same before a GID is chosen, with the first one that gives an address handle.
 bool can_address_datagrams(const device& adapter, uint8_t port_number);
 
 } // namespace mlx4

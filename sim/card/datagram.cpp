@@ -9,8 +9,6 @@
 #include "sim/fabric/network.h"
 #include "sim/fabric/report.h"
 
-#include <netinet/in.h>
-
 namespace mlx4sim {
 namespace {
 
@@ -28,28 +26,18 @@ void drop(port& at, const datagram& packet, const char* why) {
     }
 }
 
-// RoCE v2 over IPv4 has an IP header in the last 20 bytes instead.
+// The driver selects RoCE v2 only for connected QPs, so a datagram has a GRH whatever its GID's
+// type.
 void write_grh(const datagram& packet, uint8_t (&grh)[grh_size]) {
     constexpr uint32_t transport_overhead = 24; // BTH, DETH and ICRC
-    constexpr uint32_t udp_header = 8;
     constexpr uint8_t next_header_bth = 0x1b;
     const path& to = packet.to;
     const gid_entry source = gid_at(*packet.from, to.sgid_index).value_or(gid_entry{});
     const uint32_t length = static_cast<uint32_t>(round_up(packet.length, 4)) + transport_overhead +
-                            (packet.has_immediate ? 4 : 0) + (source.roce_v2 ? udp_header : 0);
-    if (source.roce_v2 && is_ipv4(to.dgid)) {
-        uint8_t* ip = grh + 20;
-        put_be32(ip, 0x45U << 24U | to.traffic_class << 16U | (length + 20));
-        put_be32(ip + 4, 0x4000); // don't fragment
-        put_be32(ip + 8, to.hop_limit << 24U | IPPROTO_UDP << 16U);
-        std::copy_n(&source.value[12], 4, ip + 12);
-        std::copy_n(&to.dgid[12], 4, ip + 16);
-        put_be16(ip + 10, internet_checksum({ip, 20}));
-        return;
-    }
+                            (packet.has_immediate ? 4 : 0);
     put_be32(grh, 6U << 28U | to.traffic_class << 20U | to.flow_label);
     put_be16(grh + 4, length);
-    grh[6] = source.roce_v2 ? uint8_t{IPPROTO_UDP} : next_header_bth;
+    grh[6] = next_header_bth;
     grh[7] = to.hop_limit;
     std::copy(source.value.begin(), source.value.end(), grh + 8);
     std::copy(to.dgid.begin(), to.dgid.end(), grh + 24);
@@ -183,9 +171,6 @@ void transmit(const datagram& packet, const settings& set) {
 syndrome send_datagram(qp& from, const request& asked, const scatter_list& payload) {
     port& via = *from.attr.via;
     const datagram_address& address = asked.address;
-    if (address.pdn != from.pdn || address.port_number != via.number) {
-        return syndrome::local_operation;
-    }
     if (asked.length > via.mtu) {
         return syndrome::local_length;
     }
@@ -207,6 +192,8 @@ syndrome send_datagram(qp& from, const request& asked, const scatter_list& paylo
     insert_checksums({packet.payload, packet.length}, ipoib_gap, asked.raw.ip_checksum(),
                      asked.raw.l4_checksum());
     count(via, counter::sent_bytes, packet.length);
+
+    packet.to.sgid_index = static_cast<uint8_t>(roce_v1_twin(via, packet.to.sgid_index));
 
     const node& host = *via.card->host;
     if (shared().drop_datagram.strikes(host.id) || shared().choices.chance(host.set.ud_loss)) {

@@ -66,7 +66,8 @@ syndrome map_request(const qp& queue, const work& item, const request& asked, sc
         wqe_violation(queue, asked.raw, asked.broken_rule, text("%s", asked.breach));
         return syndrome::local_operation;
     }
-    if (!offers(queue, asked.opcode) || (inbound && asked.segments().size() > max_read_segments)) {
+    if (item.garbled || !offers(queue, asked.opcode) ||
+        (inbound && asked.segments().size() > max_read_segments)) {
         return syndrome::local_operation;
     }
     if (asked.length > queue.card->host->set.max_msg_sz ||
@@ -160,6 +161,10 @@ outcome execute(qp& queue, work& item, const request& asked) {
     scatter_list local;
     if (const syndrome why = map_request(queue, item, asked, local); why != syndrome::none) {
         return why;
+    }
+    if (queue.type == IBV_QPT_UD &&
+        (asked.address.pdn != queue.pdn || asked.address.port_number != queue.attr.via->number)) {
+        return syndrome::local_operation;
     }
     if (op::is_local(asked.opcode)) {
         return execute_locally(queue, asked);

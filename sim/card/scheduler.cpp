@@ -66,7 +66,7 @@ void watch(qp& queue) {
         return;
     }
     uint8_t& sightings = queue.sq.unrung_sightings;
-    if (!has_unfetched_wqe(queue) || host_bus->is_stopped(*queue.memory)) {
+    if (queue.sq.push_ignored || !has_unfetched_wqe(queue) || host_bus->is_stopped(*queue.memory)) {
         sightings = 0;
         return;
     }

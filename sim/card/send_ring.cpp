@@ -2,6 +2,7 @@
 // Takes WQEs from a send ring, and checks how software keeps that ring.
 #include "sim/card/send_ring.h"
 
+#include "sim/card/completion.h"
 #include "sim/card/dma.h"
 #include "sim/card/jitter.h"
 #include "sim/card/scheduler.h"
@@ -33,6 +34,7 @@ void enqueue(qp& queue, work& item, const wqe& taken, bool pushed) {
     item.silent_flush = taken.silent_flush();
     item.digest = taken.digest();
     item.pushed = pushed && !jitter::drops_blueflame_copy();
+    item.garbled = pushed && queue.card->host->set.defect == defect_kind::broken_blueflame;
     item.deadline = jitter::deadline();
     item.due = item.pushed ? now() : jitter::after_delay(item);
 
@@ -41,8 +43,14 @@ void enqueue(qp& queue, work& item, const wqe& taken, bool pushed) {
     sq.unsent = sq.unsent != nullptr ? sq.unsent : sq.newest;
     sq.fetched += item.blocks;
     sq.unrung_sightings = 0;
+    sq.push_ignored = false;
     count(*queue.attr.via, counter::dma_reads, item.pushed ? 0 : 1);
     ++shared().progress;
+    if (item.opcode == op::nop && item.signalled &&
+        queue.card->host->set.defect == defect_kind::early_nop) {
+        item.signalled = false;
+        cqe(queue).sent(op::nop, item.index).write_to(*queue.send_cq, queue);
+    }
 }
 
 void check_placement(const qp& queue, const wqe& taken) {

@@ -97,6 +97,12 @@ void accept_copy(uar& region, const blueflame_register& reg) {
                memcmp(copy.bytes, original.bytes, std::max(copy.size(), segment_size)) != 0) {
         wqe_violation(*queue, copy, "blueflame-differs",
                       text("the copy is not the valid WQE that the ring holds at its index"));
+    } else if (copy.size() <= segment_size) {
+        wqe_violation(*queue, copy, "blueflame-short",
+                      text("no driver pushes a control segment alone; ring the doorbell"));
+    } else if (region.card->host->set.defect == defect_kind::deaf_blueflame) {
+        queue->sq.push_ignored = true;
+        return;
     } else {
         return fetch_wqes(*queue, copy.index);
     }

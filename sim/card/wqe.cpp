@@ -137,10 +137,7 @@ void request::breaks(const char* rule, const char* how) {
 // Returns where the data segments start.
 uint32_t request::decode_headers(const qp& queue) {
     const uint8_t* at = raw.bytes + segment_size;
-    if (opcode == op::nop) {
-        return segment_size;
-    }
-    if (queue.type == IBV_QPT_UD) {
+    if (queue.type == IBV_QPT_UD) { // a NOP has a datagram segment too
         address = decode_datagram(at, queue.attr.via->ethernet);
         return segment_size + datagram_segment_size;
     }
@@ -201,7 +198,7 @@ void request::decode_segments(uint32_t offset) {
 text request::describe(const qp& queue) const {
     text out("WQE %u %s size=%u length=%" PRIu64, raw.index, op::name(opcode), raw.size(), length);
     describe_flags(out, raw);
-    if (queue.type == IBV_QPT_UD && opcode != op::nop) {
+    if (queue.type == IBV_QPT_UD) {
         describe_path(out, *queue.attr.via, address.to);
         out.add(" dqpn=0x%x qkey=0x%x", address.qpn, address.qkey);
     } else if (queue.type != IBV_QPT_RAW_PACKET && queue.type != management_qp &&

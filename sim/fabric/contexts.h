@@ -123,6 +123,7 @@ struct work : entry {
     uint8_t syndrome;
     bool signalled, fence, strong_order, silent_flush;
     bool pushed;
+    bool garbled;  // by the defect broken-blueflame
     bool open;     // a read that has not fetched its data, or an atomic not written back
     bool deferred; // its completion was put off
     bool nak_lost;
@@ -140,7 +141,8 @@ struct send_queue {
     ref<work> oldest, unsent, newest;
     ref<adapter> atomic_at; // where the open atomic is
     uint32_t open_reads;
-    bool halted; // a WQE has failed; its CQE is still to come
+    bool halted;       // a WQE has failed; its CQE is still to come
+    bool push_ignored; // by the defect deaf-blueflame
     uint8_t unrung_sightings;
 };
 

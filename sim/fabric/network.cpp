@@ -143,6 +143,10 @@ std::optional<gid_entry> gid_at(const port& via, unsigned index) {
     return gid_entry{make_gid(prefix, guid_of(*via.card) + via.number), 0, false};
 }
 
+unsigned roce_v1_twin(const port& via, unsigned index) {
+    return gid_at(via, index).value_or(gid_entry{}).roce_v2 ? index - 1 : index;
+}
+
 uint16_t pkey_at(const port& via, unsigned index) {
     return index < via.pkeys.size ? via.pkeys.values[index] : 0;
 }
@@ -164,6 +168,9 @@ int resolve_ethernet(const port& from, path& to) {
     }
     if (is_ipv4(source->value) != is_ipv4(to.dgid)) {
         return EINVAL;
+    }
+    if (is_ipv4(to.dgid) && from.card->host->set.defect == defect_kind::no_ipv4_route) {
+        return ENETUNREACH;
     }
     const port* neighbour = port_with_suffix(&to.dgid[14]);
     if (neighbour == nullptr || neighbour->subnet != from.subnet ||

@@ -28,6 +28,8 @@ bool assign_lid(port& via, uint16_t lid);
 uint64_t guid_of(const adapter& card);
 mac_address mac_of(const port& via);
 std::optional<gid_entry> gid_at(const port& via, unsigned index);
+// The index of the same GID as RoCE v1; on InfiniBand, `index` itself.
+unsigned roce_v1_twin(const port& via, unsigned index);
 uint16_t pkey_at(const port& via, unsigned index);
 
 inline bool is_multicast(const gid& address) {

@@ -137,6 +137,9 @@ constexpr key keys[] = {
      [](settings& s, view v) { return store(s.ud_reorder, parse_probability(v)); }},
     {"stale_pages", "ignore, violation", changes::any_time,
      [](settings& s, view v) { return choose(s.stale_pages_violate, v, "ignore,violation"); }},
+    {"defect", "none, deaf-blueflame, broken-blueflame, early-nop, no-ipv4-route", changes::any_time,
+     [](settings& s, view v) {
+         return choose(s.defect, v, "none,deaf-blueflame,broken-blueflame,early-nop,no-ipv4-route"); }},
 };
 
 constexpr model_traits models[] = {

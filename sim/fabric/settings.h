@@ -21,6 +21,15 @@ enum class card_model : uint8_t { cx3, cx3_pro, cx3_vf, cx2 };
 enum class link_kind : uint8_t { ib, eth, down };
 enum class blueflame_mode : uint8_t { on, off, single_map };
 
+// Ways in which a node breaks what a program may assume, for testing that program's own checks.
+enum class defect_kind : uint8_t {
+    none,
+    deaf_blueflame,
+    broken_blueflame,
+    early_nop,
+    no_ipv4_route
+};
+
 // What tells the models apart.
 struct model_traits {
     uint16_t pci_device;
@@ -71,6 +80,7 @@ struct settings {
     double ud_dup = 0;
     double ud_reorder = 0;
     bool stale_pages_violate = false;
+    defect_kind defect = defect_kind::none;
 
     const model_traits& traits() const { return traits_of(model); }
     unsigned driver_abi() const { return cqe_size == 32 ? 3 : 4; }

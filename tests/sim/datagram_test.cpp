@@ -210,21 +210,21 @@ TEST_F(datagrams, roce_reaches_a_peer_only_on_a_vlan_that_both_have) {
     a.only_completion();
 }
 
-TEST_F(datagrams, roce_v2_carries_an_ip_header_that_libibverbs_can_answer) {
+TEST_F(datagrams, a_gid_of_roce_v2_still_sends_v1) {
     set("port1=eth");
     set("model=cx3-pro");
-    start({.gid_index = 3});
+    set("node1.model=cx3"); // which has no v2
+    open_both();
     ibv_gid_entry entry{};
-    ASSERT_EQ(ibv_query_gid_ex(b.ctx, 1, 3, &entry, 0), 0);
+    ASSERT_EQ(ibv_query_gid_ex(a.ctx, 1, 3, &entry, 0), 0);
     EXPECT_EQ(entry.gid_type, IBV_GID_TYPE_ROCE_V2);
-    ibv_wc wc = deliver("ping", ah);
-    EXPECT_EQ(b.memory[20], 0x45);
-    ibv_ah_attr back{};
-    mlx4sim_set_node(1); // libibverbs searches the GID table by itself
-    ASSERT_EQ(ibv_init_ah_from_wc(b.ctx, 1, &wc, reinterpret_cast<ibv_grh*>(b.memory), &back), 0);
-    mlx4sim_set_node(-1);
-    EXPECT_EQ(back.grh.sgid_index, 3);
-    EXPECT_EQ(back.grh.dgid.global.interface_id, a.gid(3).global.interface_id);
+    start({.gid_index = 0});
+    ibv_ah_attr path = path_to(b, {.gid_index = 1});
+    path.grh.sgid_index = 3;
+    deliver("ping", address(a, path));
+    const auto& grh = *reinterpret_cast<ibv_grh*>(b.memory);
+    EXPECT_EQ(grh.next_hdr, 0x1b);
+    EXPECT_EQ(grh.sgid.global.interface_id, entry.gid.global.interface_id);
 }
 
 TEST_F(datagrams, a_raw_qp_receives_the_frames_of_its_flow_rule) {

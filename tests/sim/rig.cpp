@@ -276,9 +276,9 @@ std::string broken_rule() {
 
 void test::SetUp() {
     ASSERT_NE(mlx4sim_step, nullptr) << "run this under 'mlx4sim run'";
-    for (const char* standard :
-         {"max_msg_sz=1g", "memlock=unlimited", "mtt_bytes=unlimited", "max_qps=unlimited",
-          "max_xrcds=unlimited", "ud_loss=0", "ud_dup=0", "ud_reorder=0", "stale_pages=ignore"}) {
+    for (const char* standard : {"max_msg_sz=1g", "memlock=unlimited", "mtt_bytes=unlimited",
+                                 "max_qps=unlimited", "max_xrcds=unlimited", "ud_loss=0",
+                                 "ud_dup=0", "ud_reorder=0", "stale_pages=ignore", "defect=none"}) {
         set(standard);
     }
     if (in_guest()) {

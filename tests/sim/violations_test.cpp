@@ -57,6 +57,15 @@ TEST_F(ring_rules, a_wqe_must_hold_the_segments_of_its_opcode) {
     EXPECT_EQ(a.results(), statuses{IBV_WC_LOC_QP_OP_ERR});
 }
 
+TEST_F(ring_rules, a_nop_on_a_ud_qp_needs_a_datagram_segment) {
+    a = open(0);
+    hand_ring ring(datagram_qp(a));
+    ring.post(MLX4_OPCODE_NOP);
+    ring.ring();
+    EXPECT_EQ(broken_rule(), "malformed-wqe");
+    EXPECT_EQ(a.results(), statuses{IBV_WC_LOC_QP_OP_ERR});
+}
+
 TEST_F(ring_rules, a_report_names_the_qp_the_rule_and_the_wqe) {
     const pair qps = connected();
     hand_ring ring(qps.near);
@@ -280,6 +289,12 @@ TEST_F(trapped_rules, a_blueflame_copy_must_equal_the_ring) {
     *not_handed_over ^= htobe32(1U << 31);
     page.push(1, 1, copy);
     EXPECT_EQ(broken_rule(), "blueflame-differs");
+}
+
+TEST_F(trapped_rules, a_control_segment_alone_must_not_be_pushed) {
+    hand_ring ring(connected().near);
+    blueflame_page(a.ctx).push(1, 0, ring.post(MLX4_OPCODE_NOP));
+    EXPECT_EQ(broken_rule(), "blueflame-short");
 }
 
 TEST_F(trapped_rules, a_blueflame_copy_must_be_whole_ascending_and_wide) {

@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""What the plug-in does at start-up on a node that is not as it assumes."""
+
+import errno
+import re
+
+import pytest
+from harness import BUILD, sim_settings
+from harness.jobs import OURS, RC, run_over
+from harness.stack import DEBIAN
+
+LIMITED_MEMBER = "pkeys=0x0005"
+
+
+def ring():
+    return [DEBIAN.compile("contrib/examples/mpi_ring.c")]
+
+
+def describe(settings, **options):
+    return DEBIAN.run(["ucx_info", "-d", "-t", "rc_mlx4"], sim=sim_settings(settings), **options)
+
+
+def gid_indexes(trace):
+    return set(re.findall(r"(RC|UD|XRC) QP \S+ WQE .* gid_index=(\d+)", trace.read_text()))
+
+
+@pytest.mark.parametrize("membership", ["", LIMITED_MEMBER], ids=["full", "limited"])
+@pytest.mark.parametrize("defect", ["none", "deaf-blueflame", "broken-blueflame"])
+def test_blueflame_is_tried_and_its_failure_costs_no_atomics(defect, membership):
+    result = describe(f"defect={defect} {membership}")
+    assert result.total["blueflame_posts"] == 1
+    assert result.output.count("BlueFlame failed its self-test") == (defect != "none")
+    assert re.search("atomic_fxor:.*64 bit", result.stdout)
+    assert result.total["timeouts"] == 0
+
+
+@pytest.mark.parametrize("transport", OURS, ids=str)
+def test_a_job_runs_on_doorbells_where_pushes_fail(transport):
+    result = DEBIAN.launch(2, ring(), sim=sim_settings("defect=broken-blueflame"),
+                           env={"UCX_TLS": transport.tls})
+    assert "0 bytes wrong" in result.stdout and result.total[transport.counter] > 200
+    assert result.total["blueflame_posts"] == 2
+
+
+def test_an_adapter_whose_nop_overtakes_is_not_used():
+    result = describe("defect=early-nop", check=False)
+    assert "completed a NOP ahead of an earlier read" in result.output
+    assert "am_short" not in result.stdout
+
+
+@pytest.mark.parametrize("code, cause", [
+    (errno.ENOMEM, "no context left"), (errno.EIO, "has failed or been removed"),
+    (errno.EACCES, "check the rights on /dev/infiniband/uverbs0")], ids=errno.errorcode.get)
+def test_an_adapter_that_cannot_be_opened_is_explained(code, cause):
+    script = f'{BUILD}/mlx4sim inject fail-command command=get_context errno={code}; ucx_info -d'
+    result = DEBIAN.run(["sh", "-c", script], env={"UCX_MODULES": "^ib,rdmacm"}, check=False)
+    assert re.search(f"cannot open the adapter: .*{cause}", result.output), str(result)
+    assert ("rights" in result.output) == (code == errno.EACCES)
+
+
+@pytest.mark.parametrize("defect, index", [("none", "1"), ("no-ipv4-route", "0")])
+def test_a_gid_that_can_address_nobody_is_passed_over(tmp_path, defect, index):
+    run_over(RC, 2, ring(),
+             sim=[*sim_settings(f"port1=eth defect={defect}"), "--trace", tmp_path / "trace"])
+    assert gid_indexes(tmp_path / "trace") == {("RC", index), ("UD", index)}
+
+
+def test_beside_a_gid_of_roce_v2_datagrams_use_its_v1_twin(tmp_path):
+    run_over(RC, 2, ring(), env={"UCX_IB_GID_INDEX": 3},
+             sim=[*sim_settings("port1=eth model=cx3-pro"), "--trace", tmp_path / "trace"])
+    assert gid_indexes(tmp_path / "trace") == {("RC", "3"), ("UD", "2")}
+
+
+# The emulator's subnets differ in the second byte of their addresses.
+@pytest.mark.parametrize("transport", OURS, ids=str)
+def test_a_peer_behind_a_router_is_refused_at_once_with_the_reason(transport):
+    result = DEBIAN.launch(2, ring(), check=False, timeout=60,
+                           sim=sim_settings("port1=eth model=cx3-pro node1.subnet1=1"), env={
+        "UCX_TLS": transport.tls, "OMPI_MCA_pml": "ucx", "UCX_IB_GID_INDEX": 3,
+        "UCX_MLX4_ROCE_SUBNET_PREFIX_LEN": 16, "UCX_LOG_LEVEL": "diag"})
+    assert not result.timed_out and result.returncode != 0
+    assert "crosses no router" in result.output, str(result)
+    assert result.total["timeouts"] == result.total["ud_dropped"] == 0
