@@ -118,6 +118,13 @@ syndrome next_receive::place(const scatter_list& message, uint64_t skip) {
     }
     count(*queue_.card, counter::dma_writes, std::ssize(buffers.slice(skip, needed).pieces()));
     placed_ = dma_copy(message, buffers, skip);
+    if (const uint64_t bad = queue_.card->host->set.bad_byte;
+        placed_ && queue_.reliable() && bad < message.length()) {
+        uint8_t byte = 0;
+        dma_copy(message.slice(bad, bad + 1), scatter_list(&byte, 1));
+        byte = ~byte;
+        dma_copy(scatter_list(&byte, 1), buffers, skip + bad);
+    }
     return syndrome::none;
 }
 

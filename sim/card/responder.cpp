@@ -174,6 +174,9 @@ private:
 
     reply land(work& item, const scatter_list& remote) const {
         const uint32_t end = jitter::end_of_next_piece(item);
+        if (to_.card->host->set.last_byte_first && item.landed == 0 && end < item.length) {
+            dma_copy(local_.slice(item.length - 1, item.length), remote, item.length - 1);
+        }
         if (!dma_copy(local_.slice(item.landed, end), remote, item.landed)) {
             return reply::silence;
         }

@@ -5,6 +5,7 @@
 #include "sim/fabric/fabric.h"
 #include "sim/fabric/parse.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace mlx4sim {
@@ -68,6 +69,23 @@ bool store_vlans(settings& s, view words) {
     return same_word(words, "none") || store_list(s.vlans, words, 1, 4094);
 }
 
+bool store_firmware(settings& s, view version) {
+    for (uint16_t& part : s.firmware) {
+        if (!store(part, parse_number(take_until(version, '.'), 0, UINT16_MAX))) {
+            return false;
+        }
+    }
+    return version.empty();
+}
+
+bool store_link_speed(settings& s, view word) {
+    constexpr uint8_t codes[] = {0, 1, 2, 4, 16};
+    unsigned index = 0;
+    const bool known = choose(index, word, "auto,sdr,ddr,qdr,fdr");
+    s.link_speed = codes[index];
+    return known;
+}
+
 enum class changes : uint8_t { any_time, while_unused };
 
 struct key {
@@ -101,6 +119,12 @@ constexpr key keys[] = {
     {"lmc", "0 to 4", changes::while_unused,
      [](settings& s, view v) { return store(s.lmc, parse_number(v, 0, max_lmc)); }},
     {"mtu", "auto, 256, 512, 1024, 2048, 4096", changes::while_unused, store_mtu},
+    {"link_speed", "auto, sdr, ddr, qdr, fdr", changes::while_unused, store_link_speed},
+    {"link_width", "1, 4", changes::while_unused,
+     [](settings& s, view v) { return store_power_of_two(s.link_width, v, 1, 4) && s.link_width != 2; }},
+    {"symbol_errors", "0 to 65535", changes::while_unused,
+     [](settings& s, view v) { return store(s.symbol_errors, parse_number(v, 0, UINT16_MAX)); }},
+    {"firmware", "a version such as 2.42.5000", changes::while_unused, store_firmware},
     {"max_msg_sz", "4096 to 1073741824 bytes", changes::any_time,
      [](settings& s, view v) { return store_size(s.max_msg_sz, v, 4096, 1U << 30); }},
     {"pkeys", "up to 128 comma-separated hex P_Keys; 0x0000 is an empty slot", changes::while_unused,
@@ -135,6 +159,10 @@ constexpr key keys[] = {
      [](settings& s, view v) { return store(s.ud_dup, parse_probability(v)); }},
     {"ud_reorder", probability, changes::any_time,
      [](settings& s, view v) { return store(s.ud_reorder, parse_probability(v)); }},
+    {"bad_byte", "an offset, or none", changes::any_time,
+     [](settings& s, view v) { return store(s.bad_byte, same_word(v, "none") ? unlimited : parse_size(v)); }},
+    {"write_order", "ascending, last-first", changes::any_time,
+     [](settings& s, view v) { return choose(s.last_byte_first, v, "ascending,last-first"); }},
     {"stale_pages", "ignore, violation", changes::any_time,
      [](settings& s, view v) { return choose(s.stale_pages_violate, v, "ignore,violation"); }},
     {"defect", "none, deaf-blueflame, broken-blueflame, early-nop, no-ipv4-route", changes::any_time,
@@ -188,6 +216,15 @@ const model_traits& traits_of(card_model model) {
     return models[static_cast<size_t>(model)];
 }
 
+model_traits settings::traits() const {
+    model_traits own = traits_of(model);
+    if (firmware[0] != 0) {
+        std::ranges::copy(firmware, own.firmware);
+    }
+    own.link_speed = link_speed != 0 ? link_speed : own.link_speed;
+    return own;
+}
+
 bool parse_pkeys(view value, pkey_list& pkeys) {
     return store_list(pkeys, value, 0, 0xffff, 16);
 }
@@ -216,7 +253,7 @@ text apply_setting(view assignment) {
 
 void list_settings(FILE* out) {
     for (const key& setting : keys) {
-        fprintf(out, "  %-12s %s\n", setting.name, setting.values);
+        fprintf(out, "  %-13s %s\n", setting.name, setting.values);
     }
 }
 

@@ -81,8 +81,14 @@ struct settings {
     double ud_reorder = 0;
     bool stale_pages_violate = false;
     defect_kind defect = defect_kind::none;
+    uint16_t firmware[3] = {}; // all 0: the model's
+    uint8_t link_speed = 0;    // as verbs encodes it; 0: the model's
+    unsigned link_width = 4;
+    unsigned symbol_errors = 0;
+    uint64_t bad_byte = unlimited; // an offset in each message that a connected QP receives
+    bool last_byte_first = false;
 
-    const model_traits& traits() const { return traits_of(model); }
+    model_traits traits() const; // the model's, as these settings change them
     unsigned driver_abi() const { return cqe_size == 32 ? 3 : 4; }
     bool has_blueflame() const {
         return blueflame != blueflame_mode::off && !traits().virtual_function;

@@ -120,6 +120,7 @@ int query_device(command& asked) {
 }
 
 int query_port(command& asked) {
+    constexpr uint8_t width_1x = 1;
     constexpr uint8_t width_4x = 2;
     constexpr uint8_t speed_sdr = 1;
     constexpr uint8_t speed_qdr = 4; // 40 Gb/s Ethernet reports this too
@@ -137,7 +138,7 @@ int query_port(command& asked) {
     attr.phys_state = via.physical_state();
     attr.max_mtu = IBV_MTU_4096;
     attr.active_mtu = static_cast<uint8_t>(std::bit_width(via.mtu / 256));
-    attr.active_width = width_4x;
+    attr.active_width = !via.ethernet && asked.set().link_width == 1 ? width_1x : width_4x;
     if (via.ethernet) {
         attr.link_layer = IBV_LINK_LAYER_ETHERNET;
         attr.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS;

@@ -214,6 +214,22 @@ void write_gid_table(const directory& files, const port& via) {
     }
 }
 
+text rate_of(const settings& set) {
+    const uint8_t code = set.traits().link_speed;
+    const char* name = code == 1 ? "SDR" : code == 2 ? "DDR" : code == 4 ? "QDR" : "FDR";
+    const double lane_gigabits = code <= 4 ? 2.5 * code : 14;
+    return text("%g Gb/sec (%uX %s)", lane_gigabits * set.link_width, set.link_width, name);
+}
+
+void write_error_counters(const directory& counters, const settings& set) {
+    counters.file("symbol_error", text("%u", set.symbol_errors));
+    for (const char* name : {"link_error_recovery", "link_downed", "port_rcv_errors",
+                             "port_rcv_remote_physical_errors", "port_xmit_discards",
+                             "local_link_integrity_errors", "excessive_buffer_overrun_errors"}) {
+        counters.file(name, text("0"));
+    }
+}
+
 } // namespace
 
 text root_of(const node& host) {
@@ -226,14 +242,13 @@ void publish_port(const port& via) {
     const directory files = directory(root_of(*card.host))
                                 .below(text("sys/%s/infiniband/mlx4_%u/ports/%u",
                                             pci_path(card.index).c_str(), card.index, via.number));
-    const bool fdr = !via.ethernet && set.model != card_model::cx2;
     files.file("state", text("%s", via.up ? "4: ACTIVE" : "1: DOWN"));
     files.file("phys_state", text("%u: %s", via.physical_state(),
                                   via.up         ? "LinkUp"
                                   : via.ethernet ? "Disabled"
                                                  : "Polling"));
     files.file("link_layer", text("%s", via.ethernet ? "Ethernet" : "InfiniBand"));
-    files.file("rate", text("%s", fdr ? "56 Gb/sec (4X FDR)" : "40 Gb/sec (4X QDR)"));
+    files.file("rate", via.ethernet ? text("40 Gb/sec (4X QDR)") : rate_of(set));
     files.file("lid", text("0x%x", via.shown_lid()));
     files.file("sm_lid", text("0x%x", via.up ? via.sm_lid : 0));
     files.file("lid_mask_count", text("%u", via.ethernet ? 0 : set.lmc));
@@ -241,6 +256,7 @@ void publish_port(const port& via) {
                                [&](unsigned index) { return text("0x%04x", pkey_at(via, index)); });
     if (!card.host->booted) {
         write_gid_table(files, via);
+        write_error_counters(files.below("counters"), set);
     }
 }
 
