@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <fstream>
 #include <limits>
 #include <memory>
 
@@ -57,12 +56,6 @@ cpu_set_t read_cpu_mask(const std::string& path) {
 }
 
 } // namespace
-
-std::string read_line(const std::string& path) {
-    std::string line;
-    std::getline(std::ifstream(path), line);
-    return line;
-}
 
 size_t round_to_pages(size_t bytes) noexcept {
     const size_t page = sysconf(_SC_PAGESIZE);

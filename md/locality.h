@@ -4,6 +4,7 @@
 
 #include "abi/topo.h"
 #include "abi/ucx.h"
+#include "base/files.h"
 
 #include <infiniband/verbs.h>
 #include <sched.h>
@@ -43,9 +44,6 @@ private:
     cpu_set_t near_cpus_{};
     pcie_link link_;
 };
-
-// The first line of a file in sysfs or procfs; empty if there is none.
-std::string read_line(const std::string& path);
 
 size_t round_to_pages(size_t bytes) noexcept;
 

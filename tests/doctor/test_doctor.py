@@ -2,29 +2,19 @@
 """Each finding of uct-mlx4-doctor, on an emulated node that deserves it."""
 
 import json
+import os
+import platform
+import re
+import shutil
 
 import pytest
 from harness import BUILD, run, run_sim, sim_settings
+from harness.doctor import DOCTOR, assert_found, complaints, diagnose, findings
 from harness.stack import DEBIAN, NEWEST, conda_stack, stack_of
 
-DOCTOR = BUILD / "uct-mlx4-doctor"
-
-
-def findings(result):
-    """As lines like "problem memory: text -> cure". The exit status must agree with them."""
-    report = json.loads(result.stdout)
-    working = not any(finding["level"] == "problem" for finding in report["findings"])
-    assert (report["working"], result.returncode) == (working, 0 if working else 1), str(result)
-    return ["{level} {topic}: {text} -> {cure}".format(**found) for found in report["findings"]]
-
-
-def diagnose(settings="", env=None, options=(), stack=DEBIAN):
-    return findings(stack.run([DOCTOR, "--json", *options], sim=sim_settings(settings), env=env,
-                              check=False))
-
-
-def assert_found(lines, start, *phrases):
-    assert any(line.startswith(start) and all(p in line for p in phrases) for line in lines), lines
+LOADER = BUILD / "lib/uct-mlx4/libuct_mlx4.so.0"
+# Without it a healthy node has a warning, about Open MPI's windows.
+NO_OSC_UCX = {"OMPI_MCA_osc": "^ucx"}
 
 
 def test_healthy_node_fits_one_screen_and_is_warned_only_of_windows():
@@ -56,6 +46,14 @@ def test_it_is_silent_on_windows_where_osc_ucx_is_excluded():
     ("memlock=4294967296", "warning memory", ["ulimit -l unlimited"]),
     ("mtt_bytes=134217728", "problem mlx4_0", ["256 MiB", "log_mtts_per_seg"]),
     ("numa_node=1 pcie_width=4", "warning mlx4_0", ["NUMA node 1", "x4", "x8 slot"]),
+    ("mtt_bytes=1g", "warning mlx4_0", ["can register only 1024 MiB", "log_mtts_per_seg"]),
+    ("pcie_width=2", "warning mlx4_0", ["slow slot", "x2", "x8 slot"]),
+    ("pcie_gen=1", "warning mlx4_0", ["slow slot", "2.5 GT/s", "8.0 GT/s"]),
+    ("link_speed=ddr", "ok mlx4_0:1", ["link 20 Gb/sec (4X DDR); error counters: all 0"]),
+    ("link_width=1", "warning mlx4_0:1", ["14 Gb/sec (1X FDR), on one lane of four", "cable"]),
+    ("symbol_errors=3", "ok mlx4_0:1", ["error counters: symbol_error 3 "]),
+    ("symbol_errors=500", "warning mlx4_0:1", ["symbol_error 500", "cable"]),
+    ("pkeys=0x0005", "warning mlx4_0:1", ["limited member", "subnet manager"]),
     ("model=cx3-vf", "ok mlx4_0", ["BlueFlame no"]),
     ("model=cx2", "warning mlx4_0:1", ["masked atomics are absent"]),
     ("xrc=off", "warning mlx4_0:1", ["xrc_mlx4 is not available", "MAX_NUM_EPS"]),
@@ -88,11 +86,99 @@ def test_without_the_module_it_says_to_load_it():
 
 
 def test_without_a_binary_for_this_ucx_it_says_to_build_one(tmp_path):
-    loader = tmp_path / "libuct_mlx4.so.0"
-    loader.symlink_to(BUILD / "lib/uct-mlx4" / loader.name)
-    result = run([DOCTOR, "--json"], env={"LD_PRELOAD": loader, "PATH": tmp_path}, check=False)
-    assert_found(findings(result), "problem plug-in", "--with-ucx")
+    (tmp_path / LOADER.name).symlink_to(LOADER)
+    result = run([DOCTOR, "--json"], env={"LD_PRELOAD": tmp_path / LOADER.name, "PATH": tmp_path},
+                 check=False)
+    assert_found(findings(result), "problem plug-in", "no binary", "--with-ucx")
     assert_found(findings(result), "note Open MPI", "not on PATH")
+
+
+def plug_in_finding(loader):
+    [line] = findings(run([DOCTOR, "--json", "--plug-in"], env={"LD_PRELOAD": loader}, check=False))
+    return line
+
+
+def test_missing_library_is_named_and_no_rebuild_is_advised(tmp_path):
+    shutil.copytree(LOADER.parent, tmp_path / "lib")
+    binary = tmp_path / "lib/ucx-1.13/transports.so"
+    binary.write_bytes(binary.read_bytes().replace(b"libhwloc.so", b"libabsnt.so"))
+    line = plug_in_finding(tmp_path / "lib" / LOADER.name)
+    assert_found([line], "problem plug-in", "libabsnt.so", "install that library")
+    assert "--with-ucx" not in line
+
+
+def test_loader_that_this_node_cannot_see_is_named(tmp_path):
+    assert_found([plug_in_finding(tmp_path / LOADER.name)], "problem plug-in", "cannot be read here")
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("has_binary", [False, True])
+def test_ucx_of_the_mpirun_on_path_is_tried_too(tmp_path, has_binary):
+    other = conda_stack(NEWEST)
+    shutil.copytree(LOADER.parent, tmp_path / "lib")
+    if has_binary:
+        shutil.copytree(other.build / f"lib/uct-mlx4/ucx-{NEWEST}", tmp_path / f"lib/ucx-{NEWEST}")
+    preload = f'LD_PRELOAD={tmp_path}/lib/{LOADER.name}:$LD_PRELOAD exec "$@"'
+    lines = findings(run_sim(["sh", "-c", preload, "sh", DOCTOR, "--json"], check=False,
+                             env={"PATH": f"{other.prefix}/bin:/bin"}))
+    assert_found(lines, "ok plug-in", "UCX 1.13")
+    if has_binary:
+        assert_found(lines, "note mpirun", f"{other.prefix}/lib", "loads too")
+    else:
+        assert_found(lines, "problem mpirun", f"not loaded into UCX {NEWEST}", "no binary")
+
+
+def test_card_with_no_port_up_is_warned_of_beside_one_that_works():
+    lines = diagnose("adapters=2", NO_OSC_UCX, faults=["port-down adapter=1"])
+    assert complaints(lines) == [
+        "warning mlx4_1: has no port up -> check the cables, and that a subnet manager runs"]
+
+
+@pytest.mark.ci
+def test_port_that_does_not_reach_itself_is_not_called_working():
+    assert_found(diagnose("ud_loss=1"), "problem mlx4_0:1", "do not even reach itself")
+
+
+def test_it_says_that_one_node_alone_cannot_tell_whether_it_is_cut_off():
+    assert_found(diagnose(faults=["cut"]), "note fabric", "no other node was tried", "--fabric DIR")
+
+
+@pytest.mark.parametrize("env, ranks, level", [
+    ({"UCX_TLS": "rc_mlx4,ud_mlx4:aux,self"}, 4800, "problem"),
+    ({"UCX_RC_MLX4_MAX_NUM_EPS": "inf"}, 4800, "problem"),
+    ({"UCX_RC_MLX4_MAX_NUM_EPS": "inf"}, 1900, "warning" if os.cpu_count() != 1 else None),
+    ({}, 4800, None)])
+def test_job_that_needs_more_qps_than_the_adapter_has(env, ranks, level):
+    lines = complaints(diagnose("max_qps=2000", NO_OSC_UCX | env, ["--ranks", ranks]))
+    if level is None:
+        assert lines == []
+    else:
+        assert_found(lines, f"{level} selection", "has 2000", f"unset {next(iter(env))},", "xrc_mlx4")
+
+
+def test_it_advises_unsetting_only_what_is_set(tmp_path):
+    (tmp_path / "ucx.conf").write_text("UCX_TLS=rc_v,self\n")
+    (tmp_path / ".openmpi").mkdir()
+    (tmp_path / ".openmpi/mca-params.conf").write_text("pml = ob1\n")
+    lines = diagnose(env={"UCX_CONFIG_DIR": tmp_path, "HOME": tmp_path})
+    assert_found(lines, "problem selection", "-> set UCX_TLS=rc,sm,self")
+    assert_found(lines, "problem Open MPI", "remove any pml from mca-params.conf")
+    assert not any("unset" in line for line in lines)
+
+
+@pytest.mark.parametrize("settings, line, statuses", [
+    ("", "n7: ok", [0, 0]),
+    ("pcie_width=2 xrc=off", r"n7: warning: mlx4_0: is in a slow slot.* \(and 1 more\)", [0, 1]),
+    ("port1=down", r"n7: problem: adapters: no port is active \(and 1 more\)", [1, 1])])
+def test_brief_is_one_line_and_strict_fails_on_a_warning(settings, line, statuses):
+    for options, status in zip(([], ["--strict"]), statuses):
+        result = DEBIAN.run([DOCTOR, "--brief", *options], sim=sim_settings(settings), check=False,
+                            env=NO_OSC_UCX | {"SLURMD_NODENAME": "n7"})
+        assert re.fullmatch(line + "\n", result.stdout) and result.returncode == status
+
+
+def test_json_names_the_host():
+    assert json.loads(DEBIAN.run([DOCTOR, "--json", "--plug-in"]).stdout)["host"] == platform.node()
 
 
 @pytest.mark.parametrize("settings, ranks, messages, atomics", [
@@ -112,6 +198,13 @@ def test_self_test_runs_every_transport(settings):
     for transport in ("rc_mlx4", "xrc_mlx4", "ud_mlx4"):
         assert_found(lines, f"ok {transport}", "every operation is exact")
     assert_found(lines, "note mlx4_0:1", "round trip", "rc_mlx4", "rc_verbs", "ud_verbs")
+    assert_found(lines, "note platform", f"kernel {platform.release()}", "rdma-core 44.0")
+    assert_found(lines, "note platform", platform.node(), "CPU ", platform.machine())
+    assert_found(lines, "ok mlx4_0:", "board MT_", "firmware 2.")
+    assert_found(lines, "ok plug-in", "UCX 1.13.1")
+    assert_found(lines, "ok mlx4_0:1", "0 of 200 round trips")
+    assert_found(lines, "ok rc_mlx4", "stream of 2000 messages", "is exact")
+    assert_found(lines, "ok mlx4_0:1", "the last byte landed last")
     assert_found(lines, "ok mlx4_0:1", "eight interfaces")
     assert_found(lines, "note mlx4_0:1", "arming a CQ behind an unread entry")
     assert_found(lines, "ok mlx4_0:1", "XRC SRQ that is gone", "remote invalid request")
@@ -120,9 +213,38 @@ def test_self_test_runs_every_transport(settings):
 def test_self_test_sees_a_masked_atomic_undo_a_store():
     result = DEBIAN.run([DOCTOR, "--json", "--self-test"], sim=["--jitter", 1], check=False)
     assert_found(findings(result), "note mlx4_0:1", "undid a store")
+    assert_found(findings(result), "ok mlx4_0:1", "the last byte landed last")
 
 
-@pytest.mark.parametrize("arguments", [["--ranks", "0"], ["--ranks", "4x"], ["--what"], ["extra"]])
+@pytest.mark.parametrize("loss, least, most", [
+    (0.05, 3, 50), pytest.param(0.3, 60, 140, marks=pytest.mark.ci)])
+def test_self_test_counts_loss_and_ends(loss, least, most):
+    [line] = complaints(diagnose(f"ud_loss={loss}", NO_OSC_UCX, ["--self-test"]))
+    lost = re.match(r"warning mlx4_0:1: (\d+) of 200 round trips of a datagram were lost", line)
+    assert lost and least <= int(lost[1]) <= most, line
+
+
+def test_self_test_sees_damaged_messages():
+    assert_found(diagnose("bad_byte=2000", options=["--self-test"]), "problem rc_mlx4", "damaged")
+
+
+@pytest.mark.ci
+def test_self_test_sees_the_last_byte_of_a_write_land_early():
+    result = DEBIAN.run([DOCTOR, "--json", "--self-test"], check=False,
+                        sim=["--jitter", 1, "--set", "write_order=last-first"],
+                        env={"UCX_MLX4_EAGER_RINGS": 0})
+    assert_found(findings(result), "problem mlx4_0:1", "landed before", "UCX_MLX4_EAGER_RINGS=0")
+
+
+def test_self_test_of_a_limited_member_says_why_it_cannot_run():
+    lines = diagnose("pkeys=0x0005", options=["--self-test"])
+    assert_found(lines, "warning mlx4_0:1", "cannot be tested over loopback", "--fabric")
+
+
+@pytest.mark.parametrize("arguments", [
+    ["--ranks", "0"], ["--ranks", "4x"], ["--what"], ["extra"], ["--fabric"], ["--fabric", "x"],
+    ["--fabric", "--brief"], ["--nodes", "2"], ["--json", "--brief"], ["--wait", "-1"],
+    ["--summarize", "x", "--plug-in"], ["--summarize", "x", "--self-test"]])
 def test_wrong_option_is_refused(arguments):
     result = run([DOCTOR, *arguments], check=False)
     assert result.returncode == 2 and result.stdout == "" and "uct-mlx4-doctor" in result.stderr

@@ -1,35 +1,29 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// uct-mlx4-doctor: is the plug-in working on this node, and if not, why?
+// uct-mlx4-doctor: is the plug-in working on this node and between nodes, and if not, why?
+#include "base/host_name.h"
 #include "tools/doctor/checks.h"
+#include "tools/doctor/fabric/take_part.h"
+#include "tools/doctor/json.h"
+#include "tools/doctor/options.h"
 
-#include <getopt.h>
-
-#include <charconv>
 #include <cstdio>
-#include <cstring>
 
 namespace {
 
 using namespace doctor;
 
-constexpr int usage_error = 2;
-constexpr const char* usage = R"(Usage: uct-mlx4-doctor [OPTION]...
-
-Says whether uct-mlx4 works on this node, in this environment, and what to do if not.
-The exit status is 0 if it does, and 1 if there is a problem.
-
-  --ranks N     show what UCX selects for a job of N ranks (default 64)
-  --self-test   also run every operation over loopback, and time it beside stock UCX
-  --json        print JSON
-  --version
-)";
-
-report diagnose(unsigned ranks, bool with_self_test) {
+report diagnose(const options& given) {
     report found;
     bool loaded = false;
     std::vector<std::string> ports;
     found.examine("plug-in", [&] { loaded = check_plug_in(found); });
-    found.examine("adapters", [&] { ports = check_adapters(found); });
+    if (given.chosen == options::task::plug_in) {
+        return found;
+    }
+    if (given.self_test) {
+        found.examine("platform", [&] { describe_platform(found); });
+    }
+    found.examine("adapters", [&] { ports = check_adapters(found, check_locked_memory(found)); });
     if (!loaded) {
         ports.clear();
     }
@@ -45,52 +39,72 @@ report diagnose(unsigned ranks, bool with_self_test) {
     // The rest would only repeat a problem that has been found.
     const bool usable = !found.has_problem();
     if (usable) {
-        found.examine("selection", [&] { check_selection(found, ranks); });
+        found.examine("selection", [&] { check_selection(found, given.ranks); });
+    }
+    if (loaded) {
+        found.examine("mpirun", [&] { check_ucx_of_mpirun(found); });
     }
     found.examine("Open MPI", [&] { check_open_mpi(found); });
-    if (usable && with_self_test) {
+    if (usable) {
+        found.add(level::note, "fabric",
+                  "no other node was tried; 'srun uct-mlx4-doctor --fabric DIR' does that");
+    }
+    if (usable && given.self_test) {
         for (const std::string& port : ports) {
-            self_test(found, port);
-            found.examine(port, [&] { check_assumptions(found, port); });
+            bool possible = false;
+            found.examine(port, [&] { possible = allows_loopback(found, port); });
+            if (possible) {
+                self_test(found, port);
+                found.examine(port, [&] { check_assumptions(found, port); });
+            }
         }
     }
     return found;
 }
 
-bool parse_ranks(const char* text, unsigned& ranks) {
-    const char* end = text + std::strlen(text);
-    const auto [stop, error] = std::from_chars(text, end, ranks);
-    return error == std::errc() && stop == end && ranks > 0;
+void print_in_full(const report& found, const options& given, const char* where) {
+    if (given.output == options::style::json) {
+        std::puts(to_json(found).c_str());
+    } else {
+        found.print_findings();
+        std::printf("\nuct-mlx4 is %sworking %s.\n", found.has_problem() ? "NOT " : "", where);
+    }
+}
+
+level examine_node(const options& given) {
+    const report found = diagnose(given);
+    given.output == options::style::brief ? found.print_brief(mlx4::host_name())
+                                          : print_in_full(found, given, "here");
+    return found.worst();
+}
+
+level examine_fabric(const options& given) {
+    const auto verdict =
+        fabric::take_part(given.directory, given.nodes, std::chrono::seconds(given.wait_seconds));
+    if (!verdict) {
+        return level::ok; // another process gives it
+    }
+    if (given.output == options::style::brief) {
+        for (const std::string& node : verdict->nodes) {
+            verdict->found.about(node).print_brief(node);
+        }
+        verdict->found.about("fabric").print_brief("fabric");
+    } else {
+        print_in_full(verdict->found, given, "between these nodes");
+    }
+    return verdict->found.worst();
 }
 
 } // namespace
 
 int main(int argc, char** argv) {
-    constexpr option options[] = {
-        {"ranks", required_argument, nullptr, 'n'}, {"self-test", no_argument, nullptr, 't'},
-        {"json", no_argument, nullptr, 'j'},        {"help", no_argument, nullptr, 'h'},
-        {"version", no_argument, nullptr, 'v'},     {}};
-    unsigned ranks = 64;
-    bool json = false, with_self_test = false, valid = true;
-    for (int choice; (choice = getopt_long(argc, argv, "h", options, nullptr)) != -1;) {
-        if (choice == 'h' || choice == 'v') {
-            std::fputs(choice == 'h' ? usage : PACKAGE_STRING "\n", stdout);
-            return 0;
-        }
-        if (choice == 'n' && !parse_ranks(optarg, ranks)) {
-            std::fprintf(stderr, "uct-mlx4-doctor: --ranks needs a positive number, not '%s'\n",
-                         optarg);
-            return usage_error;
-        }
-        json |= choice == 'j';
-        with_self_test |= choice == 't';
-        valid &= choice != '?';
+    const options given = parse_options(argc, argv);
+    try {
+        const level worst =
+            given.chosen == options::task::fabric ? examine_fabric(given) : examine_node(given);
+        return worst >= (given.strict ? level::warning : level::problem) ? 1 : 0;
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "uct-mlx4-doctor: %s: %s\n", mlx4::host_name().c_str(), error.what());
+        return 1;
     }
-    if (!valid || optind < argc) {
-        std::fputs(usage, stderr);
-        return usage_error;
-    }
-    const report found = diagnose(ranks, with_self_test);
-    json ? found.print_json() : found.print_text();
-    return found.has_problem() ? 1 : 0;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Whether the Open MPI on PATH would use the plug-in, and what it gets wrong over UCX.
 #include "tools/doctor/checks.h"
-#include "tools/uct/objects.h"
+#include "tools/doctor/command.h"
 
 #include <map>
 
@@ -13,18 +13,17 @@ using settings_map = std::map<std::string, std::string>;
 // The parameters of pml and osc, and the "version". Empty if Open MPI is not on PATH.
 settings_map open_mpi_settings() {
     settings_map settings;
-    const tools::owned<FILE*, pclose> listing(
-        popen("exec 2>/dev/null; for framework in pml osc; do "
-              "ompi_info --parsable --level 9 --param $framework all; done; ompi_info --version",
-              "r"));
-    for (char line[4096]; listing && std::fgets(line, sizeof(line), listing.get()) != nullptr;) {
+    for (const std::string& line :
+         output_of("exec 2>/dev/null; for framework in pml osc; do "
+                   "ompi_info --parsable --level 9 --param $framework all; done; "
+                   "ompi_info --version")) {
         char name[128], value[1024] = {};
         int matched = 0;
-        std::sscanf(line, "mca:%*[^:]:%*[^:]:param:%127[^:]:value:%n%1023[^\n]", name, &matched,
-                    value);
+        std::sscanf(line.c_str(), "mca:%*[^:]:%*[^:]:param:%127[^:]:value:%n%1023[^\n]", name,
+                    &matched, value);
         if (matched > 0) {
             settings[name] = value;
-        } else if (std::sscanf(line, "Open MPI v%1023s", value) == 1) {
+        } else if (std::sscanf(line.c_str(), "Open MPI v%1023s", value) == 1) {
             settings["version"] = value;
         }
     }
@@ -41,19 +40,25 @@ bool allows(const std::string& list, const std::string& item) {
                                  : list.empty() || list == "any" || lists(list, item);
 }
 
+std::string cure_for(const std::string& parameter) {
+    const std::string variable = "OMPI_MCA_" + parameter;
+    const std::string remedy = std::getenv(variable.c_str()) != nullptr
+                                   ? "unset " + variable
+                                   : "remove any " + parameter + " from mca-params.conf";
+    return remedy + ", and " + load_the_module;
+}
+
 void check_messages(report& found, settings_map& settings) {
     const auto problem = [&](const std::string& text, const std::string& cure) {
         found.add(level::problem, "Open MPI", text, cure);
     };
     if (!allows(settings["pml"], "ucx")) {
-        problem("pml is " + settings["pml"] + ", which leaves UCX out",
-                std::string("unset OMPI_MCA_pml and any pml in mca-params.conf, and ") +
-                    load_the_module);
+        problem("pml is " + settings["pml"] + ", which leaves UCX out", cure_for("pml"));
     } else if (!settings.contains("pml_ucx_priority")) {
         problem("has no pml ucx", "use an Open MPI that was built with --with-ucx");
     } else if (!allows(settings["pml_ucx_tls"], "rc_mlx4")) {
         problem("its list of transports, opal_common_ucx_tls, lacks ours",
-                std::string("unset OMPI_MCA_opal_common_ucx_tls, and ") + load_the_module);
+                cure_for("opal_common_ucx_tls"));
     } else {
         found.add(level::ok, "Open MPI", "may use pml ucx over our transports");
     }

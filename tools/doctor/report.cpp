@@ -12,16 +12,8 @@
 namespace doctor {
 namespace {
 
-constexpr const char* level_names[] = {"ok", "note", "warning", "problem"};
-
 std::mutex log_lock; // UCX also logs from its own thread
 std::vector<std::pair<level, std::string>> logged;
-
-std::string vformat(const char* pattern, va_list arguments) {
-    char text[1024];
-    std::vsnprintf(text, sizeof(text), pattern, arguments);
-    return text;
-}
 
 ucs_log_func_rc_t keep_complaint(const char*, unsigned, const char*, ucs_log_level_t severity,
                                  const ucs_log_component_config_t*, const char* pattern,
@@ -29,29 +21,18 @@ ucs_log_func_rc_t keep_complaint(const char*, unsigned, const char*, ucs_log_lev
     if (severity != UCS_LOG_LEVEL_ERROR && severity != UCS_LOG_LEVEL_WARN) {
         return UCS_LOG_FUNC_RC_CONTINUE;
     }
+    char text[1024];
+    std::vsnprintf(text, sizeof(text), pattern, arguments);
     const std::lock_guard guard(log_lock);
-    logged.emplace_back(severity == UCS_LOG_LEVEL_ERROR ? level::problem : level::warning,
-                        vformat(pattern, arguments));
+    logged.emplace_back(severity == UCS_LOG_LEVEL_ERROR ? level::problem : level::warning, text);
     return UCS_LOG_FUNC_RC_STOP;
-}
-
-std::string quoted(const std::string& text) {
-    std::string json = "\"";
-    for (const char c : text) {
-        const bool plain = c >= ' ' && c <= '~' && c != '"' && c != '\\';
-        json += plain ? std::string(1, c) : format("\\u%04x", static_cast<unsigned char>(c));
-    }
-    return json + '"';
 }
 
 } // namespace
 
-std::string format(const char* pattern, ...) {
-    va_list arguments;
-    va_start(arguments, pattern);
-    std::string text = vformat(pattern, arguments);
-    va_end(arguments);
-    return text;
+const char* name_of(level severity) {
+    constexpr const char* names[] = {"ok", "note", "warning", "problem"};
+    return names[static_cast<int>(severity)];
 }
 
 void report::add(level severity, const std::string& topic, const std::string& text,
@@ -85,30 +66,46 @@ void report::examine(const std::string& topic, const std::function<void()>& chec
     }
 }
 
-bool report::has_problem() const {
-    return std::any_of(findings_.begin(), findings_.end(),
-                       [](const finding& f) { return f.severity == level::problem; });
+level report::worst() const {
+    const auto gravest = std::ranges::max_element(findings_, {}, &finding::severity);
+    return gravest == findings_.end() ? level::ok : gravest->severity;
 }
 
-void report::print_text() const {
+report report::about(const std::string& topic) const {
+    report part = *this;
+    std::erase_if(part.findings_, [&](const finding& f) { return f.topic != topic; });
+    return part;
+}
+
+void report::print_findings() const {
     for (const finding& f : findings_) {
-        std::printf("%-8s %-10s %s\n", level_names[static_cast<int>(f.severity)], f.topic.c_str(),
-                    f.text.c_str());
+        std::printf("%-8s %-10s %s\n", name_of(f.severity), f.topic.c_str(), f.text.c_str());
         if (!f.cure.empty()) {
             std::printf("%-19s -> %s\n", "", f.cure.c_str());
         }
     }
-    std::puts(has_problem() ? "\nuct-mlx4 is NOT working here." : "\nuct-mlx4 is working here.");
 }
 
-void report::print_json() const {
-    std::printf("{\"working\": %s, \"findings\": [", has_problem() ? "false" : "true");
-    for (const finding& f : findings_) {
-        std::printf("%s\n  {\"level\": \"%s\", \"topic\": %s, \"text\": %s, \"cure\": %s}",
-                    &f == findings_.data() ? "" : ",", level_names[static_cast<int>(f.severity)],
-                    quoted(f.topic).c_str(), quoted(f.text).c_str(), quoted(f.cure).c_str());
+void report::print_brief(const std::string& node) const {
+    const auto complaints = std::ranges::count_if(
+        findings_, [](const finding& f) { return f.severity >= level::warning; });
+    if (complaints == 0) {
+        std::printf("%s: ok\n", node.c_str());
+        return;
     }
-    std::puts("\n]}");
+    const finding& gravest = *std::ranges::max_element(findings_, {}, &finding::severity);
+    std::printf("%s: %s: %s%s%s\n", node.c_str(), name_of(gravest.severity),
+                gravest.topic == node ? "" : (gravest.topic + ": ").c_str(), gravest.text.c_str(),
+                complaints > 1 ? format(" (and %td more)", complaints - 1).c_str() : "");
+}
+
+std::string listed(const std::vector<std::string>& items, size_t most) {
+    std::string text;
+    for (size_t i = 0; i < std::min(items.size(), most); ++i) {
+        text += i == 0 ? "" : i + 1 == items.size() ? " and " : ", ";
+        text += items[i];
+    }
+    return items.size() > most ? text + format(" and %zu more", items.size() - most) : text;
 }
 
 } // namespace doctor

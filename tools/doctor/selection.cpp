@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Whether a job started from this environment would use the plug-in.
 #include "tools/doctor/checks.h"
+#include "tools/doctor/verbs_port.h"
 #include "tools/uct/objects.h"
 
 #include <ucp/api/ucp.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <sstream>
@@ -13,6 +15,12 @@ namespace {
 
 using tools::check;
 using tools::owned;
+
+// "unset A and B, or " for those of the variables that are set. Empty if none is.
+std::string unset_or(std::vector<std::string> variables) {
+    std::erase_if(variables, [](const std::string& name) { return !std::getenv(name.c_str()); });
+    return variables.empty() ? "" : "unset " + listed(variables) + ", or ";
+}
 
 // UCP's description of an endpoint to a peer that neither shared memory nor "self" can reach.
 std::string describe_remote_endpoint(unsigned ranks) {
@@ -67,20 +75,28 @@ std::string lanes_for(const std::string& description, const std::string& role) {
     return lanes;
 }
 
-} // namespace
-
-bool check_plug_in(report& found) {
-    const bool loaded = tools::find_component("mlx4") != nullptr;
-    const char* preload = std::getenv("LD_PRELOAD");
-    const bool tried = preload && std::string(preload).find("libuct_mlx4") != std::string::npos;
-    found.add(loaded ? level::ok : level::problem, "plug-in",
-              format("uct-mlx4 " PACKAGE_VERSION " is %sloaded into UCX %s", loaded ? "" : "not ",
-                     ucp_get_version_string()),
-              loaded  ? ""
-              : tried ? "build uct-mlx4 with --with-ucx set to this UCX, and the same prefix"
-                      : load_the_module);
-    return loaded;
+// `lanes` is like "rc_mlx4/mlx4_0:1". RC takes a QP for each pair of ranks that talk.
+void check_supply_of_qps(report& found, const std::string& lanes, size_t ranks) {
+    if (!lanes.starts_with("rc_mlx4/")) {
+        return;
+    }
+    const engine::context_ptr adapter = open_adapter(lanes.substr(lanes.find('/') + 1));
+    ibv_device_attr limits{};
+    ibv_query_device(adapter.get(), &limits);
+    const size_t supply = limits.max_qp;
+    const bool hopeless = ranks > supply;
+    const size_t here = hopeless ? 1 : std::min<size_t>(sysconf(_SC_NPROCESSORS_ONLN), ranks / 2);
+    if (const size_t need = here * (ranks - here); hopeless || need > supply) {
+        found.add(hopeless ? level::problem : level::warning, "selection",
+                  format("over rc_mlx4, %zu of %zu ranks on this node can need %zu QPs, and %s has "
+                         "%zu",
+                         here, ranks, need, adapter->device->name, supply),
+                  unset_or({"UCX_TLS", "UCX_RC_MLX4_MAX_NUM_EPS"}) +
+                      "set UCX_TLS=xrc_mlx4,sm,self, which needs far fewer");
+    }
 }
+
+} // namespace
 
 void check_selection(report& found, unsigned ranks) {
     const std::string description = describe_remote_endpoint(ranks);
@@ -92,7 +108,8 @@ void check_selection(report& found, unsigned ranks) {
               format("between nodes, %u ranks get: messages %s, rendezvous %s, atomics %s", ranks,
                      messages.c_str(), (large.empty() ? messages : large).c_str(),
                      atomics.empty() ? "in software" : atomics.c_str()),
-              ours ? "" : "unset UCX_TLS and UCX_NET_DEVICES, or set UCX_TLS=rc,sm,self");
+              ours ? "" : unset_or({"UCX_TLS", "UCX_NET_DEVICES"}) + "set UCX_TLS=rc,sm,self");
+    check_supply_of_qps(found, messages, ranks);
     if (ours && !atomics.empty()) {
         found.add(level::note, "selection",
                   "a job in which some ranks lack uct-mlx4 needs UCX_ATOMIC_MODE=cpu for atomics");

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Runs every operation through the adapter over loopback, and times a round trip.
+#include "tools/doctor/checked_messages.h"
 #include "tools/doctor/checks.h"
+#include "tools/doctor/prober.h"
 #include "tools/uct/objects.h"
 
 #include <poll.h>
@@ -16,7 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using namespace tools;
-using clock = std::chrono::steady_clock;
 
 constexpr auto patience = 10s;
 constexpr size_t short_size = 32;
@@ -167,6 +168,38 @@ void test_operations(const node& home) {
                            uct_ep_atomic_cswap32);
 }
 
+// The sender earns an eager ring with the first few dozen, and the rest go round it many times.
+void test_stream(report& found, const node& home) {
+    constexpr unsigned count = 2000;
+    loopback l(home);
+    checked_messages sender(l.near.iface(), 0), receiver(l.far.iface(), 1);
+    for (unsigned i = 0; i < count; ++i) {
+        l.post("a stream of messages", [&] { return sender.send(1, l.ep); });
+    }
+    l.wait_until("a stream of messages",
+                 [&] { return receiver.with(0).received >= count && l.near.is_flushed(); });
+    if (const unsigned damaged = receiver.with(0).damaged) {
+        found.add(level::problem, home.transport,
+                  format("%u of a stream of %u messages were damaged", damaged, count),
+                  "if UCX_MLX4_EAGER_RINGS=0 cures that, set it for all jobs");
+    } else {
+        found.add(level::ok, home.transport,
+                  format("a stream of %u messages of varied length is exact", count));
+    }
+}
+
+// Returns whether all datagrams arrive.
+bool test_loss(report& found, const verbs_port& port) {
+    const probe_result probed = probe_loopback(port, true);
+    const bool lossless = probed.answered && probed.lost == 0;
+    found.add(lossless ? level::ok : level::warning, port.name(),
+              probed.answered ? format("%u of %u round trips of a datagram were lost over loopback",
+                                       probed.lost, probed.sent)
+                              : "datagrams stopped arriving over loopback",
+              lossless ? "" : "look for mlx4 in dmesg; --fabric compares this node with others");
+    return lossless;
+}
+
 // Eight interfaces at once hold every BlueFlame register that a context can lend.
 void test_blueflame_registers(const node& home) {
     constexpr int pairs = 4;
@@ -222,12 +255,24 @@ double round_trip_microseconds(const node& home) {
 
 } // namespace
 
+bool allows_loopback(report& found, const std::string& port) {
+    const mlx4::port_address self = verbs_port(port).address();
+    const char* obstacle = self.why_cannot_reach(self);
+    if (obstacle != nullptr) {
+        found.add(level::warning, port, format("cannot be tested over loopback: %s", obstacle),
+                  "test it against a full member, with --fabric");
+    }
+    return obstacle == nullptr;
+}
+
 void self_test(report& found, const std::string& port) {
+    bool lossless = false;
+    found.examine(port, [&] { lossless = test_loss(found, verbs_port(port)); });
     std::string times;
     for (const std::string transport : {"rc_mlx4", "xrc_mlx4", "ud_mlx4", "rc_verbs", "ud_verbs"}) {
         const bool ours = transport.ends_with("_mlx4");
         found.examine(transport, [&] {
-            if (!ours && find_component("ib") == nullptr) {
+            if (!ours && (!lossless || find_component("ib") == nullptr)) {
                 return;
             }
             const node home(transport, port);
@@ -238,10 +283,15 @@ void self_test(report& found, const std::string& port) {
                 test_operations(home);
                 found.add(level::ok, transport, "every operation is exact over " + port);
             }
-            times += format(" %s %.2f", transport.c_str(), round_trip_microseconds(home));
+            if (lossless) { // or it would time the resends
+                times += format(" %s %.2f", transport.c_str(), round_trip_microseconds(home));
+            }
         });
     }
-    found.add(level::note, port, "loopback round trip, us (meaningless on mlx4sim):" + times);
+    if (lossless) {
+        found.add(level::note, port, "loopback round trip, us (meaningless on mlx4sim):" + times);
+    }
+    found.examine("rc_mlx4", [&] { test_stream(found, node("rc_mlx4", port)); });
 
     found.examine(port, [&] {
         test_blueflame_registers(node("rc_mlx4", port));
