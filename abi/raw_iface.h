@@ -23,6 +23,9 @@ enum class ep_operation : int {
     rndv_zcopy,
     atomic_post,
     atomic_fetch,
+#if MLX4_UCX_MINOR >= 23
+    flush,
+#endif
     unspecified
 };
 
@@ -133,6 +136,10 @@ struct iface_internal_ops {
 #endif
 #if MLX4_UCX_MINOR >= 22
     refused_slot ep_put_sgl_zcopy;
+#endif
+#if MLX4_UCX_MINOR >= 23
+    refused_slot ep_get_sgl_zcopy;
+    refused_slot ep_outstanding_purge;
 #endif
 };
 

@@ -109,6 +109,9 @@ struct md_ops {
 #if MLX4_UCX_MINOR >= 21
     refused_slot mem_elem_pack;
 #endif
+#if MLX4_UCX_MINOR >= 23
+    void (*mem_elem_release)(uct_md_h, void* handle); // of what mem_elem_pack never gives
+#endif
 };
 
 struct md {

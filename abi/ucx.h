@@ -23,7 +23,7 @@ extern "C" {
 // Tested inside abi/ only.
 #define MLX4_UCX_MINOR UCT_VERNO_MINOR
 
-static_assert(UCT_VERNO_MAJOR == 1 && MLX4_UCX_MINOR >= 13 && MLX4_UCX_MINOR <= 22,
+static_assert(UCT_VERNO_MAJOR == 1 && MLX4_UCX_MINOR >= 13 && MLX4_UCX_MINOR <= 23,
               "abi/ does not know this UCX version's private structures");
 
 // Binds a declaration to a symbol that UCX exports, but declares in no installed header.

@@ -60,8 +60,8 @@ AC_DEFUN([MLX4_CHECK_UCX], [
     AC_COMPUTE_INT([ucx_minor], [UCT_VERNO_MINOR], [#include <uct/api/version.h>])
     CPPFLAGS=$mlx4_saved_CPPFLAGS
     AC_SUBST([UCX_VERSION], [$ucx_major.$ucx_minor])
-    AS_IF([test "$ucx_major" -ne 1 || test "$ucx_minor" -lt 13 || test "$ucx_minor" -gt 22],
-        [AC_MSG_ERROR([found UCX $UCX_VERSION, but only 1.13 to 1.22 are supported: pass --with-ucx=DIR])])
+    AS_IF([test "$ucx_major" -ne 1 || test "$ucx_minor" -lt 13 || test "$ucx_minor" -gt 23],
+        [AC_MSG_ERROR([found UCX $UCX_VERSION, but only 1.13 to 1.23 are supported: pass --with-ucx=DIR])])
 ])
 
 # The plug-in must share its libibverbs with UCX, so one that lies beside UCX is preferred.

@@ -154,3 +154,9 @@ VALUE(perf_attr::wants_path_bandwidth, UCT_PERF_ATTR_FIELD_PATH_BANDWIDTH)
 #if MLX4_UCX_HAS_IFACE_QUERY_V2
 SLOT(internal, iface_query_v2)
 #endif
+
+#if MLX4_UCX_MINOR >= 23
+EACH(MEMBER, internal, ep_put_sgl_zcopy, ep_get_sgl_zcopy, ep_outstanding_purge)
+SLOT(domain_ops, mem_elem_release)
+VALUE(ep_operation::flush, UCT_EP_OP_FLUSH)
+#endif

@@ -21,7 +21,7 @@ class UctMlx4(AutotoolsPackage):
     depends_on("c", type="build")
     depends_on("cxx", type="build")
     depends_on("pkgconfig", type="build")
-    depends_on("ucx@1.13:1.22 +verbs")
+    depends_on("ucx@1.13:1.23 +verbs")
     depends_on("rdma-core@44:")
     depends_on("hwloc@2:")
     conflicts("%gcc@:11", msg="uct-mlx4 needs C++20")
