@@ -7,10 +7,15 @@ Summary:        Native UCX transports for Mellanox ConnectX-3 adapters
 License:        BSD-3-Clause
 Source0:        %{name}-%{version}.tar.gz
 BuildRequires:  gcc-c++ >= 12, make, pkgconfig, hwloc-devel >= 2, libstdc++-static
-BuildRequires:  ucx-devel >= 1.13, rdma-core-devel >= 44
+BuildRequires:  ucx-devel >= 1.13, ucx-devel < 1.24, rdma-core-devel >= 44, json-devel >= 3.9
+
+# A binary fits one minor version of UCX.
+%global ucx_minor %(pkg-config --modversion ucx | cut -d. -f2)
+Requires:       ucx >= 1.%{ucx_minor}
+Requires:       ucx < 1.%(expr 0%{ucx_minor} + 1)
 
 # The libraries are loaded by path, and nothing links against them.
-%global __provides_exclude_from ^%{_libdir}/%{name}/
+%global __provides_exclude_from ^%{_libdir}/
 
 %description
 A plug-in for stock UCX that drives mlx4 adapters through their own queues:
@@ -22,17 +27,22 @@ It includes mlx4sim, a software ConnectX-3.
 %autosetup
 
 %build
-%configure
+%configure --docdir=%{_docdir}/%{name}
 %make_build
 
 %install
 %make_install
 find %{buildroot} -name '*.la' -delete
+mkdir -p %{buildroot}%{_datadir}/modulefiles
+ln -s ../%{name}/modulefiles/%{name} %{buildroot}%{_datadir}/modulefiles/
 
 %files
 %license LICENSE
 %{_bindir}/*
 %{_includedir}/mlx4sim.h
+%{_libdir}/libmlx4sim*.so
 %{_libdir}/%{name}/
 %{_datadir}/%{name}/
+%{_datadir}/modulefiles/%{name}
+%doc %{_docdir}/%{name}/
 %{_mandir}/man1/*

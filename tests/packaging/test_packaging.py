@@ -4,15 +4,14 @@
 import os
 import re
 import shutil
-import tarfile
 import tempfile
 from pathlib import Path
 
 import pytest
 from harness import BUILD, SOURCE, run
+from harness.installing import make_tarball, require_namespaces
 from harness.jobs import RC, assert_quiet
-from harness.stack import (BUILD_TIMEOUT, MPI_ENVIRONMENT, MPIRUN_OPTIONS, QUICK_BUILD,
-                           conda_install, make)
+from harness.stack import BUILD_TIMEOUT, MPI_ENVIRONMENT, MPIRUN_OPTIONS, QUICK_BUILD, conda_install
 
 NOBODY = 65534
 
@@ -25,35 +24,22 @@ mlx4sim run --stats shmem.json -- oshrun {" ".join(MPIRUN_OPTIONS)} -n 2 ./shmem
 """
 
 
-@pytest.fixture(scope="module")
-def public():
-    """A folder outside the checkout that any user can read, unlike pytest's own."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        yield Path(folder)
+def check_extras(prefix):
+    """A command that fails unless the manual and the OSU runner are installed."""
+    pages = " ".join(f"docs/{page.name}" for page in (SOURCE / "docs").glob("*.md"))
+    return (f"(cd {prefix}/share/doc/uct-mlx4 && ls README.md {pages} && run-osu --help && "
+            f"{prefix}/share/uct-mlx4/run-osu --help) >/dev/null")
 
 
-@pytest.fixture(scope="module")
-def from_tarball(public):
-    make(BUILD, "dist")
-    with tarfile.open(max(BUILD.glob("uct-mlx4-*.tar.gz"), key=os.path.getmtime)) as tarball:
-        tarball.extractall(public / "unpacked")
-    [tree] = (public / "unpacked").iterdir()
-    run(["./configure", f"--prefix={public}/tarball"], cwd=tree, env=QUICK_BUILD)
-    make(tree, "install")
-    shutil.rmtree(tree)
-    return public / "tarball/share/uct-mlx4"
-
-
-def run_examples(public, shared, set_up):
+def run_examples(public, shared, set_up, inside=()):
     home = Path(tempfile.mkdtemp(dir=public))
     as_user = []
     if os.geteuid() == 0:
         os.chown(home, NOBODY, NOBODY)
         as_user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
     env = {**MPI_ENVIRONMENT, "HOME": home, "PATH": "/usr/bin:/bin", "UCX_TLS": RC.tls}
-    result = run([*as_user, "bash", "-c", f"{set_up} && {RUN_EXAMPLES}", "bash", shared], cwd=home,
-                 env=env)
+    result = run([*inside, *as_user, "bash", "-c", f"{set_up} && {RUN_EXAMPLES}", "bash", shared],
+                 cwd=home, env=env, timeout=300)
     assert_quiet(result)
     assert "0 bytes wrong" in result.stdout and "each exactly once" in result.stdout
     for stats in ("mpi.json", "shmem.json"):
@@ -75,7 +61,7 @@ def environment_after(commands, env):
 
 @pytest.mark.ci
 def test_tarball(public, from_tarball):
-    run_examples(public, from_tarball, '. "$1/env.sh"')
+    run_examples(public, from_tarball, f'. "$1/env.sh" && {check_extras(public / "tarball")}')
 
 
 @pytest.mark.ci
@@ -121,17 +107,54 @@ def test_git_clone(public):
     run_examples(public, public / "cloned/share/uct-mlx4", '. "$1/env.sh"')
 
 
+@pytest.fixture(scope="module")
+def debian_package():
+    return run([SOURCE / "dev", "deb"], env={"DEB_CXXFLAGS_SET": QUICK_BUILD["CXXFLAGS"]},
+               timeout=BUILD_TIMEOUT).stdout.strip()
+
+
 @pytest.mark.full
-def test_debian_package(public):
-    """Unpacked beside the system's files, not among them, so env.sh is pointed there."""
-    package = run([SOURCE / "dev", "deb"], env={"DEB_CXXFLAGS_SET": QUICK_BUILD["CXXFLAGS"]},
-                  timeout=BUILD_TIMEOUT).stdout.strip()
-    assert "libucx0" in run(["dpkg-deb", "--field", package, "Depends"]).stdout
-    run(["dpkg-deb", "--extract", package, public / "deb"])
-    shared = public / "deb/usr/share/uct-mlx4"
-    env_sh = shared / "env.sh"
-    env_sh.write_text(env_sh.read_text().replace("/usr/", f"{public}/deb/usr/"))
-    run_examples(public, shared, '. "$1/env.sh"')
+def test_debian_package_takes_only_the_ucx_that_it_was_built_for(debian_package):
+    depends = run(["dpkg-deb", "--field", debian_package, "Depends"]).stdout
+    assert "libucx0 (>= 1.13" in depends and "libucx0 (<< 1.14~)" in depends
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("system, profile", [("environment-modules", "modules"), ("lmod", "lmod")])
+def test_after_dpkg_the_module_loads_by_its_name(public, debian_package, system, profile):
+    """The packages go into an overlay that only this test sees, and that ends with it."""
+    require_namespaces()
+    install = f"""
+        layers=$(mktemp -d -p {public}) && mount -t tmpfs tmpfs $layers || exit
+        for top in usr etc var; do
+            mkdir $layers/$top $layers/$top.work && mount -t overlay overlay /$top \\
+                -o lowerdir=/$top,upperdir=$layers/$top,workdir=$layers/$top.work || exit
+        done
+        (export PATH=$PATH:/usr/sbin:/sbin DEBIAN_FRONTEND=noninteractive
+         apt-get -qq install --no-install-recommends {system} &&
+         dpkg --path-include='/usr/share/*' -i {debian_package}) >$layers/log 2>&1 && exec "$@"
+        cat $layers/log; exit 1"""
+    run_examples(public, "/usr/share/uct-mlx4",
+                 f". /etc/profile.d/{profile}.sh; module load uct-mlx4 && {check_extras('/usr')}",
+                 inside=["unshare", "--mount", "sh", "-c", install, "sh"])
+
+
+@pytest.mark.full
+def test_rpm(public):
+    """Built without RPM's check of dependencies, which knows nothing of Debian's packages."""
+    top = public / "rpm"
+    database = ["--dbpath", top / "db"]
+    run(["rpmbuild", "-tb", "--nodeps", *database, "--define", f"_topdir {top}", make_tarball()],
+        env=QUICK_BUILD, timeout=BUILD_TIMEOUT)
+    [package] = top.glob("RPMS/*/uct-mlx4-[0-9]*.rpm")
+    requires = run(["rpm", *database, "-qp", "--requires", package]).stdout
+    assert {"ucx >= 1.13", "ucx < 1.14"} <= set(requires.splitlines())
+    run(["sh", "-c", f"rpm2cpio {package} | cpio -id"], cwd=top)
+    module = next((top / "usr/share/modulefiles/uct-mlx4").iterdir())
+    module.write_text(module.read_text().replace("/usr/", f"{top}/usr/"))
+    run_examples(public, top / "usr/share/uct-mlx4",
+                 f". {start_up_file('modules')} && module use {top}/usr/share/modulefiles && "
+                 f"module load uct-mlx4 && {check_extras(top / 'usr')}")
 
 
 @pytest.mark.full

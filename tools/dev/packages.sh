@@ -12,6 +12,7 @@ packages_for() {
     vm) echo qemu-system-x86 xz-utils ;;
     fuzz) echo clang libclang-rt-dev llvm ;;
     deb) echo debhelper ;;
+    full) echo rpm cpio iproute2 slurmctld slurmd slurm-client ;;
     ci) echo git environment-modules clang libstdc++-12-dev-{arm64,ppc64el}-cross ;;
     parity) echo lammps python3-mpi4py python3-numpy libcoarrays-openmpi-dev scalapack-mpi-test \
         mpich ;;

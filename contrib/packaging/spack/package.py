@@ -21,6 +21,7 @@ class UctMlx4(AutotoolsPackage):
     depends_on("c", type="build")
     depends_on("cxx", type="build")
     depends_on("pkgconfig", type="build")
+    depends_on("nlohmann-json@3.9:", type="build")
     depends_on("ucx@1.13:1.23 +verbs")
     depends_on("rdma-core@44:")
     depends_on("hwloc@2:")
