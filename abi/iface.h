@@ -7,6 +7,8 @@
 #include "abi/config.h"
 #include "abi/guard.h"
 
+#include <span>
+
 namespace mlx4::abi {
 
 using internal_ops = raw::iface_internal_ops;
@@ -52,6 +54,18 @@ public:
         return handler.cb(handler.arg, data, length, flags);
     }
 
+    // For whoever stands between UCX and the transport: see uct_mlx4/report/observer.h.
+    void*& observer() noexcept { return observer_; }
+    std::span<raw::am_handler> am_handlers() noexcept { return raw_.am; }
+
+    // Has the user's tracer, if there is one, describe a message in `text`.
+    void describe_am(uct_am_trace_type_t type, uint8_t id, const void* data, size_t length,
+                     char* text, size_t room) const noexcept {
+        if (raw_.am_tracer != nullptr) {
+            raw_.am_tracer(raw_.am_tracer_arg, type, id, data, length, text, room);
+        }
+    }
+
     bool am_handler_is_async(unsigned id) const noexcept {
         return (raw_.am[id].flags & UCT_CB_FLAG_ASYNC) != 0;
     }
@@ -72,6 +86,7 @@ protected:
 
 private:
     raw::base_iface raw_;
+    void* observer_ = nullptr;
 };
 
 // The parameters of uct_iface_open that a transport reads, with their defaults.

@@ -182,6 +182,7 @@ registration device::register_memory(void* address, size_t length, unsigned acce
     engine::mr_ptr mr(ibv_reg_mr(pd(), address, length, access));
     if (!mr) {
         const int code = errno;
+        count_refused_registration();
         const std::string why = is_out_of_memory(code)
                                     ? explain_pin_failure(length, out_of_translation_entries)
                                 : code == EFAULT ? "check that all of it is mapped and writable"

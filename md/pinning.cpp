@@ -16,6 +16,8 @@ namespace mlx4 {
 namespace {
 
 std::atomic<size_t> pinned_by_us{0};
+std::atomic<size_t> most_pinned{0};
+std::atomic<size_t> refusals{0};
 
 // This also covers other users of the adapter in the process, such as UCX's own transports.
 size_t pinned_according_to_kernel() {
@@ -36,7 +38,9 @@ const char* const out_of_translation_entries =
     "log_mtts_per_seg, or register less";
 
 pinned_bytes::pinned_bytes(size_t bytes) noexcept : bytes_(bytes) {
-    pinned_by_us += bytes_;
+    const size_t now = pinned_by_us += bytes_;
+    for (size_t most = most_pinned; most < now && !most_pinned.compare_exchange_weak(most, now);) {
+    }
 }
 
 pinned_bytes::pinned_bytes(pinned_bytes&& other) noexcept
@@ -49,6 +53,18 @@ pinned_bytes& pinned_bytes::operator=(pinned_bytes other) noexcept {
 
 pinned_bytes::~pinned_bytes() {
     pinned_by_us -= bytes_;
+}
+
+size_t peak_pinned_bytes() noexcept {
+    return most_pinned;
+}
+
+size_t refused_registrations() noexcept {
+    return refusals;
+}
+
+void count_refused_registration() noexcept {
+    ++refusals;
 }
 
 size_t spare_lockable_bytes() noexcept {

@@ -22,6 +22,11 @@ private:
     size_t bytes_ = 0;
 };
 
+// Of this process, for its report. UCX's own transports are not counted.
+size_t peak_pinned_bytes() noexcept;
+size_t refused_registrations() noexcept;
+void count_refused_registration() noexcept;
+
 // How much more may be pinned for speed alone. Half of the limit on locked memory is left to the
 // user's own buffers, and to what a job cannot do without.
 size_t spare_lockable_bytes() noexcept;

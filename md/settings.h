@@ -38,6 +38,7 @@ struct md_settings {
     atomic32_mode atomic32;
     int blueflame;
     int rcache;
+    char* report;
     char* xrc_domain;
 };
 

@@ -31,6 +31,8 @@ doctor_sources = \
 	tools/doctor/report.h \
 	tools/doctor/selection.cpp \
 	tools/doctor/self_test.cpp \
+	tools/doctor/summary.cpp \
+	tools/doctor/summary.h \
 	tools/doctor/verbs_port.cpp \
 	tools/doctor/verbs_port.h
 EXTRA_DIST += $(doctor_sources)
@@ -43,6 +45,7 @@ nodist_uct_mlx4_doctor_SOURCES = doctor_unit.cpp
 uct_mlx4_doctor_SOURCES = \
 	md/ip_subnet.cpp \
 	md/port_address.cpp \
+	uct_mlx4/report/figures.cpp \
 	tools/doctor/json.cpp \
 	tools/uct/objects.cpp \
 	tools/uct/objects.h

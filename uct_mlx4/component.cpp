@@ -7,6 +7,7 @@
 #include "md/remote_key.h"
 #include "uct_mlx4/ignored_settings.h"
 #include "uct_mlx4/operations.h"
+#include "uct_mlx4/report/observer.h"
 #include "uct_mlx4/settings.h"
 
 #include <memory>
@@ -70,8 +71,12 @@ struct transport {
                                     .domain = abi::md::from<memory_domain>(domain),
                                     .worker = worker,
                                     .params = params};
-        *opened = (new Iface(request, *reinterpret_cast<const typename Iface::settings*>(config)))
-                      ->handle();
+        auto iface = std::make_unique<Iface>(
+            request, *reinterpret_cast<const typename Iface::settings*>(config));
+        report::observe_if_wanted(*iface, Transport::name, [](interface& observed) {
+            static_cast<Iface&>(observed).update_counters();
+        });
+        *opened = iface.release()->handle();
         return UCS_OK;
     }
 };

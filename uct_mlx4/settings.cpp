@@ -109,6 +109,10 @@ abi::config_table md_settings_table() noexcept {
           offsetof(s, blueflame), switch_type()},
          {"RCACHE", "y", "Cache registrations. From UCX 1.16 on, UCP does that instead.",
           offsetof(s, rcache), switch_type()},
+         {"REPORT", "n",
+          "\"y\" makes each process print what it did when it exits. A directory makes it write\n"
+          "that there as JSON, for uct-mlx4-doctor --summarize.",
+          offsetof(s, report), UCS_CONFIG_TYPE_STRING},
          {"XRC_DOMAIN", "auto",
           "A file or directory that stands for the job on each node: processes that name the same\n"
           "one share an XRC domain. \"auto\" is the launcher's.",

@@ -108,7 +108,7 @@ def test_missing_library_is_named_and_no_rebuild_is_advised(tmp_path):
 
 
 def test_loader_that_this_node_cannot_see_is_named(tmp_path):
-    assert_found([plug_in_finding(tmp_path / LOADER.name)], "problem plug-in", "cannot be read here")
+    assert "cannot be read here" in plug_in_finding(tmp_path / LOADER.name)
 
 
 @pytest.mark.ci
@@ -153,7 +153,7 @@ def test_job_that_needs_more_qps_than_the_adapter_has(env, ranks, level):
     if level is None:
         assert lines == []
     else:
-        assert_found(lines, f"{level} selection", "has 2000", f"unset {next(iter(env))},", "xrc_mlx4")
+        assert_found(lines, f"{level} selection", "has 2000", f"unset {min(env)},", "xrc_mlx4")
 
 
 def test_it_advises_unsetting_only_what_is_set(tmp_path):

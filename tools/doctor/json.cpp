@@ -63,6 +63,42 @@ std::string to_json(const report& found) {
                    1);
 }
 
+std::string to_json(const job_summary& job) {
+    json interfaces = json::array();
+    for (const auto& [lane, counts] : job.sum.lanes) {
+        json& entry =
+            interfaces.emplace_back(json{{"transport", lane.first}, {"port", lane.second}});
+        for (size_t i = 0; i < mlx4::report::figure_count; ++i) {
+            entry[mlx4::report::figure_names[i]] = counts.values[i];
+        }
+    }
+    return text_of({{"processes", job.processes},
+                    {"hosts", job.hosts},
+                    {"peak_pinned_bytes", job.sum.peak_pinned_bytes},
+                    {"refused_registrations", job.sum.refused_registrations},
+                    {"interfaces", interfaces},
+                    {"findings", findings_of(job.found)}},
+                   1);
+}
+
+mlx4::report::process process_from_json(const std::string& text) {
+    const json from = json::parse(text);
+    mlx4::report::process one;
+    from.at("host").get_to(one.host);
+    from.at("job").get_to(one.job);
+    from.at("rank").get_to(one.rank);
+    from.at("ranks").get_to(one.ranks);
+    from.at("peak_pinned_bytes").get_to(one.peak_pinned_bytes);
+    from.at("refused_registrations").get_to(one.refused_registrations);
+    for (const json& entry : from.at("interfaces")) {
+        auto& counts = one.lanes[{entry.at("transport"), entry.at("port")}].values;
+        for (size_t i = 0; i < mlx4::report::figure_count; ++i) {
+            counts[i] = entry.value(mlx4::report::figure_names[i], uint64_t{0});
+        }
+    }
+    return one;
+}
+
 std::string to_json(const fabric::member& card) {
     return text_of(card);
 }

@@ -3,10 +3,13 @@
 #pragma once
 
 #include "tools/doctor/fabric/records.h"
+#include "tools/doctor/summary.h"
 
 namespace doctor {
 
 std::string to_json(const report& found);
+std::string to_json(const job_summary& job);
+mlx4::report::process process_from_json(const std::string& text);
 
 // Each of these is one line.
 std::string to_json(const fabric::member& card);

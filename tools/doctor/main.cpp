@@ -95,13 +95,26 @@ level examine_fabric(const options& given) {
     return verdict->found.worst();
 }
 
+level examine_job(const options& given) {
+    const job_summary job = summarize(given.directory);
+    if (given.output == options::style::json) {
+        std::puts(to_json(job).c_str());
+    } else if (given.output == options::style::brief) {
+        job.found.print_brief("job");
+    } else {
+        print(job);
+    }
+    return job.found.worst();
+}
+
 } // namespace
 
 int main(int argc, char** argv) {
     const options given = parse_options(argc, argv);
     try {
-        const level worst =
-            given.chosen == options::task::fabric ? examine_fabric(given) : examine_node(given);
+        const level worst = given.chosen == options::task::fabric      ? examine_fabric(given)
+                            : given.chosen == options::task::summarize ? examine_job(given)
+                                                                       : examine_node(given);
         return worst >= (given.strict ? level::warning : level::problem) ? 1 : 0;
     } catch (const std::exception& error) {
         std::fprintf(stderr, "uct-mlx4-doctor: %s: %s\n", mlx4::host_name().c_str(), error.what());

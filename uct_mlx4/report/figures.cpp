@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Puts figures into words, and decides which of them call for advice.
+#include "uct_mlx4/report/figures.h"
+
+#include "engine/error.h"
+
+#include <algorithm>
+#include <cinttypes>
+
+namespace mlx4::report {
+namespace {
+
+using enum figure;
+
+struct wait_kind {
+    figure count;
+    const char* lacking;
+};
+constexpr wait_kind wait_kinds[] = {
+    {waits_for_connection, "a connection"},   {waits_for_credits, "credits"},
+    {waits_for_send_queue, "the send queue"}, {waits_for_completion_queue, "the completion queue"},
+    {waits_for_buffers, "buffers"},           {waits_for_order, "earlier operations"}};
+
+std::string counted(uint64_t count, const char* one, const char* many) {
+    return format("%" PRIu64 " %s", count, count == 1 ? one : many);
+}
+
+double percent(uint64_t part, uint64_t whole) {
+    return whole == 0 ? 0 : 100.0 * static_cast<double>(part) / static_cast<double>(whole);
+}
+
+std::string describe_traffic(const figures& f) {
+    std::string text = format("sent %s (%s), received %" PRIu64 " (%s",
+                              counted(f[messages_sent], "message", "messages").c_str(),
+                              describe_bytes(f[bytes_sent]).c_str(), f[messages_received],
+                              describe_bytes(f[bytes_received]).c_str());
+    if (f[ring_messages] > 0) {
+        text += format(", %.0f%% by eager ring", percent(f[ring_messages], f[messages_received]));
+    }
+    text += ')';
+    if (f[puts] > 0) {
+        text += ", " + counted(f[puts], "put", "puts") + " (" + describe_bytes(f[put_bytes]) + ')';
+    }
+    if (f[gets] > 0) {
+        text += ", " + counted(f[gets], "get", "gets") + " (" + describe_bytes(f[get_bytes]) + ')';
+    }
+    return f[atomics] > 0 ? text + ", " + counted(f[atomics], "atomic", "atomics") : text;
+}
+
+// Empty if there was none.
+std::string describe_trouble(const figures& f) {
+    std::string text;
+    const auto add = [&](figure which, const std::string& one, const std::string& many) {
+        text += f[which] > 0 ? ", " + counted(f[which], one.c_str(), many.c_str()) : "";
+    };
+    for (const wait_kind& kind : wait_kinds) {
+        add(kind.count, format("wait for %s", kind.lacking), format("waits for %s", kind.lacking));
+    }
+    add(packets_resent, "packet resent", "packets resent");
+    add(requests_replayed, "request replayed", "requests replayed");
+    add(fragmented_messages, "message sent in pieces", "messages sent in pieces");
+    add(port_events, "port event", "port events");
+    add(endpoint_failures, "failed connection", "failed connections");
+    add(refused_registrations, "refused registration", "refused registrations");
+    return text;
+}
+
+// Empty for a wait that no setting shortens.
+std::string cure_for_wait(figure wait, const std::string& transport) {
+    std::string prefix = "UCX_" + transport + '_';
+    std::ranges::transform(prefix, prefix.begin(), [](char c) { return std::toupper(c); });
+    switch (wait) {
+    case waits_for_credits:
+        return "unless the receivers were computing, raise " + prefix +
+               (transport == "ud_mlx4"    ? "MAX_WINDOW"
+                : transport == "xrc_mlx4" ? "RX_SMALL_QUEUE_LEN"
+                                          : "FC_WND_SIZE and " + prefix + "RX_QUEUE_LEN");
+    case waits_for_send_queue:
+        return "raise " + prefix + "TX_QUEUE_LEN";
+    case waits_for_completion_queue:
+        return "raise " + prefix + "TX_CQ_LEN";
+    case waits_for_buffers:
+        return "raise " + prefix + "TX_MAX_BUFS if it is set, or else 'ulimit -l'";
+    default:
+        return {};
+    }
+}
+
+void advise_on_lane(const lane& where, const figures& f, std::vector<advice>& all) {
+    const auto say = [&](const std::string& observation, const std::string& cure) {
+        all.push_back({where.first + '/' + where.second, observation, cure});
+    };
+    // A short job, or a few bursts, are no reason to change a setting.
+    const auto is_common = [&](figure which, uint64_t least, double least_percent) {
+        return f[which] >= least &&
+               percent(f[which], std::max<uint64_t>(f.operations(), 1)) >= least_percent;
+    };
+    for (const wait_kind& kind : wait_kinds) {
+        const std::string cure = cure_for_wait(kind.count, where.first);
+        if (is_common(kind.count, 100, 10) && !cure.empty()) {
+            say(format("%" PRIu64 " of %" PRIu64 " operations waited for %s", f[kind.count],
+                       f.operations(), kind.lacking),
+                cure);
+        }
+    }
+    if (is_common(fragmented_messages, 100, 10)) {
+        say(format("%" PRIu64 " of %" PRIu64 " messages went in pieces, for want of a large buffer",
+                   f[fragmented_messages], f[messages_sent]),
+            "raise UCX_XRC_MLX4_RX_QUEUE_LEN");
+    }
+    if (is_common(packets_resent, 20, 1)) {
+        say(format("%" PRIu64 " packets were resent", f[packets_resent]),
+            "look for a lossy node with uct-mlx4-doctor --fabric");
+    }
+    if (f[port_events] > 0) {
+        say("the port's link or address changed during the job",
+            "check its cable, and the subnet manager's log");
+    }
+    if (f[endpoint_failures] > 0) {
+        say(counted(f[endpoint_failures], "connection", "connections") + " failed",
+            "UCX_LOG_LEVEL=diag names the peers and the cause");
+    }
+}
+
+} // namespace
+
+const std::array<const char*, figure_count> figure_names =
+    std::to_array({"messages_sent",
+                   "bytes_sent",
+                   "messages_received",
+                   "bytes_received",
+                   "ring_messages",
+                   "puts",
+                   "put_bytes",
+                   "gets",
+                   "get_bytes",
+                   "atomics",
+                   "waits_for_connection",
+                   "waits_for_credits",
+                   "waits_for_send_queue",
+                   "waits_for_completion_queue",
+                   "waits_for_buffers",
+                   "waits_for_order",
+                   "packets_resent",
+                   "requests_replayed",
+                   "fragmented_messages",
+                   "port_events",
+                   "endpoint_failures",
+                   "refused_registrations",
+                   "qps"});
+
+figures& figures::operator+=(const figures& other) {
+    std::ranges::transform(values, other.values, values.begin(), std::plus());
+    return *this;
+}
+
+uint64_t figures::operations() const {
+    return (*this)[messages_sent] + (*this)[puts] + (*this)[gets] + (*this)[atomics];
+}
+
+uint64_t figures::waits() const {
+    uint64_t sum = 0;
+    for (const wait_kind& kind : wait_kinds) {
+        sum += (*this)[kind.count];
+    }
+    return sum;
+}
+
+std::string describe_bytes(uint64_t bytes) {
+    constexpr const char* units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    auto amount = static_cast<double>(bytes);
+    size_t unit = 0;
+    for (; amount >= 1024; amount /= 1024) {
+        ++unit;
+    }
+    return format("%.*f %s", unit == 0 ? 0 : 1, amount, units[unit]);
+}
+
+std::vector<std::string> describe(const std::map<lane, figures>& lanes) {
+    std::vector<std::string> lines;
+    for (const auto& [where, f] : lanes) {
+        const std::string name = where.first + '/' + where.second + ": ";
+        const std::string trouble = describe_trouble(f);
+        if (f.operations() > 0 || f[messages_received] > 0 || !trouble.empty()) {
+            lines.push_back(name + describe_traffic(f));
+            lines.push_back(name + counted(f[qps], "QP", "QPs") +
+                            (trouble.empty() ? ", no waits, nothing resent" : trouble));
+        }
+    }
+    return lines;
+}
+
+std::vector<advice> advise(const process& job) {
+    std::vector<advice> all;
+    for (const auto& [where, f] : job.lanes) {
+        advise_on_lane(where, f, all);
+    }
+    if (job.refused_registrations > 0) {
+        all.push_back(
+            {"memory",
+             counted(job.refused_registrations, "registration was", "registrations were") +
+                 " refused",
+             "raise 'ulimit -l', or mlx4_core's log_mtts_per_seg: uct-mlx4-doctor says "
+             "which"});
+    }
+    return all;
+}
+
+} // namespace mlx4::report
