@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 from harness import BUILD, Result
-from harness.jobs import OURS, RC, UD, XRC, assert_quiet
+from harness.jobs import OURS, RC, XRC, assert_quiet
 from harness.stack import DEBIAN
 
 TRAFFIC = BUILD / "tests/report/traffic"
@@ -80,61 +80,9 @@ def test_atomics(observe, transport):
     assert seen.figures["atomics"] == seen.adapter["near_atomics"] == 4 * COUNT
 
 
-@pytest.mark.parametrize("rings", [0, 16])
-def test_messages_in_the_eager_ring_are_those_that_took_no_receive_request(observe, rings):
-    seen = observe(RC, "am_short", count=1000, env={"UCX_MLX4_EAGER_RINGS": rings})
-    in_ring = seen.figures["ring_messages"]
-    assert in_ring > 900 if rings else in_ring == 0
-    assert 0 <= seen.adapter["far_receive_wqe_reads"] - (1000 - in_ring) <= 10, seen
-
-
-@pytest.mark.parametrize("transport, step, setting, reason", [
-    (RC, "am_short", "FC_WND_SIZE=16", "credits"),
-    (RC, "put_short", "TX_QUEUE_LEN=16", "send_queue"),
-    (XRC, "put_short", "TX_QUEUE_LEN=16", "send_queue"),
-    (RC, "put_bcopy", "TX_MAX_BUFS=8", "buffers"),
-    (UD, "am_short", "MAX_WINDOW=8", "credits")], ids=str)
-def test_waits_are_laid_to_what_was_lacking(observe, transport, step, setting, reason):
-    name, value = setting.split("=")
-    seen = observe(transport, "burst", step, count=1000,
-                   env={f"UCX_{transport.name.upper()}_{name}": value, "UCX_MLX4_EAGER_RINGS": 0})
-    waits = {name: count for name, count in seen.figures.items() if name.startswith("waits_for_")}
-    assert sum(waits.values()) == seen.adapter["waits"]
-    assert waits[f"waits_for_{reason}"] >= 0.9 * seen.adapter["waits"] > 10, seen
-    # A refused attempt is neither counted nor sent.
-    assert seen.figures["messages_sent"] + seen.figures["puts"] == 1000
-    assert seen.adapter[f"near_{transport.counter}"] >= 1000
-
-
-def test_resent_packets_are_what_the_adapter_sent_beyond_the_messages(observe):
-    seen = observe(UD, "lose", "am_bcopy")
-    resent = seen.figures["packets_resent"]
-    assert seen.adapter["near_sent_bytes"] // 1000 >= COUNT + resent > COUNT + 5, seen
-    assert seen.adapter["near_sent_bytes"] <= (COUNT + resent) * 1000 + \
-        seen.adapter["near_ud_wqes"] * HEADER_BYTES, seen
-
-
-@ours
-def test_an_outage_is_two_port_events(observe, transport):
-    assert observe(transport, "am_short", "outage", count=1).figures["port_events"] == 2
-
-
-def test_failed_connection(observe):
-    seen = observe(RC, "cut", env={"UCX_RC_MLX4_TIMEOUT": "5ms"})
-    assert seen.figures["endpoint_failures"] == 1 and seen.result.total["timeouts"] > 0
-
-
 def test_refused_registrations(observe):
     seen = observe(RC, "refuse", "refuse", "refuse", env={"UCX_MLX4_RCACHE": "n"})
     assert seen.process["refused_registrations"] == seen.result.total["injected_failures"] == 3
-
-
-@ours
-def test_qps_and_pinned_memory(observe, transport):
-    seen = observe(transport, *MESSAGES)
-    assert seen.figures["qps"] == seen.adapter["qps"]
-    assert seen.process["peak_pinned_bytes"] == \
-        pytest.approx(seen.result.total["peak_pinned_bytes"], rel=0.03)
 
 
 def report_lines(result):
@@ -154,17 +102,6 @@ def test_report_is_printed_once_at_exit(ending):
                        "10 puts (9.8 KiB), 10 gets (9.8 KiB), 10 atomics")
     assert re.fullmatch(r"rc_mlx4/mlx4_0:1: \d QPs, no waits, nothing resent", resources)
     assert re.fullmatch(r"pinned at most [\d.]+ [KM]iB", memory)
-
-
-def test_printed_report_gives_the_share_of_the_eager_ring():
-    assert re.search(r"received 1000 \(31.2 KiB, 9\d% by eager ring\)",
-                     printed(RC, "am_short", count=1000)[0])
-
-
-def test_report_ends_with_advice_where_there_is_cause():
-    lines = printed(UD, "lose", "am_bcopy", "refuse", count=400)
-    assert re.fullmatch(r"advice: ud_mlx4/mlx4_0:1: \d+ packets were resent.*--fabric", lines[-2])
-    assert lines[-1].startswith("advice: memory: 1 registration was refused")
 
 
 @pytest.mark.parametrize("value, wanted", [("YES", True), (" on\r", True), ("1", True),

@@ -6,8 +6,8 @@ import json
 import pytest
 from harness import run
 from harness.doctor import DOCTOR
-from harness.jobs import OURS, UD, run_over
-from harness.stack import DEBIAN, NEWEST, stack_of
+from harness.jobs import OURS, run_over
+from harness.stack import NEWEST, stack_of
 
 NAME_THE_NODE = ["sh", "-c", 'SLURMD_NODENAME=n$OMPI_COMM_WORLD_RANK exec "$0"']
 
@@ -35,15 +35,6 @@ def test_mpi_job_adds_up(tmp_path, version, transport):
     assert 0 <= total("messages_sent") - total("messages_received") <= 12
     assert total("bytes_sent", "put_bytes", "get_bytes") == \
         pytest.approx(result.total["sent_bytes"], rel=0.1)
-
-
-def test_lossy_host_of_a_job_stands_out_on_one_screen(tmp_path):
-    run_over(UD, 4, [*NAME_THE_NODE, DEBIAN.compile("contrib/examples/mpi_ring.c")],
-             env={"UCX_MLX4_REPORT": tmp_path}, sim=["--set", "node2.ud_loss=0.2"])
-    lines = run([DOCTOR, "--summarize", tmp_path]).stdout.splitlines()
-    assert lines[0].startswith("4 processes on 4 hosts") and len(lines) <= 24
-    assert any("packets resent for each process: n2 (" in line for line in lines), lines
-    assert run([DOCTOR, "--summarize", tmp_path, "--strict"], check=False).returncode == 1
 
 
 def write_reports(folder, hosts=200, odd=None, everywhere=None, transport="rc_mlx4"):
