@@ -5,8 +5,7 @@ import re
 
 import pytest
 from harness import SOURCE, sim_settings
-from harness.jobs import (OURS, RC, RC_WITH_STOCK_WIREUP, STOCK_RC, STOCK_UD, UD, XRC, run_checks,
-                          run_over)
+from harness.jobs import OURS, RC, STOCK_RC, STOCK_UD, UD, XRC, run_checks, run_over
 from harness.stack import DEBIAN, NEWEST, OLDEST_AND_NEWEST, stack_of
 
 # Each of stock's prefixes, and the prefix of ours that inherits from it.
@@ -80,7 +79,7 @@ def warnings_of(result):
 ODD_VALUES = {
     "large": "RC_RETRY_COUNT=16 RC_RNR_RETRY_COUNT=100 IB_RX_QUEUE_LEN=12288 IB_TX_BUFS_GROW=0 "
              "IB_RX_MAX_POLL=2048 IB_HOP_LIMIT=300 RC_TX_CQ_LEN=1100000 RC_FC_WND_SIZE=40000 "
-             "IB_LID_PATH_BITS=0,200 UD_ASYNC_TIMER_TICK=4000s",
+             "IB_LID_PATH_BITS=0,200 UD_ASYNC_TIMER_TICK=4000s UD_TIMER_BACKOFF=20",
     "small": "RC_TX_CQ_LEN=8 RC_TX_CQ_MODERATION=0 UD_TIMER_TICK=100ns UD_ASYNC_TIMER_TICK=500us "
              "IB_TX_BUFS_GROW=1",
     "untidy": "IB_SL=3, IB_TX_QUEUE_LEN=512entries IB_SEG_SIZE=+8kbytes RC_TIMEOUT=+2s "
@@ -152,7 +151,7 @@ def test_pci_bandwidth_steers_large_messages_to_the_other_card():
 
 
 def test_num_paths_opens_more_connections():
-    one, two = (run_over(RC_WITH_STOCK_WIREUP, 2, ring(), env={"UCX_IB_NUM_PATHS": paths})
+    one, two = (run_over(RC, 2, ring(), env={"UCX_IB_NUM_PATHS": paths})
                 .total["peak_qps"] for paths in (1, 2))
     assert two > one
 
@@ -172,3 +171,17 @@ def test_limits_on_the_registration_cache_bound_pinned_memory(version, setting):
         run_checks(RC, "mpi_many_buffers", "48", ranks=2, stack=stack_of(version), env=env)
         .total["peak_pinned_bytes"] for env in ({}, dict([setting.split("=")])))
     assert unlimited - limited > 2 * (48 - 10) << 20
+
+
+@pytest.mark.parametrize("model, env, reachable", [
+    ("cx3-pro", {"UCX_IB_ROCE_SUBNET_PREFIX_LEN": 16}, True),
+    ("cx3-pro", {"UCX_IB_ROCE_SUBNET_PREFIX_LEN": "inf"}, False),
+    pytest.param("cx3-pro", {}, True, marks=pytest.mark.ci),
+    ("cx3", {"UCX_IB_ROCE_SUBNET_PREFIX_LEN": "inf"}, True)])
+def test_roce_local_subnet_confines_the_ports_that_it_confines_on_stock(model, env, reachable):
+    for transport in (STOCK_RC, RC):
+        result = DEBIAN.launch(2, ["--mca", "pml", "ucx", *ring()], check=False,
+                               sim=sim_settings(f"port1=eth model={model}"),
+                               env={"UCX_TLS": transport.tls, "UCX_IB_ROCE_LOCAL_SUBNET": "y",
+                                    **env})
+        assert ("0 bytes wrong" if reachable else "unreachable") in result.output, str(result)
