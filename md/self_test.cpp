@@ -164,21 +164,29 @@ bool blueflame_fails(std::optional<loopback>& qp, device& adapter, const port& t
     return !works;
 }
 
-// Whether libmlx4's address vector for a path is as expected; nothing if it cannot make one.
-std::optional<bool> knows_address_vector(const device& adapter, const ibv_ah_attr& path) {
+// Tries libmlx4's address vector for the path from a GID to itself.
+bool has_unknown_address_vector(const device& adapter, const ibv_gid_entry& entry) {
+    ibv_ah_attr path{};
+    path.port_num = entry.port_num;
+    path.dlid = 1;
+    path.is_global = 1;
+    path.grh.hop_limit = 1;
+    path.grh.sgid_index = entry.gid_index;
+    path.grh.dgid = entry.gid;
     try {
         engine::make_datagram_seg(adapter.pd(), path, 0, 0);
-        return true;
+        return false;
     } catch (const error& refused) {
+        // Any other failure is about this path, and says nothing of the layout.
         if (refused.code().value() != ENOTSUP) {
-            return std::nullopt;
+            return false;
         }
         static std::once_flag once;
         std::call_once(once, [&] {
             ucs_warn("%s: no ud_mlx4, xrc_mlx4 or 32-bit atomics, because %s", adapter.name(),
                      refused.what());
         });
-        return false;
+        return true;
     }
 }
 
@@ -244,26 +252,19 @@ self_test_result tested_capabilities(device& adapter, const port& through) {
     return results[key] = result;
 }
 
-bool can_address_datagrams(const device& adapter, const port& through) {
-    // A path that cannot be resolved says nothing of the layout; its peers will hear of it.
-    return knows_address_vector(adapter, through.datagram_path_to(through.address()))
-        .value_or(true);
-}
-
-bool can_address_datagrams(const device& adapter, uint8_t port_number) {
-    ibv_ah_attr path{};
-    path.port_num = port_number;
-    path.dlid = 1;
-    path.is_global = 1;
-    path.grh.hop_limit = 1;
-    for (int index = 0; index <= UINT8_MAX &&
-                        ibv_query_gid(adapter.context(), port_number, index, &path.grh.dgid) == 0;
-         ++index) {
-        path.grh.sgid_index = index;
-        const bool in_use = path.grh.dgid.global.interface_id != 0;
-        if (const std::optional<bool> known =
-                in_use ? knows_address_vector(adapter, path) : std::nullopt) {
-            return *known;
+bool can_address_datagrams(const device& adapter, uint8_t port_number, unsigned long gid_index) {
+    const bool is_named = gid_index != setting_auto;
+    for (unsigned long index = is_named ? gid_index : 0; index <= UINT8_MAX; ++index) {
+        ibv_gid_entry entry{};
+        const int refusal = ibv_query_gid_ex(adapter.context(), port_number, index, &entry, 0);
+        if (refusal == ENODATA && !is_named) {
+            continue; // an empty entry
+        }
+        if (refusal == 0 && has_unknown_address_vector(adapter, entry)) {
+            return false;
+        }
+        if (refusal != 0 || is_named || entry.gid_type == IBV_GID_TYPE_IB) {
+            break;
         }
     }
     return true;

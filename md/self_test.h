@@ -7,10 +7,9 @@
 namespace mlx4 {
 
 struct self_test_result {
-    bool blueflame_failed =
-        false;            // a register other than libmlx4's did not start a WQE, or spoiled it
-    bool atomics = false; // fetch-add and compare-swap, on words in host order
-    bool masked_atomics = false; // their masked forms, on a QP in user space
+    bool blueflame_failed = false; // a register other than libmlx4's lost or spoiled a WQE
+    bool atomics = false;          // fetch-add and compare-swap, on words in host order
+    bool masked_atomics = false;   // their masked forms, on a QP in user space
 };
 
 // Throws if the test cannot be set up, if a plain request fails, or if a NOP overtakes one.
@@ -20,9 +19,8 @@ self_test_result run_self_test(device& adapter, const port& through);
 self_test_result tested_capabilities(device& adapter, const port& through);
 
 // Whether UD can be used on the port: it needs libmlx4's address vectors. Warns once if not.
-bool can_address_datagrams(const device& adapter, const port& through);
-
-// The same before a GID is chosen, with the first one that gives an address handle.
-bool can_address_datagrams(const device& adapter, uint8_t port_number);
+// `gid_index` is the setting GID_INDEX; every GID that it lets an interface choose is tried.
+bool can_address_datagrams(const device& adapter, uint8_t port_number,
+                           unsigned long gid_index = setting_auto);
 
 } // namespace mlx4

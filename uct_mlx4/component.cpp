@@ -51,7 +51,7 @@ struct transport {
         const device& adapter = domain.adapter();
         std::vector<abi::device_resource> ports;
         for (const uint8_t number : usable_ports(adapter, domain.settings())) {
-            if (Transport::works_on(adapter, number)) {
+            if (Transport::works_on(adapter, number, domain.settings().ib.gid_index)) {
                 ports.push_back(
                     {format("%s:%d", adapter.name(), number), adapter.place().system_device()});
             }
@@ -87,7 +87,7 @@ struct rc_transport : transport<rc_transport, rc_iface, rc_ep> {
     static constexpr auto settings = rc_settings_table;
     static constexpr auto operations = rc_operations;
 
-    static bool works_on(const device&, uint8_t) { return true; }
+    static bool works_on(const device&, uint8_t, unsigned long) { return true; }
 };
 
 struct xrc_transport : transport<xrc_transport, xrc_iface, xrc_ep> {
@@ -96,8 +96,8 @@ struct xrc_transport : transport<xrc_transport, xrc_iface, xrc_ep> {
     static constexpr auto settings = xrc_settings_table;
     static constexpr auto operations = xrc_operations;
 
-    static bool works_on(const device& adapter, uint8_t port_number) {
-        return adapter.has_xrc() && can_address_datagrams(adapter, port_number);
+    static bool works_on(const device& adapter, uint8_t port_number, unsigned long gid_index) {
+        return adapter.has_xrc() && can_address_datagrams(adapter, port_number, gid_index);
     }
 };
 

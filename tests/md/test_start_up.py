@@ -5,7 +5,7 @@ import errno
 import re
 
 import pytest
-from harness import BUILD, sim_settings
+from harness import BUILD, run, sim_settings
 from harness.jobs import OURS, RC, run_over
 from harness.stack import DEBIAN
 
@@ -63,6 +63,36 @@ def test_a_gid_that_can_address_nobody_is_passed_over(tmp_path, defect, index):
     run_over(RC, 2, ring(),
              sim=[*sim_settings(f"port1=eth defect={defect}"), "--trace", tmp_path / "trace"])
     assert gid_indexes(tmp_path / "trace") == {("RC", index), ("UD", index)}
+
+
+# Stands for a libmlx4 that lays out the address vectors of one GID otherwise.
+OTHER_LAYOUT = """
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <string.h>
+
+struct ibv_ah* ibv_create_ah(struct ibv_pd* pd, struct ibv_ah_attr* path) {
+    __typeof__(ibv_create_ah)* create = dlsym(RTLD_NEXT, "ibv_create_ah");
+    struct ibv_ah* handle = create(pd, path);
+    if (handle && path->grh.sgid_index == 1) {
+        memset(handle + 1, 0, 4);
+    }
+    return handle;
+}
+"""
+
+
+@pytest.mark.parametrize("index, withdrawn", [("auto", True), (1, True), (0, False)])
+def test_the_address_vector_is_tried_with_the_gid_that_will_be_used(tmp_path, index, withdrawn):
+    (tmp_path / "other.c").write_text(OTHER_LAYOUT)
+    run(["gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "other.c", "-o", "other.so",
+         "-Wl,--no-as-needed", "-libverbs"], cwd=tmp_path)
+    result = DEBIAN.run(["sh", "-c", f"LD_PRELOAD={tmp_path}/other.so:$LD_PRELOAD ucx_info -d"],
+                        sim=sim_settings("port1=eth"),
+                        env={"UCX_MLX4_GID_INDEX": index, "UCX_MODULES": "^ib,rdmacm"})
+    assert result.output.count("no ud_mlx4, xrc_mlx4 or 32-bit atomics") == withdrawn
+    assert set(re.findall(r"Transport: (\w+_mlx4)", result.stdout)) == \
+        ({"rc_mlx4"} if withdrawn else {"rc_mlx4", "xrc_mlx4", "ud_mlx4"})
 
 
 def test_beside_a_gid_of_roce_v2_datagrams_use_its_v1_twin(tmp_path):
