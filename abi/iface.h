@@ -72,6 +72,11 @@ public:
 
     // Tells the user that `ep` failed. UCS_OK means that it was handled; `ep` may then be gone.
     ucs_status_t handle_ep_error(uct_ep_h ep, ucs_status_t status) const noexcept {
+        // For a peer that is gone, UCX's own transports report only a time-out. UCP 1.13 relies on
+        // that: it is what every later operation on the endpoint returns.
+        if (MLX4_UCX_MINOR == 13 && status == UCS_ERR_CONNECTION_RESET) {
+            status = UCS_ERR_ENDPOINT_TIMEOUT;
+        }
         return raw_.err_handler ? raw_.err_handler(raw_.err_handler_arg, ep, status) : status;
     }
 
