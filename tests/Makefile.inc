@@ -7,6 +7,8 @@ EXTRA_DIST += \
 	$(srcdir)/tests/jobs/*.h \
 	tests/abi/layout_check.inc \
 	tests/parity/melt.lammps \
+	tests/ucp_suite/our_transports.cpp \
+	tests/ucp_suite/suite.mk \
 	tests/ucx_suite/suite.mk
 
 check_PROGRAMS += tests/self/outcomes
