@@ -111,6 +111,22 @@ MLX4_INLINE unsigned write_inline_two_chunks(std::byte* wqe, const void* data,
     return write_inline_one_chunk(wqe, wqe_chunk, 0, from + taken, length - taken);
 }
 
+// Inline data that is known to end in chunk number `Chunks`. Whole chunks are read from `data`.
+template <unsigned Offset, unsigned Chunks>
+MLX4_INLINE unsigned write_inline_chunks(std::byte* wqe, const std::byte* data,
+                                         unsigned length) noexcept {
+    constexpr unsigned room = wqe_chunk - Offset % wqe_chunk - inline_header;
+    std::memcpy(wqe + Offset + inline_header, data, room);
+    if constexpr (Offset / wqe_chunk + 1 == Chunks) {
+        close_inline(wqe + Offset, length);
+        return units_for(Offset + inline_header + length);
+    } else {
+        close_inline(wqe + Offset, room);
+        return write_inline_chunks<Offset + inline_header + room, Chunks>(wqe, data + room,
+                                                                          length - room);
+    }
+}
+
 // Inline data of any length, from any number of pieces.
 class inline_writer {
 public:

@@ -9,6 +9,7 @@
 #include "engine/verbs.h"
 
 #include <optional>
+#include <utility>
 
 namespace mlx4::engine {
 
@@ -19,6 +20,29 @@ struct srq_spec {
     ibv_xrcd* domain = nullptr; // with `cq`, makes it an XRC SRQ
     ibv_cq* cq = nullptr;
     void* context = nullptr; // comes back with its events
+};
+
+// WQEs that are linked to each other, but not to their queue yet.
+class srq_chain {
+public:
+    srq_chain() = default;
+    srq_chain(const srq_chain&) = delete;
+    srq_chain& operator=(const srq_chain&) = delete;
+
+    bool empty() const noexcept { return count_ == 0; }
+
+    MLX4_INLINE void append(be16 index, srq_link_seg& link) noexcept {
+        last_->next = index;
+        last_ = &link;
+        ++count_;
+    }
+
+private:
+    friend class shared_receive_queue;
+
+    srq_link_seg* last_ = &head_;
+    unsigned count_ = 0;
+    srq_link_seg head_{};
 };
 
 class shared_receive_queue {
@@ -62,6 +86,13 @@ public:
         tail_->next = index;
         tail_ = &link;
         ++counter_;
+    }
+
+    // Empties the chain, which must have a WQE.
+    void append(srq_chain& chain) noexcept {
+        tail_->next = chain.head_.next;
+        tail_ = std::exchange(chain.last_, &chain.head_);
+        counter_ += std::exchange(chain.count_, 0);
     }
 
     // A WQE that is in no list. Empty if the queue is full.

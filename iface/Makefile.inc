@@ -26,11 +26,9 @@ iface_sources = \
 	iface/channel/poll_schedule.h \
 	iface/clock.cpp \
 	iface/clock.h \
-	iface/control.h \
 	iface/counters.h \
 	iface/cpu_atomic.cpp \
 	iface/cpu_atomic.h \
-	iface/endpoint.h \
 	iface/event_dispatcher.cpp \
 	iface/event_dispatcher.h \
 	iface/interface.cpp \
@@ -38,28 +36,46 @@ iface_sources = \
 	iface/peer_directory.cpp \
 	iface/peer_directory.h \
 	iface/pending.h \
-	iface/rc_iface.h \
+	iface/rc/rc_iface.cpp \
+	iface/rc/rc_iface.h \
 	iface/receive_pool.cpp \
 	iface/receive_pool.h \
-	iface/reliable_iface.cpp \
-	iface/reliable_iface.h \
-	iface/reliable_options.cpp \
-	iface/scheduler.h \
-	iface/send_queue.cpp \
-	iface/send_queue.h \
-	iface/send_resources.cpp \
-	iface/send_resources.h \
+	iface/reliable/control_channel.cpp \
+	iface/reliable/control_channel.h \
+	iface/reliable/cq_budget.h \
+	iface/reliable/endpoint.h \
+	iface/reliable/endpoint_table.h \
+	iface/reliable/failure.cpp \
+	iface/reliable/failure.h \
+	iface/reliable/options.cpp \
+	iface/reliable/options.h \
+	iface/reliable/reliable_iface.cpp \
+	iface/reliable/reliable_iface.h \
+	iface/reliable/ring_set.cpp \
+	iface/reliable/ring_set.h \
+	iface/reliable/scheduler.h \
+	iface/reliable/send_queue.cpp \
+	iface/reliable/send_queue.h \
+	iface/reliable/send_resources.cpp \
+	iface/reliable/send_resources.h \
+	iface/reliable/srq_feeder.cpp \
+	iface/reliable/srq_feeder.h \
 	iface/settings.h \
-	iface/srq_feeder.cpp \
-	iface/srq_feeder.h \
 	iface/ud/ud_iface.cpp \
 	iface/ud/ud_iface.h \
 	iface/worker_events.cpp \
 	iface/worker_events.h \
-	iface/xrc/credit_lender.cpp \
-	iface/xrc/credit_lender.h \
+	iface/xrc/bank.cpp \
+	iface/xrc/bank.h \
+	iface/xrc/connection.cpp \
+	iface/xrc/connection.h \
 	iface/xrc/domain.cpp \
 	iface/xrc/domain.h \
+	iface/xrc/session.cpp \
+	iface/xrc/session.h \
 	iface/xrc/sessions.cpp \
 	iface/xrc/sessions.h \
+	iface/xrc/targets.cpp \
+	iface/xrc/targets.h \
+	iface/xrc/xrc_iface.cpp \
 	iface/xrc/xrc_iface.h

@@ -5,8 +5,8 @@
 // and so can undo a store that the CPU made to the other half meanwhile.
 #pragma once
 
-#include "iface/control.h"
 #include "md/region_table.h"
+#include "protocol/control.h"
 
 namespace mlx4 {
 

@@ -11,7 +11,14 @@ namespace {
 constexpr size_t word = alignof(receive_buffer);
 
 // How many buffers handlers may keep pinned, unless the user has set a limit.
-constexpr unsigned default_most_kept = 256;
+unsigned most_kept_of(const receive_layout& layout, unsigned max_count) noexcept {
+    constexpr size_t most_bytes = 1 << 20;
+    if (!layout.may_be_kept) {
+        return 0;
+    }
+    return max_count != UINT_MAX ? max_count
+                                 : std::clamp<size_t>(most_bytes / layout.payload_size, 1, 256);
+}
 
 pool_geometry geometry_of(const receive_layout& layout, unsigned first_count, unsigned max_count,
                           counter& refusals) {
@@ -37,13 +44,20 @@ receive_layout::receive_layout(const uct_iface_params_t& params, size_t prefix, 
     alignment.offset += padding;
 }
 
+receive_layout receive_layout::never_kept(uct_iface_params_t params, size_t payload) {
+    params.rx_headroom = 0;
+    receive_layout layout(params, 0, payload);
+    layout.may_be_kept = false;
+    return layout;
+}
+
 receive_pool::receive_pool(interface& iface, const receive_layout& layout, unsigned first_count,
                            unsigned max_count, abi::async_context* lock)
     : uct_recv_desc_t{release},
       buffer_pool(iface.adapter(), geometry_of(layout, first_count + 1, max_count,
                                                iface.counters().refused_registrations)),
       headroom_(layout.headroom), payload_offset_(layout.payload_offset),
-      most_kept_(max_count == UINT_MAX ? default_most_kept : max_count), lock_(lock),
+      most_kept_(most_kept_of(layout, max_count)), lock_(lock),
       attention_(iface.signal()) {}
 
 // At the user's own limit a kept buffer is not replaced, which stops the senders, as with stock.

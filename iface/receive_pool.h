@@ -20,7 +20,10 @@ struct receive_buffer : pool_element<receive_buffer> {
 struct receive_layout {
     // Throws if the user asked for an alignment that is not valid.
     receive_layout(const uct_iface_params_t& params, size_t prefix, size_t payload);
+    // For buffers that no handler may keep, and that so need no headroom.
+    static receive_layout never_kept(uct_iface_params_t params, size_t payload);
 
+    bool may_be_kept = true;
     size_t headroom;
     size_t payload_offset;
     size_t payload_size;

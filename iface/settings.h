@@ -40,10 +40,22 @@ struct channel_settings {
     double close_timeout;
 };
 
+// Also set by UCX_MLX4_*.
+struct ring_settings {
+    unsigned long count;
+    size_t size;
+};
+
 // Of rc_mlx4 and xrc_mlx4.
 struct reliable_settings {
     rc_settings rc;
     channel_settings channel;
+    ring_settings rings;
+};
+
+struct xrc_settings {
+    reliable_settings reliable;
+    unsigned long rx_small_queue_len;
 };
 
 struct ud_settings {

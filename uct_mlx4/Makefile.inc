@@ -2,6 +2,8 @@
 component_sources = \
 	uct_mlx4/aliases.cpp \
 	uct_mlx4/aliases.h \
+	uct_mlx4/atomics_warning.cpp \
+	uct_mlx4/atomics_warning.h \
 	uct_mlx4/component.cpp \
 	uct_mlx4/component.h \
 	uct_mlx4/ignored_settings.cpp \

@@ -5,6 +5,7 @@
 #include "abi/component.h"
 #include "engine/error.h"
 #include "md/remote_key.h"
+#include "uct_mlx4/atomics_warning.h"
 #include "uct_mlx4/ignored_settings.h"
 #include "uct_mlx4/operations.h"
 #include "uct_mlx4/report/observer.h"
@@ -118,6 +119,7 @@ void register_component() noexcept {
     abi::register_transport<rc_transport>(registered);
     abi::register_transport<xrc_transport>(registered);
     abi::register_transport<ud_transport>(registered);
+    explain_mixed_atomics();
 }
 
 std::set<std::string> available_transports() {

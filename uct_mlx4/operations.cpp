@@ -2,7 +2,9 @@
 // Fills the operation tables. This is where the data path is instantiated for each transport.
 #include "uct_mlx4/operations.h"
 
-#include "ep/atomics.h"
+#include "ep/reliable/atomics.h"
+#include "ep/reliable/messages.h"
+#include "ep/reliable/transfers.h"
 
 namespace mlx4 {
 namespace {
@@ -22,11 +24,13 @@ template <typename Iface, typename Ep>
 ucs_status_t create_endpoint(const uct_ep_params_t* params, uct_ep_h* created) noexcept {
     Iface& home = iface_of<Iface>(params->iface);
     return abi::at_c_boundary(home.name(), [&] {
-        const std::lock_guard guard(home.lock());
-        if constexpr (requires { home.activate(); }) {
-            home.activate();
+        const async_guard guard(home.lock());
+        if constexpr (requires { home.activate(guard); }) {
+            home.activate(guard);
+            *created = std::make_unique<Ep>(guard, home, *params).release();
+        } else {
+            *created = std::make_unique<Ep>(home, *params).release();
         }
-        *created = std::make_unique<Ep>(home, *params).release();
         return UCS_OK;
     });
 }
@@ -74,7 +78,10 @@ uct_iface_ops_t common_operations() noexcept {
     ops.ep_flush = [](uct_ep_h ep, unsigned flags, uct_completion_t* completion) {
         return Ep::from(ep).flush(flags, completion);
     };
-    ops.ep_fence = [](uct_ep_h ep, unsigned) { return Ep::from(ep).fence(); };
+    ops.ep_fence = [](uct_ep_h ep, unsigned) {
+        Ep::from(ep).fence();
+        return UCS_OK;
+    };
     ops.ep_check = [](uct_ep_h ep, unsigned flags, uct_completion_t* completion) {
         if (flags != 0 || completion != nullptr) {
             return Ep::from(ep).owner().refuse("uct_ep_check takes no flags and no completion");
@@ -86,23 +93,22 @@ uct_iface_ops_t common_operations() noexcept {
 
 template <typename Iface, typename Ep>
 uct_iface_ops_t reliable_operations() noexcept {
-    constexpr bool shared = Ep::shares_queue;
     uct_iface_ops_t ops = common_operations<Iface, Ep>();
     ops.iface_progress = [](uct_iface_h iface) {
         return iface_of<Iface>(iface).template progress<Iface>();
     };
-    ops.ep_am_short = perform<operation::am_short, shared>;
-    ops.ep_am_short_iov = perform<operation::am_short_iov, shared>;
-    ops.ep_am_bcopy = perform<operation::am_bcopy, shared>;
-    ops.ep_am_zcopy = perform<operation::am_zcopy, shared>;
-    ops.ep_put_short = perform<operation::put_short, shared>;
-    ops.ep_put_bcopy = perform<operation::put_bcopy, shared>;
-    ops.ep_put_zcopy = perform<operation::put_zcopy, shared>;
-    ops.ep_get_bcopy = perform<operation::get_bcopy, shared>;
-    ops.ep_get_zcopy = perform<operation::get_zcopy, shared>;
+    ops.ep_am_short = operation::am_short<Ep>;
+    ops.ep_am_short_iov = perform<operation::am_short_iov, Ep>;
+    ops.ep_am_bcopy = perform<operation::am_bcopy, Ep>;
+    ops.ep_am_zcopy = operation::am_zcopy<Ep>;
+    ops.ep_put_short = perform<operation::put_short, Ep>;
+    ops.ep_put_bcopy = perform<operation::put_bcopy, Ep>;
+    ops.ep_put_zcopy = perform<operation::put_zcopy, Ep>;
+    ops.ep_get_bcopy = perform<operation::get_bcopy, Ep>;
+    ops.ep_get_zcopy = perform<operation::get_zcopy, Ep>;
 
-    using atomic32 = operation::atomic_entries<uint32_t, shared>;
-    using atomic64 = operation::atomic_entries<uint64_t, shared>;
+    using atomic32 = operation::atomic_entries<uint32_t, Ep>;
+    using atomic64 = operation::atomic_entries<uint64_t, Ep>;
     ops.ep_atomic32_post = atomic32::post;
     ops.ep_atomic32_fetch = atomic32::fetch;
     ops.ep_atomic_cswap32 = atomic32::compare_swap;

@@ -7,6 +7,7 @@
 #include "uct_mlx4/setting_types.h"
 #include "uct_mlx4/stock_settings.h"
 
+#include <algorithm>
 #include <array>
 
 namespace mlx4 {
@@ -57,14 +58,13 @@ void add_strict_aliases(const ucs_config_field_t& row) {
 
 // An inherited row reads our own variable as loosely as stock's. So each gets an alias in the
 // outermost table, where only our own variable reaches it, and is read strictly.
-ucs_config_field_t* outermost_table(rows fields) {
+ucs_config_field_t* outermost_table(rows fields, rows more = {}) {
     ucs_config_field_t* table = store.next();
-    for (const ucs_config_field_t& row : fields) {
-        store.add(row);
+    for (const rows& part : {fields, more}) {
+        std::ranges::for_each(part, [](const ucs_config_field_t& row) { store.add(row); });
     }
-    for (const ucs_config_field_t& row : fields) {
-        add_strict_aliases(row);
-    }
+    std::ranges::for_each(fields, add_strict_aliases);
+    std::ranges::for_each(more, add_strict_aliases);
     store.add(end_of_table);
     return table;
 }
@@ -80,18 +80,33 @@ const ucs_config_field_t* own_reliable_fields() noexcept {
     static const ucs_config_field_t fields[] = {
         {"CHANNEL_TIMEOUT", "30s",
          "How long a peer may leave a 32-bit atomic or an XRC control message unanswered\n"
-         "before it is taken for dead.",
+         "before its adapter is asked whether it lives, or else it is taken for dead.",
          offsetof(channel_settings, timeout), seconds_type()},
         close_timeout_field(),
         end_of_table};
     return fields;
 }
 
-ucs_config_field_t* reliable_table(const ucs_config_field_t& base, const char* defaults) {
+const ucs_config_field_t* ring_fields() noexcept {
+    static const ucs_config_field_t fields[] = {
+        {"EAGER_RINGS", "auto",
+         "How many of its busiest senders may write short messages into rings that an interface\n"
+         "polls. 0 turns that off. \"auto\" is 12 on x86-64, and 0 elsewhere.",
+         offsetof(ring_settings, count), count_type()},
+        {"EAGER_RING_SIZE", "128k", "The memory of each such ring.", offsetof(ring_settings, size),
+         bytes_type()},
+        end_of_table};
+    return fields;
+}
+
+ucs_config_field_t* reliable_table(const ucs_config_field_t& base, const char* defaults,
+                                   rows own = {}) {
     using s = reliable_settings;
     return outermost_table(
         {base, under("RC_VERBS_", nested_table("RC_", defaults, offsetof(s, rc), rc_fields())),
-         nested_table("MLX4_", "", offsetof(s, channel), own_reliable_fields())});
+         nested_table("MLX4_", "", offsetof(s, channel), own_reliable_fields()),
+         nested_table("MLX4_", "", offsetof(s, rings), ring_fields())},
+        own);
 }
 
 } // namespace
@@ -121,15 +136,20 @@ abi::config_table md_settings_table() noexcept {
 }
 
 abi::config_table rc_settings_table() noexcept {
-    static auto* const fields =
-        reliable_table(under("RC_VERBS_", under("RC_", base_fields("MAX_NUM_EPS=256"))), "");
+    static auto* const fields = reliable_table(
+        under("RC_VERBS_", under("RC_", base_fields("MAX_NUM_EPS=256"))), "IB_RX_QUEUE_LEN=4096");
     return {"rc_mlx4 transport", "RC_MLX4_", fields, sizeof(reliable_settings)};
 }
 
 abi::config_table xrc_settings_table() noexcept {
     // UCX_RC_VERBS_MAX_NUM_EPS ends RC at a job size, and that is where XRC should take over.
-    static auto* const fields = reliable_table(under("RC_", base_fields("")), "TX_CQ_LEN=8192");
-    return {"xrc_mlx4 transport", "XRC_MLX4_", fields, sizeof(reliable_settings)};
+    static auto* const fields =
+        reliable_table(under("RC_", base_fields("")), "TX_CQ_LEN=8192",
+                       {{"RX_SMALL_QUEUE_LEN", "15800",
+                         "The most buffers of 256 bytes in one SRQ. Its senders share them,\n"
+                         "about 15 each; further senders get further SRQs, and 4 each.",
+                         offsetof(xrc_settings, rx_small_queue_len), count_type()}});
+    return {"xrc_mlx4 transport", "XRC_MLX4_", fields, sizeof(xrc_settings)};
 }
 
 abi::config_table ud_settings_table() noexcept {

@@ -164,11 +164,11 @@ const ucs_config_field_t* rc_fields() noexcept {
         {"RNR_RETRY_COUNT", "7", "How often it waits before the endpoint fails. 7 is for ever.",
          offsetof(s, rnr_retry_count), inherited(count_type())},
         {"FC_ENABLE", "y",
-         "Limit a sender to FC_WND_SIZE messages that its receiver has not handled. xrc_mlx4\n"
-         "always limits it to the buffers that it has borrowed.",
+         "Limit a sender to FC_WND_SIZE messages in its receiver's shared buffers. xrc_mlx4\n"
+         "always limits it to its share of them.",
          offsetof(s, fc_enable), switch_type()},
         {"FC_WND_SIZE", "512", "See FC_ENABLE.", offsetof(s, fc_wnd_size), inherited(count_type())},
-        {"TX_CQ_MODERATION", "64", "One short send in so many asks for a completion.",
+        {"TX_CQ_MODERATION", "40", "One short send in so many asks for a completion.",
          offsetof(s, tx_cq_moderation), inherited(count_type())},
         {"TX_CQ_LEN", "auto",
          "Requests that all endpoints together can have outstanding, at least. \"auto\" is 32 for\n"

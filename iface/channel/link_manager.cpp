@@ -65,6 +65,10 @@ link& link_manager::create(const channel_address& peer) {
 
 link& link_manager::connect(const channel_address& peer) {
     if (link* known = links.find(peer.id.host())) {
+        // The new user gets a whole time-out, however long idle ones have pinged in vain.
+        if (known->busy() != nullptr && known->has_only_idle_users()) {
+            known->busy()->timer.on_progress();
+        }
         return *known;
     }
     link& made = create(peer);

@@ -31,11 +31,12 @@ bool is_job_private(const fs::path& path) {
            !is_same_file(path, getenv("HOME"));
 }
 
-// Slurm without PMIx makes no directory, but starts each step's ranks from a daemon of its own.
-std::string slurm_step_daemon() {
+// The entry in /proc of the nearest ancestor that runs this program.
+std::string ancestor_named(std::string_view program) {
+    constexpr size_t longest_name = 15; // the kernel keeps no more
     for (long pid = getppid(); pid > 1;) {
         std::string folder = format("/proc/%ld", pid);
-        if (read_line(folder + "/comm") == "slurmstepd") {
+        if (read_line(folder + "/comm") == program.substr(0, longest_name)) {
             return folder;
         }
         const std::string status = read_line(folder + "/stat"); // "pid (name) state parent ..."
@@ -55,7 +56,13 @@ std::string launcher_folder() {
     if (const char* server = getenv("PMIX_SERVER_TMPDIR"); server && is_job_private(server)) {
         return server;
     }
-    return getenv("SLURM_JOB_ID") != nullptr ? slurm_step_daemon() : "";
+    // MPICH's launcher and Slurm without PMIx make no directory, but start a node's ranks from a
+    // daemon that is the job's own.
+    if (std::string proxy = getenv("PMI_RANK") != nullptr ? ancestor_named("hydra_pmi_proxy") : "";
+        !proxy.empty()) {
+        return proxy;
+    }
+    return getenv("SLURM_JOB_ID") != nullptr ? ancestor_named("slurmstepd") : "";
 }
 
 // Shared by the interfaces of this process, and by nobody else.

@@ -1,235 +1,393 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Opens and closes sessions, and the target QPs behind them.
+// Opens and closes sessions, and routes messages and requests to them.
 #include "iface/xrc/sessions.h"
 
 #include "engine/error.h"
+#include "iface/reliable/failure.h"
+#include "protocol/xrc_join.h"
 
 #include <sys/mman.h>
 
 namespace mlx4 {
-
-struct xrc_sessions::session final : borrower, link_user {
-    session(xrc_sessions& table, uint16_t slot_index) noexcept : owner(table), index(slot_index) {}
-
-    void send_note(control::kind kind, unsigned credits, bool is_renewal, bool urgent) noexcept {
-        if (link* peer = attached_link()) {
-            owner.iface_.send_control(
-                *peer, kind,
-                control::credit_note{be64(name.second), be32(credits), be32(is_renewal)}, urgent);
-        }
-    }
-
-    // The sender polls for a grant, but does not expect a recall.
-    void send_grant(unsigned credits, bool is_renewal) noexcept override {
-        send_note(control::kind::grant, credits, is_renewal, false);
-    }
-    void send_recall() noexcept override { send_note(control::kind::recall, 0, false, true); }
-
-    uint32_t messages_received() const noexcept override {
-        return owner.slots_[index].received - received_before;
-    }
-
-    void on_link_lost(const link&, link_loss, bool) noexcept override { owner.close(*this); }
-
-    session* next = nullptr;
-    xrc_sessions& owner;
-    uint16_t index;
-    bool is_open = true;
-    uint32_t received_before = 0; // by the slot's earlier sessions
-    session_name name;
-    be32 handle{0};
-    engine::qp_ptr target;
-    // One for each target QP that it has had: messages through an earlier one may be unread.
-    std::vector<uint64_t> keys;
-};
-
 namespace {
 
-// A sender that we gave up on may only have been stopped. What it still sends is delivered for as
-// long as its slot is not reused.
+// A sender that has given us up may still have messages on the way. They are delivered for as long
+// as its slot is not reused.
 constexpr unsigned slots_in_quarantine = 1024;
-
-bool is_connected_to(ibv_qp* target, const control::open& request) {
-    ibv_qp_attr attr{};
-    ibv_qp_init_attr init{};
-    if (int err = ibv_query_qp(target, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_DEST_QPN, &init)) {
-        fail_to("query an XRC target QP", err);
-    }
-    return attr.dest_qp_num == request.initiator_qpn.host() &&
-           (request.port.has(port_address::ethernet)
-                ? std::ranges::equal(attr.ah_attr.grh.dgid.raw, request.port.gid)
-                : attr.ah_attr.dlid == request.port.lid.host());
-}
 
 } // namespace
 
-xrc_sessions::xrc_sessions(reliable_iface& iface, xrc_domain& domain)
-    : iface_(iface), domain_(domain),
-      lender_(iface.options().receive.max_posted,
-              iface.options().credit_window != 0 ? iface.options().credit_window : UINT_MAX) {
-    void* pages = mmap(nullptr, max_sessions * sizeof(slot), PROT_READ | PROT_WRITE,
+xrc_sessions::xrc_sessions(reliable_iface& iface, const uct_iface_params_t& params,
+                           xrc_domain& domain, unsigned small_buffers,
+                           std::function<void(lock_proof)> activate)
+    : iface_(iface), domain_(domain), activate_(std::move(activate)),
+      small_layout_(params, 0, small_buffer_size),
+      later_small_layout_(receive_layout::never_kept(params, small_buffer_size)),
+      later_large_layout_(receive_layout::never_kept(params, iface.layout().payload_size)),
+      small_buffers_(std::min(small_buffers, iface.options().receive.max_buffers - 1)),
+      targets_(iface, domain) {
+    void* pages = mmap(nullptr, max_sessions * sizeof(session_slot), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (pages == MAP_FAILED) {
         throw std::bad_alloc();
     }
-    slots_ = static_cast<slot*>(pages);
+    slots_ = static_cast<session_slot*>(pages);
 }
 
 xrc_sessions::~xrc_sessions() {
-    munmap(slots_, max_sessions * sizeof(slot));
+    records_.clear();
+    delete first_bank();
+    munmap(slots_, max_sessions * sizeof(session_slot));
 }
 
-bool xrc_sessions::admits(const engine::cqe& entry) noexcept {
-    const uint16_t index = slot_index_of(entry.immediate);
-    session* sender = index < by_slot_.size() ? by_slot_[index].get() : nullptr;
-    const uint64_t key = key_of(entry, immediate::id_mask | immediate::asks_for_credit);
-    if (sender == nullptr || std::ranges::find(sender->keys, key) == sender->keys.end()) {
-        if (!std::exchange(warned_of_stranger_, true)) {
-            ucs_diag("%s: dropping messages that are meant for an earlier owner of SRQ 0x%x",
-                     iface_.name(), iface_.rx().srqn());
+unsigned xrc_sessions::first_bank_size() const noexcept {
+    return small_buffers_ + iface_.options().receive.max_posted;
+}
+
+srq_feeder* xrc_sessions::feeder_of(const engine::cqe& entry) const noexcept {
+    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
+        if (entry.srqn() == bank->large().srqn()) {
+            return &bank->large();
         }
-        return false;
+        if (entry.srqn() == bank->small().srqn()) {
+            return &bank->small();
+        }
     }
-    ++slots_[index].received;
-    if (sender->is_open &&
-        (immediate::kind_of(entry.immediate) & immediate::asks_for_credit) != 0) {
-        lender_.on_renewal(*sender);
-        iface_.signal().raise();
-    }
-    return true;
+    ucs_error("%s: ignoring a completion for the unknown SRQ 0x%x", iface_.name(), entry.srqn());
+    return nullptr;
 }
 
-void xrc_sessions::on_request(link& from, control::kind kind,
+void xrc_sessions::make_due(xrc_session& sender) noexcept {
+    due_.push_back(sender);
+    iface_.publish_soon();
+}
+
+void xrc_sessions::receive_other(const engine::cqe& entry) noexcept {
+    srq_feeder* const from = feeder_of(entry);
+    if (from == nullptr) {
+        return;
+    }
+    const session_slot& slot = slots_[slot_index_of(entry.immediate)];
+    if (key_of(entry, UINT8_MAX) != slot.key.load(std::memory_order_acquire)) [[unlikely]] {
+        receive_unlisted(entry, *from);
+    } else if (slot.session->receive(entry, *from)) {
+        make_due(*slot.session);
+    }
+}
+
+// Through an earlier target QP, for a session that is retired, or from a stranger.
+void xrc_sessions::receive_unlisted(const engine::cqe& entry, srq_feeder& from) noexcept {
+    const uint8_t flags = immediate::kind_of(entry.immediate);
+    xrc_session* live = nullptr;
+    bool is_deliverable = false;
+    {
+        const async_guard guard(iface_.lock());
+        const uint16_t index = slot_index_of(entry.immediate);
+        const record* known = index < records_.size() ? &records_[index] : nullptr;
+        if (known != nullptr && std::ranges::count(known->keys, key_of(entry, UINT8_MAX)) > 0) {
+            live = known->status != record::state::retired ? known->session.get() : nullptr;
+            is_deliverable = known->session->is_intact(guard) &&
+                             (flags & (immediate::announces | immediate::is_note)) == 0;
+        } else if (!std::exchange(has_warned_of_stranger_, true)) {
+            ucs_diag("%s: dropping messages that are meant for an earlier owner of SRQ 0x%x",
+                     iface_.name(), entry.srqn());
+        }
+    }
+    if (live != nullptr) {
+        live->receive(entry, from);
+        make_due(*live);
+        return;
+    }
+    // It had no credit for this buffer, so that goes back at once.
+    is_deliverable ? from.deliver(iface_, entry, flags & immediate::id_mask) : from.recycle(entry);
+    iface_.publish_soon();
+}
+
+void xrc_sessions::on_receive_error(const engine::cqe& entry) noexcept {
+    if (srq_feeder* from = feeder_of(entry)) {
+        from->recycle(entry);
+        iface_.publish_soon();
+    }
+}
+
+void xrc_sessions::publish() noexcept {
+    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
+        bank->publish();
+    }
+    if (due_.empty()) {
+        return;
+    }
+    const async_guard guard(iface_.lock());
+    while (!due_.empty()) {
+        xrc_session& sender = due_.pop_front();
+        sender.replenish(guard);
+        if (sender.small_held() == 0 && sender.attached_link() != nullptr) [[unlikely]] {
+            waiting_.push_back(sender);
+        }
+    }
+}
+
+unsigned xrc_sessions::poll_bank(xrc_bank& bank) noexcept {
+    engine::cq_reader& reader = bank.own_reader();
+    unsigned count = 0;
+    for (; count < iface_.options().max_poll && reader.ready(); ++count) {
+        const engine::cqe& entry = reader.take();
+        entry.is(engine::receive_opcode::send_immediate) ? receive(entry) : on_receive_error(entry);
+    }
+    if (count > 0) {
+        reader.publish();
+    }
+    return count;
+}
+
+unsigned xrc_sessions::attend(bool is_raised) noexcept {
+    xrc_bank* const first = first_bank();
+    if (first == nullptr) {
+        return 0;
+    }
+    unsigned events = 0;
+    for (xrc_bank* bank = first->next(); bank != nullptr; bank = bank->next()) {
+        events += poll_bank(*bank);
+    }
+    if (is_raised) {
+        for (xrc_bank* bank = first; bank != nullptr; bank = bank->next()) {
+            bank->small().restock();
+            bank->large().restock();
+        }
+        const auto next_waiting = [this]() -> xrc_session* {
+            const async_guard guard(iface_.lock());
+            return waiting_.empty() ? nullptr : &waiting_.pop_front();
+        };
+        while (xrc_session* sender = next_waiting()) {
+            sender->release_held();
+            due_.push_back(*sender);
+        }
+        retire_closed();
+    }
+    if (events > 0 || !due_.empty()) {
+        publish();
+    }
+    return events;
+}
+
+void xrc_sessions::retire_closed() noexcept {
+    const auto next_finished = [this]() -> xrc_session* {
+        const async_guard guard(iface_.lock());
+        return closed_.find([&](xrc_session& ended) {
+            iface_.rings().abandon(ended.name().index, ended.bank().reader());
+            return !ended.bank().reader().ready() &&
+                   static_cast<int>(ticks_ - records_[ended.name().index].drained_at) >= 0;
+        });
+    };
+    while (xrc_session* ended = next_finished()) {
+        ended->release_held();
+        due_.remove(*ended);
+        const async_guard guard(iface_.lock());
+        ended->finish(guard);
+        records_[ended->name().index].status = record::state::retired;
+        retired_.push_back(*ended);
+        ++retired_count_;
+    }
+}
+
+bool xrc_sessions::prepare_to_sleep(lock_proof held) noexcept {
+    bool may_sleep = true;
+    for (xrc_bank* bank = first_bank(); bank != nullptr && bank->next() != nullptr;) {
+        bank = bank->next();
+        may_sleep &= bank->prepare_to_sleep(held);
+    }
+    return may_sleep;
+}
+
+// A sender that dies says nothing, so each is pinged three times in a time-out.
+bool xrc_sessions::tick(lock_proof held) noexcept {
+    const size_t round =
+        std::max<size_t>(iface_.options().control.peer_timeout / std::chrono::milliseconds(300), 1);
+    for (size_t index = ticks_++ % round; ticks_ > round && index < records_.size();
+         index += round) {
+        if (link* peer = records_[index].session->attached_link()) {
+            iface_.control().links(held).keep_alive(*peer);
+        }
+    }
+    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
+        bank->budget(held).tick();
+    }
+    targets_.tick(held);
+    return !waiting_.empty() || !closed_.empty();
+}
+
+void xrc_sessions::on_request(lock_proof held, link& from, control::kind kind,
                               std::span<const std::byte> bytes) noexcept {
     if (kind == control::kind::open) {
         if (const auto request = read_wire<control::open>(bytes)) {
-            open(from, *request);
+            open(held, from, *request);
         }
         return;
     }
-    const auto note = read_wire<control::credit_note>(bytes);
-    const auto found = note ? by_name_.find({from.peer_id, note->endpoint.host()}) : by_name_.end();
-    if (!note || found == by_name_.end()) {
+    const auto word = read_wire<control::word>(bytes);
+    const auto found = word ? by_name_.find({from.peer_id, word->endpoint.host()}) : by_name_.end();
+    if (!word || found == by_name_.end()) {
         return;
     }
-    session& sender = *found->second;
+    record& entry = records_[found->second];
+    xrc_session& sender = *entry.session;
     if (kind == control::kind::close) {
-        close(sender);
+        close(held, entry, word->value.host() != 0);
     } else if (kind == control::kind::want) {
-        lender_.on_blocked(sender, note->credits.host());
+        sender.on_want(held, word->value.host());
     } else if (kind == control::kind::repay) {
-        lender_.on_repayment(sender, note->credits.host());
-    }
-    if (lender_.has_askers()) {
+        sender.bank().budget(held).on_repayment(sender, word->value.host());
+    } else if (kind == control::kind::piece && sender.on_piece(held, bytes)) {
+        waiting_.push_back(sender);
         iface_.signal().raise();
     }
 }
 
-engine::qp_ptr xrc_sessions::target_for(const control::open& request) {
-    ibv_xrcd* xrcd = domain_.open(iface_.adapter());
-    if (request.target_qpn.host() != 0) {
-        // The number may have passed to another connection's QP.
-        engine::qp_ptr target = engine::open_xrc_target(xrcd, request.target_qpn.host());
-        return target && is_connected_to(target.get(), request) ? std::move(target) : nullptr;
+// The first bank's senders get the usual window. A later bank is lean: its senders get the least
+// window and fewer large buffers, and handlers copy what they keep.
+xrc_bank& xrc_sessions::bank_with_seat(lock_proof held) {
+    xrc_bank* last = nullptr;
+    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
+        if (bank->budget(held).has_seat()) {
+            return *bank;
+        }
+        last = bank;
     }
-    engine::connection to = iface_.connection_to(request.port, iface_.terms(), 0);
-    to.remote_qpn = request.initiator_qpn.host() & engine::number_mask;
-    to.receive_psn = request.psn.host() & engine::number_mask;
-    to.reads_served = iface_.adapter().limits().max_qp_rd_atom;
-    engine::qp_ptr target = iface_.adapter().create_xrc_target(xrcd);
-    const port& local = iface_.local_port();
-    engine::bind_to_port(target.get(), local.number(), local.pkey_index());
-    engine::connect(target.get(), to);
-    return target;
+    const bool is_first = last == nullptr;
+    const receive_sizes& sizes = iface_.options().receive;
+    const unsigned per_seat =
+        is_first ? credit_budget::usual_window - 1 : credit_budget::least_window;
+    auto made = std::make_unique<xrc_bank>(
+        iface_, xrc_bank::spec{.small_layout = is_first ? small_layout_ : later_small_layout_,
+                               .large_layout = is_first ? iface_.layout() : later_large_layout_,
+                               .sizes = {.small = small_buffers_,
+                                         .large = is_first ? sizes.max_posted
+                                                           : std::max(sizes.max_posted / 8, 1U),
+                                         .seats = std::max(small_buffers_ / per_seat, 1U)},
+                               .max_buffers = sizes.max_buffers,
+                               .domain = domain_.open(iface_.adapter()),
+                               .cq = is_first ? iface_.cq() : nullptr,
+                               .reader = &iface_.reader()});
+    xrc_bank& bank = *made;
+    ucs_debug("%s: new SRQs 0x%x and 0x%x", iface_.name(), bank.small().srqn(),
+              bank.large().srqn());
+    if (is_first) {
+        first_bank_.store(made.release(), std::memory_order_release);
+    } else {
+        last->set_next(held, std::move(made));
+        iface_.control().expect_replies(held, 1); // so that progress keeps attending
+        iface_.signal().raise();                  // and a sleeping user arms the new CQ
+    }
+    return bank;
 }
 
-xrc_sessions::session& xrc_sessions::session_for(link& from, const control::open& request) {
+xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
+                                               const control::open& request) {
     const session_name name(from.peer_id, request.endpoint.host());
     if (const auto known = by_name_.find(name); known != by_name_.end()) {
-        return *known->second;
+        return records_[known->second];
     }
-    const bool is_full = by_slot_.size() == max_sessions;
+    const bool is_full = records_.size() == max_sessions;
     const bool reuse = retired_count_ > (is_full ? 0 : slots_in_quarantine);
     if (is_full && !reuse) {
-        fail(ENOMEM, "an xrc_mlx4 interface can hear from at most %u endpoints; use ud_mlx4",
+        fail(EMFILE, "an xrc_mlx4 interface can hear from at most %u endpoints; use ud_mlx4",
              max_sessions);
     }
-    const uint16_t index = reuse ? retired_.front()->index : by_slot_.size();
-    auto fresh = std::make_unique<session>(*this, index);
-    by_slot_.reserve(std::bit_ceil(by_slot_.size() + 1));
-    by_name_.emplace(name, fresh.get());
-    if (reuse) {
-        fresh->received_before = slots_[retired_.pop_front().index].received;
-        --retired_count_;
-    } else {
-        by_slot_.emplace_back();
-    }
-    session& made = *(by_slot_[index] = std::move(fresh));
-    made.name = name;
+    xrc_bank& bank = bank_with_seat(held);
+    bank.prepare_seat(held);
+    const uint16_t index = reuse ? retired_.front().name().index : records_.size();
+    const unsigned own_window = iface_.options().credit_window;
     const auto index_bytes = std::bit_cast<std::array<uint8_t, 2>>(index);
-    made.handle = std::bit_cast<be32>(std::array<uint8_t, 4>{
-        0, static_cast<uint8_t>(request.tag.host()), index_bytes[0], index_bytes[1]});
-    channel::attach(made, from);
+    record fresh;
+    fresh.session = std::make_unique<xrc_session>(
+        iface_, static_cast<session_owner&>(*this), bank, slots_[index],
+        xrc_session::identity{name.first, name.second, index},
+        std::min(own_window != 0 ? own_window : UINT_MAX, request.max_window.host()));
+    fresh.handle =
+        std::bit_cast<be32>(std::array<uint8_t, 4>{0, request.tag, index_bytes[0], index_bytes[1]});
+    fresh.keys.reserve(1);
+    records_.reserve(std::bit_ceil(records_.size() + 1));
+    by_name_.emplace(name, index);
+
+    retired_count_ -= reuse ? 1 : 0;
+    record& made = reuse ? records_[index] : records_.emplace_back();
+    made = std::move(fresh);
+    made.session->start(held);
+    if (made.session->small_held() == 0) {
+        waiting_.push_back(*made.session);
+    }
+    channel::attach(*made.session, from);
+    ucs_debug("%s: session %u is open, with %u credits", iface_.name(), index,
+              made.session->small_held());
     return made;
 }
 
-void xrc_sessions::open(link& from, const control::open& request) noexcept {
-    control::opened reply{};
-    reply.endpoint = request.endpoint;
-    reply.result = be32(control::opened::refused);
-    abi::at_c_boundary(iface_.name(), [&] {
-        if (!were_used()) {
-            iface_.activate();
-            lender_.serve(iface_.first_stock());
-        }
-        engine::qp_ptr target = target_for(request);
-        if (!target) {
-            reply.result = be32(control::opened::target_gone);
-            return UCS_OK;
-        }
-        session& sender = session_for(from, request);
-        engine::cqe model{};
-        model.vlan_qpn = reply.target_qpn = be32(target->qp_num);
-        model.immediate = reply.handle = sender.handle;
-        sender.keys.push_back(key_of(model, 0));
-        slots_[sender.index].key.store(sender.keys.back(), std::memory_order_relaxed);
-        sender.target = std::move(target);
-        reply.srqn = be32(iface_.rx().srqn());
-        reply.credits = be32(sender.keys.size() == 1 ? lender_.welcome(sender) : 0);
-        reply.result = be32(control::opened::ok);
-        return UCS_OK;
-    });
-    iface_.send_control(from, control::kind::opened, reply, false);
+void xrc_sessions::admit(lock_proof held, link& from, const control::open& request,
+                         control::opened& reply) {
+    activate_(held);
+    if (!probe_memory_.mr) {
+        probe_memory_ =
+            iface_.adapter().register_memory(probe_word_.get(), sizeof *probe_word_,
+                                             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    }
+    xrc_targets::handle target = targets_.open(held, request);
+    if (target.empty()) {
+        reply.result = be32(control::opened::target_gone);
+        return;
+    }
+    record& entry = record_for(held, from, request);
+    engine::cqe model{};
+    model.vlan_qpn = reply.target_qpn = be32(target.front().qp->qp_num);
+    model.immediate = reply.handle = entry.handle;
+    entry.keys.push_back(key_of(model, 0));
+    slots_[entry.session->name().index].key.store(entry.keys.back(), std::memory_order_release);
+    entry.target.swap(target);
+    if (request.stopped_old_qp != 0) {
+        targets_.drain(held, std::move(target));
+    }
+    reply.small_srqn = be32(entry.session->bank().small().srqn());
+    reply.large_srqn = be32(entry.session->bank().large().srqn());
+    reply.probe_rkey = probe_memory_.key;
+    reply.probe_address = be64(reinterpret_cast<uintptr_t>(probe_word_.get()));
+    reply.grant = be64(entry.session->grant().packed());
+    reply.result = be32(control::opened::ok);
 }
 
-void xrc_sessions::close(session& ended) noexcept {
-    ended.is_open = false;
-    ended.target.reset();
-    lender_.dismiss(ended);
-    iface_.control()->detach(ended);
-    by_name_.erase(ended.name);
-    closed_.push_back(ended);
+void xrc_sessions::open(lock_proof held, link& from, const control::open& request) noexcept {
+    control::opened reply{};
+    reply.endpoint = request.endpoint;
+    try {
+        admit(held, from, request, reply);
+    } catch (const std::exception& problem) {
+        const control::opened::outcome refusal = refusal_of(request, is_lack_of_memory(problem));
+        ucs_log(refusal == control::opened::busy ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+                "%s: cannot accept a connection: %s", iface_.name(), problem.what());
+        reply.result = be32(refusal);
+    }
+    iface_.control().send(held, from, control::kind::opened, reply, false);
+}
+
+void xrc_sessions::close(lock_proof held, record& ended, bool must_drain) noexcept {
+    xrc_session& sender = *ended.session;
+    MLX4_ASSERT(ended.status == record::state::open);
+    ucs_debug("%s: session %u is closed", iface_.name(), sender.name().index);
+    ended.status = record::state::closed;
+    ended.drained_at = ticks_ + (must_drain ? xrc_targets::drain_ticks : 0);
+    if (must_drain) {
+        targets_.drain(held, std::move(ended.target));
+    }
+    ended.target.clear();
+    iface_.control().links(held).detach(sender);
+    by_name_.erase({sender.name().peer, sender.name().endpoint});
+    closed_.push_back(sender);
     iface_.signal().raise();
 }
 
-void xrc_sessions::attend() noexcept {
-    while (!closed_.empty() && !iface_.reader().ready()) {
-        session& ended = closed_.pop_front();
-        slots_[ended.index].key.store(0, std::memory_order_relaxed);
-        lender_.write_off(ended);
-        retired_.push_back(ended);
-        ++retired_count_;
-    }
-    srq_feeder& rx = iface_.rx();
-    if (const unsigned wanted = lender_.wanted_stock(); wanted > rx.stock()) {
-        rx.restock(std::bit_ceil(wanted + 1) - 1);
-        rx.publish();
-    }
-    lender_.serve(rx.stock());
-    if (is_polling_ != lender_.has_askers()) {
-        is_polling_ = !is_polling_;
-        iface_.expect_replies(is_polling_ ? 1 : -1);
-    }
+// A peer that has only given us up may still be sending to our neighbours through that target. So
+// may any, when it is we who leave.
+void xrc_sessions::on_sender_lost(lock_proof held, xrc_session& ended, link_loss loss) noexcept {
+    close(held, records_[ended.name().index],
+          loss == link_loss::timeout || (loss == link_loss::goodbye && !is_leaving_));
 }
 
 } // namespace mlx4

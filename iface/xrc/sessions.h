@@ -1,59 +1,74 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The receiving side of XRC: one session for each remote endpoint.
+// The receiving side of XRC: opens a session for each remote endpoint, and finds it for each CQE.
 //
-// A session holds the sender's target QP open and borrows credits. Its handle, in the immediate of
-// each message, and the target QP's number, in the CQE, together tell its messages from those of a
-// stranger who still sends to an earlier owner of our SRQ's number.
+// A session's handle, in the immediate of each message, and its target QP's number, in the CQE,
+// together tell its messages from those of a stranger who still sends to an earlier owner of our
+// SRQ's number.
 #pragma once
 
-#include "iface/reliable_iface.h"
-#include "iface/xrc/credit_lender.h"
-#include "iface/xrc/domain.h"
+#include "iface/xrc/session.h"
+#include "iface/xrc/targets.h"
 
 #include <map>
 
 namespace mlx4 {
 
-class xrc_sessions {
+class xrc_sessions final : public request_handler, session_owner {
 public:
     static constexpr unsigned max_sessions = 1U << 16;
 
-    xrc_sessions(reliable_iface& iface, xrc_domain& domain);
+    // `activate` builds the interface's queues. It throws.
+    xrc_sessions(reliable_iface& iface, const uct_iface_params_t& params, xrc_domain& domain,
+                 unsigned small_buffers, std::function<void(lock_proof)> activate);
     ~xrc_sessions();
 
-    // Whether this is a plain message of a live session, and if so counts it. Needs no lock.
-    MLX4_INLINE bool admits_plainly(const engine::cqe& entry) noexcept {
-        slot& place = slots_[slot_index_of(entry.immediate)];
-        if (key_of(entry, immediate::id_mask) != place.key.load(std::memory_order_relaxed)) {
-            return false;
+    // The receives that the interface's own CQ must have room for.
+    unsigned first_bank_size() const noexcept;
+    // The interface is closing. Returns whether it has ever had a sender.
+    bool leave(lock_proof) noexcept {
+        is_leaving_ = true;
+        return !records_.empty();
+    }
+    void on_request(lock_proof held, link& from, control::kind kind,
+                    std::span<const std::byte> bytes) noexcept override;
+    // Ten times a second. True if attend() is due.
+    bool tick(lock_proof held) noexcept;
+
+    // In the worker's thread.
+
+    MLX4_INLINE void receive(const engine::cqe& entry) noexcept {
+        session_slot& slot = slots_[slot_index_of(entry.immediate)];
+        if (key_of(entry, immediate::id_mask) != slot.key.load(std::memory_order_acquire) ||
+            (entry.grh_path_source & be32(engine::number_mask)) != slot.small_srqn) [[unlikely]] {
+            receive_other(entry);
+            return;
         }
-        ++place.received;
-        return true;
+        if (--slot.until_due == 0) [[unlikely]] {
+            make_due(*slot.session);
+        }
+        slot.small->deliver(iface_, entry, immediate::kind_of(entry.immediate));
     }
-
-    // All below needs the lock.
-
-    // For any other message, in progress. False for a stranger's.
-    bool admits(const engine::cqe& entry) noexcept;
-    void on_request(link& from, control::kind kind, std::span<const std::byte> bytes) noexcept;
-    // In progress.
-    void attend() noexcept;
-
-    // True if attend() is due.
-    bool tick() noexcept {
-        lender_.tick();
-        return lender_.has_askers() || !closed_.empty();
-    }
-    bool have_blocked_senders() const noexcept { return lender_.has_askers(); }
-    bool were_used() const noexcept { return !by_slot_.empty(); }
+    void on_receive_error(const engine::cqe& entry) noexcept;
+    // Posts recycled buffers again, and grants the credits that are due.
+    void publish() noexcept;
+    unsigned attend(bool is_raised) noexcept;
+    bool prepare_to_sleep(lock_proof held) noexcept;
 
 private:
-    struct session;
-    using session_name = std::pair<uint64_t, uint64_t>; // the peer's channel, and its endpoint
+    using session_name = std::pair<uint64_t, uint64_t>;
+    using session_list = list<xrc_session, session_list_tag>;
 
-    struct slot {
-        std::atomic<uint64_t> key; // 0, which no CQE has, unless the session is live
-        uint32_t received;
+    // A session with what is only needed to open and close it.
+    struct record {
+        enum class state : uint8_t { open, closed, retired };
+
+        std::unique_ptr<xrc_session> session;
+        xrc_targets::handle target;
+        // One for each target QP that it has had: messages through an earlier one may be unread.
+        std::vector<uint64_t> keys;
+        be32 handle{0};
+        state status = state::open;
+        unsigned drained_at = 0; // the tick
     };
 
     // The first two words of a CQE, less what is undefined or differs from message to message.
@@ -72,22 +87,45 @@ private:
         return index;
     }
 
-    void open(link& from, const control::open& request) noexcept;
-    session& session_for(link& from, const control::open& request);
-    engine::qp_ptr target_for(const control::open& request);
-    void close(session& ended) noexcept;
+    xrc_bank* first_bank() const noexcept { return first_bank_.load(std::memory_order_acquire); }
+    srq_feeder* feeder_of(const engine::cqe& entry) const noexcept;
+    void receive_other(const engine::cqe& entry) noexcept;
+    void receive_unlisted(const engine::cqe& entry, srq_feeder& from) noexcept;
+    void make_due(xrc_session& sender) noexcept;
+    unsigned poll_bank(xrc_bank& bank) noexcept;
+    void retire_closed() noexcept;
 
-    slot* slots_; // mapped whole, but only what is used is ever touched
+    void open(lock_proof held, link& from, const control::open& request) noexcept;
+    void admit(lock_proof held, link& from, const control::open& request, control::opened& reply);
+    xrc_bank& bank_with_seat(lock_proof held);
+    record& record_for(lock_proof held, link& from, const control::open& request);
+    void close(lock_proof held, record& ended, bool must_drain) noexcept;
+    void on_sender_lost(lock_proof held, xrc_session& ended, link_loss loss) noexcept override;
+
+    session_slot* slots_; // mapped whole, but only what is used is ever touched
     reliable_iface& iface_;
+    std::atomic<xrc_bank*> first_bank_{nullptr};
+    list<xrc_session, due_tag> due_; // the worker's
+
+    // The rest is under the lock.
     xrc_domain& domain_;
-    credit_lender lender_;
-    std::vector<std::unique_ptr<session>> by_slot_;
-    std::map<session_name, session*> by_name_;
-    fifo<session> closed_;  // whose last messages may still be in the CQ
-    fifo<session> retired_; // whose slots can be reused, the oldest first
+    std::function<void(lock_proof)> activate_;
+    receive_layout small_layout_;
+    receive_layout later_small_layout_; // of the banks after the first
+    receive_layout later_large_layout_;
+    unsigned small_buffers_;
+    xrc_targets targets_;
+    std::unique_ptr<uint32_t> probe_word_ = std::make_unique<uint32_t>();
+    registration probe_memory_;
+    std::vector<record> records_; // by slot
+    std::map<session_name, uint16_t> by_name_;
+    session_list waiting_; // for attend(): held messages can go on, or it has no credit at all
+    session_list closed_;  // their last messages may still be in the CQ
+    session_list retired_; // their slots can be reused, the oldest first
     unsigned retired_count_ = 0;
-    bool is_polling_ = false;
-    bool warned_of_stranger_ = false;
+    unsigned ticks_ = 0;
+    bool is_leaving_ = false;
+    bool has_warned_of_stranger_ = false;
 };
 
 } // namespace mlx4

@@ -2,7 +2,7 @@
 // A peer that is only a plain UD QP, and so can send an interface's channel anything.
 #pragma once
 
-#include "iface/control.h"
+#include "protocol/control.h"
 #include "tests/fuzz/input.h"
 
 namespace uct_test::fuzz {

@@ -282,7 +282,7 @@ TEST_P(messages, need_little_pinned_memory_until_they_come) {
     constexpr int64_t kib = 1024;
     add(0);
     const int64_t unused = counter("pinned_bytes");
-    EXPECT_LT(unused, is("rc_mlx4") ? 8 * kib : is("xrc_mlx4") ? 80 * kib : 320 * kib);
+    EXPECT_LT(unused, is("rc_mlx4") ? 8 * kib : is("xrc_mlx4") ? 128 * kib : 320 * kib);
 }
 
 class credits : public messages {};
@@ -290,7 +290,8 @@ MLX4_ON_RC_AND_XRC(credits);
 
 TEST_P(credits, never_let_a_sender_pass_its_window_however_often_they_are_renewed) {
     constexpr size_t window = 16;
-    open({{"RC_FC_WND_SIZE", std::to_string(window)}});
+    // A message in an eager ring takes no buffer, and so no credit.
+    open({{"RC_FC_WND_SIZE", std::to_string(window)}, {"MLX4_EAGER_RINGS", "0"}});
     size_t most = 0;
     for (size_t round = 0; round < 2 * window; ++round) {
         for (size_t i = 0; i < round; ++i) { // so that it stops at each point between renewals

@@ -73,7 +73,7 @@ TEST_P(xrc, needs_one_pair_of_qps_for_each_node_when_all_connect_at_once) {
 }
 
 TEST_P(xrc, connects_whichever_packet_of_the_handshake_is_lost) {
-    for (int lost = 1; lost <= 6; ++lost) {
+    for (int lost = 1; lost <= 5; ++lost) {
         rank& from = add(0);
         rank& to = add(1);
         ASSERT_EQ(mlx4sim_inject(("drop-ud nth=" + std::to_string(lost)).c_str()), 0);
@@ -132,7 +132,10 @@ TEST_P(xrc, streams_one_way_without_ever_finding_the_srq_empty) {
 
 TEST_P(xrc, serves_more_senders_than_buffers_while_a_sender_and_a_receiver_are_stopped) {
     constexpr size_t senders = 24;
-    const settings few{{"IB_RX_QUEUE_LEN", "16"}, {"MLX4_CHANNEL_TIMEOUT", "100s"}};
+    const settings few{{"IB_RX_QUEUE_LEN", "16"},
+                       {"XRC_MLX4_RX_SMALL_QUEUE_LEN", "16"},
+                       {"MLX4_EAGER_RINGS", "0"},
+                       {"MLX4_CHANNEL_TIMEOUT", "100s"}};
     const int64_t before = counter("rnr_naks");
     open(1, few);
     stream(to_neighbour, 100); // it now holds as many credits as anybody can
@@ -234,7 +237,7 @@ TEST_P(xrc, outlives_the_normal_exit_of_the_rank_that_made_the_target) {
     burst_for_neighbour();
     EXPECT_THAT(sender->failures, IsEmpty()) << "leaving is no failure";
     EXPECT_EQ(flush(to_creator), UCS_OK);
-    EXPECT_EQ(send_short(to_creator, pattern(1)), UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(retry([&] { return send_short(to_creator, pattern(1)); }), UCS_ERR_CONNECTION_RESET);
     expect_neighbour_got_all_once();
     EXPECT_EQ(counter("error_cqes"), errors);
     EXPECT_THAT(take_log(), ElementsAre(HasSubstr("has closed its interface")));

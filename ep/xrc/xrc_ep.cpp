@@ -1,0 +1,510 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Joins a connection, keeps its credits, and replays what a failed queue gave back.
+#include "ep/xrc/xrc_ep.h"
+
+#include "engine/error.h"
+#include "iface/await.h"
+
+namespace mlx4 {
+
+xrc_ep::xrc_ep(lock_proof held, xrc_iface& home, const uct_ep_params_t& params)
+    : reliable_ep(held, home) {
+    const abi::peer_address given = abi::address_of(params);
+    const auto peer = read_address<xrc_iface_address>(given.iface, given.iface_length);
+    home.check_reachable(peer.channel.port);
+    peer_ = peer.channel;
+    peer_terms_ = peer.terms;
+    peer_qpn_ = peer.channel.qpn.host();
+
+    connection_ = home.connection_for(held, peer);
+    home.control().links(held).attach(*this, peer_);
+    connection_->add(held, *this);
+    try {
+        try_to_join(held, false);
+    } catch (...) {
+        connection_->remove(held, *this);
+        throw;
+    }
+    notify(held); // so that progress knows of it
+}
+
+xrc_ep::~xrc_ep() {
+    const async_guard guard(owner().lock());
+    if (connection_) {
+        connection_->remove(guard, *this);
+        connection_.reset();
+    }
+}
+
+bool xrc_ep::is_connected(const abi::peer_address& peer) const noexcept {
+    return !why_unreadable(peer.iface, peer.iface_length, sizeof(xrc_iface_address)) &&
+           read_address<xrc_iface_address>(peer.iface, 0).channel.id == peer_.id;
+}
+
+// Joining.
+
+void xrc_ep::try_to_join(lock_proof held, bool in_progress) {
+    if (join_.current() != join_client::state::wanted || life_.has_ended() ||
+        gate_.has(gate::peer_gone) || attached_link() == nullptr) {
+        return;
+    }
+    std::optional<control::open> request = connection_->request_for(held, *this, in_progress);
+    if (!request) {
+        return;
+    }
+    const reliable_options& options = owner().options();
+    request->endpoint = be64(id_);
+    request->max_window = be32(options.credit_window != 0 ? options.credit_window : UINT_MAX);
+    request->is_last_try = join_.is_last_try(protocol_now(), options.control.peer_timeout) ? 1 : 0;
+    request->stopped_old_qp = session_ == session::on_stopped_qp ? 1 : 0;
+    owner().control().send(held, *attached_link(), control::kind::open, *request, true);
+    join_.on_asked(connection_->generation(held));
+    session_ = std::max(session_, session::open);
+    update_expectation(held);
+}
+
+void xrc_ep::on_turn_to_join(lock_proof held) noexcept {
+    if (join_.current() == join_client::state::wanted) {
+        notify(held);
+    }
+}
+
+void xrc_ep::on_opened(lock_proof held, const control::opened& reply) {
+    const auto outcome = static_cast<control::opened::outcome>(reply.result.host());
+    join_.on_outdated_answer(); // unless it turns out to be more
+    if (life_.has_ended()) {
+        return;
+    }
+    if (outcome == control::opened::ok) {
+        session_ = session::open;
+    }
+    send_queue* joined = connection_->on_opened(held, *this, reply, join_.generation());
+    if (outcome == control::opened::busy) {
+        join_.on_shortage(protocol_now());
+    } else if (outcome != control::opened::ok && outcome != control::opened::target_gone) {
+        fail({UCS_ERR_CONNECTION_RESET,
+              "the peer could not accept the connection; its log says why"});
+    }
+    if (joined == nullptr) {
+        return;
+    }
+    queue_ = joined;
+    words_.srqn_bits = be32(reply.small_srqn.host() << engine::ctrl_seg::srqn_shift);
+    large_srqn_bits_ = be32(reply.large_srqn.host() << engine::ctrl_seg::srqn_shift);
+    words_.immediate = (words_.immediate & immediate::of_kind(immediate::behind_ring)) |
+                       (reply.handle & be32(engine::number_mask));
+    probe_address_ = reply.probe_address.host();
+    probe_rkey_ = reply.probe_rkey;
+    peer_qpn_ = reply.target_qpn.host();
+    join_.on_joined();
+    gate_.set(gate::unconnected, false);
+    ucs_debug("%s: ep %p has joined QP 0x%x", owner().name(), static_cast<void*>(this),
+              joined->qp()->qp_num);
+}
+
+// A shortage may pass, so it tries again for as long as it would wait for a silent peer.
+void xrc_ep::on_join_error(const std::exception& problem) noexcept {
+    if (is_lack_of_memory(problem) &&
+        !join_.is_last_try(protocol_now(), owner().options().control.peer_timeout)) {
+        ucs_diag("%s: cannot connect yet: %s", owner().name(), problem.what());
+        join_.on_shortage(protocol_now());
+    } else {
+        fail({UCS_ERR_IO_ERROR, problem.what()});
+    }
+}
+
+// What its peer says.
+
+void xrc_ep::on_reply(lock_proof held, control::kind kind,
+                      std::span<const std::byte> bytes) noexcept {
+    const auto take_grant = [&](be64 word) {
+        if (const auto grant = credit_grant::unpack(word.host()); !grant.precedes(newest_grant_)) {
+            newest_grant_ = grant;
+        }
+    };
+    const auto word = read_wire<control::word>(bytes);
+    if (!word) {
+        return;
+    }
+    if (kind == control::kind::grant) {
+        take_grant(word->value);
+    } else if (kind == control::kind::ring_room) {
+        replies_.ring_room = word->value.host();
+    } else if (kind == control::kind::ring_status) {
+        replies_.ring_status = read_wire<control::ring_status>(bytes);
+    } else if (kind == control::kind::recall) {
+        replies_.is_recalled = true;
+    } else if (kind == control::kind::stored) {
+        ++replies_.stored;
+        replies_.is_refused |= word->value.host() != 0;
+    } else if (const auto reply = read_wire<control::opened>(bytes);
+               reply && kind == control::kind::opened && !replies_.opened &&
+               join_.current() == join_client::state::asked) {
+        replies_.opened = reply;
+        if (reply->result.host() == control::opened::ok) {
+            take_grant(reply->grant);
+        }
+    }
+    reliable_ep::on_reply(held, kind, bytes);
+}
+
+void xrc_ep::read_news(lock_proof held) noexcept {
+    const replies heard = std::exchange(replies_, {});
+    if (!connection_) {
+        return;
+    }
+    try {
+        if (heard.opened) {
+            on_opened(held, *heard.opened);
+        }
+        if (attached_link() == nullptr) {
+            connection_->end_turn_of(held, *this);
+        }
+        try_to_join(held, true);
+    } catch (const std::exception& problem) {
+        on_join_error(problem);
+    }
+    allowance_.on_grant(newest_grant_);
+    if (heard.is_recalled) {
+        send_word(held, control::kind::repay, allowance_.give_up_large());
+    }
+    if (heard.ring_status) {
+        ring_.on_status(*heard.ring_status);
+    }
+    if (heard.ring_room) {
+        ring_.on_room(*heard.ring_room >> 32, static_cast<uint32_t>(*heard.ring_room));
+    }
+    polls_for_room_ &= ring_.expects_room();
+    announced_.on_stored(heard.stored);
+    if (announced_.is_idle()) {
+        order_.on_drained(order::wait::channel);
+    }
+    if (heard.is_refused) {
+        fail({UCS_ERR_CONNECTION_RESET, "the peer could not take a message; its log says why"});
+    }
+    if (gate_.has(gate::peer_gone) && (replay_.has_users_wqe() || !announced_.is_idle())) {
+        fail_for_lost_peer();
+    }
+    update_expectation(held);
+}
+
+void xrc_ep::send_word(lock_proof held, control::kind kind, uint64_t value) noexcept {
+    if (link* peer = attached_link()) {
+        owner().control().send(held, *peer, kind, control::word{be64(id_), be64(value)}, true);
+    }
+}
+
+void xrc_ep::update_expectation(lock_proof held) noexcept {
+    expect_transport_reply(held, !gate_.has(gate::ended | gate::peer_gone) &&
+                                     (join_.current() == join_client::state::asked ||
+                                      allowance_.expects_grant() || polls_for_room_ ||
+                                      !announced_.is_idle()));
+}
+
+// Credits.
+
+bool xrc_ep::pass_credit_mark() noexcept {
+    if (!allowance_.pass_mark()) {
+        return false;
+    }
+    update_expectation(async_guard(owner().lock()));
+    owner().turns().set_watched(*this, true);
+    return true;
+}
+
+be32 xrc_ep::spend_credit_slowly() noexcept {
+    pass_credit_mark();
+    allowance_.spend();
+    return be32(0);
+}
+
+// A sender that posts and computes does not run progress, so a grant may be waiting unread.
+void xrc_ep::look_for_grant(lock_proof held) noexcept {
+    channel& links = owner().control().links(held);
+    while (newest_grant_.packed() == allowance_.last_grant().packed() && links.poll() > 0) {
+    }
+    allowance_.on_grant(newest_grant_);
+}
+
+bool xrc_ep::finds_large_credit() noexcept {
+    look_for_grant(async_guard(owner().lock()));
+    return allowance_.has_large();
+}
+
+void xrc_ep::ask_for_grant(lock_proof held) noexcept {
+    if (allowance_.must_ask()) {
+        send_word(held, control::kind::want, allowance_.last_grant().packed());
+        update_expectation(held);
+    }
+}
+
+void xrc_ep::on_refusal(wait_reason what) noexcept {
+    const async_guard guard(owner().lock());
+    if (what == wait_reason::credits) {
+        look_for_grant(guard);
+        if (!credits_.has_any()) {
+            ask_for_grant(guard);
+        }
+    } else if (join_.current() == join_client::state::idle) {
+        join_.want();
+        notify(guard);
+    }
+}
+
+void xrc_ep::send_pieces(std::span<const std::byte> message) noexcept {
+    static_assert(sizeof(control::piece) + announcement_sender::piece_size <=
+                  channel::max_inline_payload);
+    reliable_iface& home = owner();
+    const async_guard guard(home.lock());
+    home.counters().fragmented_messages.add();
+    announced_.split(id_, message, [&](std::span<const std::byte> piece) {
+        if (link* peer = attached_link()) {
+            home.control().links(guard).send_control(
+                *peer, static_cast<uint8_t>(control::kind::piece), piece, true);
+        }
+    });
+    if (attached_link() == nullptr) {
+        notify(guard);
+    }
+    update_expectation(guard);
+    home.turns().set_watched(*this, true);
+}
+
+void xrc_ep::leave_segment() noexcept {
+    ring_.enter_next_segment();
+    polls_for_room_ = ring_.expects_room();
+    update_expectation(async_guard(owner().lock()));
+    owner().turns().set_watched(*this, true);
+}
+
+// Word of credits and of room may be lost, so neither is polled for without end.
+void xrc_ep::watch() noexcept {
+    if (!life_.has_ended()) {
+        const async_guard guard(owner().lock());
+        polls_for_room_ = false;
+        if (allowance_.expects_grant() && !gate_.has(gate::unconnected)) {
+            ask_for_grant(guard);
+        }
+        join_.retry();
+        on_turn_to_join(guard);
+        update_expectation(guard);
+    }
+    reliable_ep::watch();
+}
+
+// Replay.
+
+ucs_status_t xrc_ep::admit(wqe_class kind) noexcept {
+    constexpr size_t most_waiting_atomics = 8;
+    constexpr uint8_t no_queue_yet = gate::unconnected | gate::has_replay;
+    if (kind != wqe_class::atomic || !gate_.has(no_queue_yet) ||
+        replay_.size() >= most_waiting_atomics) [[likely]] {
+        return reliable_ep::admit(kind);
+    }
+    const ucs_status_t status = pass_gate(no_queue_yet);
+    if (gate_.has(gate::unconnected) && !life_.has_ended()) {
+        note_refusal(wait_reason::connection);
+    }
+    return status;
+}
+
+void xrc_ep::submit(wqe_image& image, tx_op* op) noexcept {
+    if (gate_.has(gate::unconnected | gate::has_replay)) [[unlikely]] {
+        queue_for_replay(&replay::push_back, image.data(), op);
+    } else {
+        reliable_ep::submit(image, op);
+    }
+}
+
+void xrc_ep::take_back(const std::byte* wqe, tx_op* op) noexcept {
+    queue_for_replay(&replay::take_back, wqe, op);
+}
+
+void xrc_ep::queue_for_replay(void (replay::*add)(const std::byte*, tx_op*), const std::byte* wqe,
+                              tx_op* op) noexcept {
+    if (!life_.has_ended()) {
+        try {
+            (replay_.*add)(wqe, op);
+            owner().turns().set_watched(*this, true);
+            return;
+        } catch (const std::bad_alloc&) {
+            fail({UCS_ERR_NO_MEMORY, "out of memory"});
+        }
+    }
+    if (op != nullptr) {
+        life_.abandon(*op);
+    }
+}
+
+// One that has nothing to send joins the next queue when it has: its peer may be the dead one.
+void xrc_ep::on_queue_lost(lock_proof held) noexcept {
+    replay_.end_of_returns();
+    if (join_.current() == join_client::state::joined) {
+        session_ = session::on_stopped_qp;
+    }
+    gate_.set(gate::unconnected, true);
+    queue_ = nullptr;
+    join_.on_queue_lost();
+    if (gate_.has(gate::has_replay | gate::has_pending)) {
+        join_.want();
+    }
+    notify(held);
+}
+
+bool xrc_ep::post_own_wqe(bool may_post) noexcept {
+    const bool is_moot = gate_.has(gate::peer_gone) && !replay_.front().is_users();
+    if (replay_.front().wqe && !may_post && !is_moot) {
+        return false;
+    }
+    replay::request next = replay_.pop_front();
+    if (next.wqe && !is_moot) {
+        engine::ctrl_seg& ctrl = next.wqe->ctrl();
+        if (ctrl.srqn_flags.host() >> engine::ctrl_seg::srqn_shift == 0) {
+            ctrl.srqn_flags = ctrl.srqn_flags | words_.srqn_bits; // it came before the join
+        }
+        owner().counters().requests_replayed.add();
+        order_.fence_replay();
+        reliable_ep::submit(*next.wqe, next.op);
+        order_.fence_replay();
+    } else if (next.op != nullptr && queue_ != nullptr && queue_->has_work_of(*this)) {
+        queue_->append_flush(*next.op);
+    } else if (next.op != nullptr) {
+        owner().tx().finish(*next.op, UCS_OK);
+    }
+    return true;
+}
+
+ucs_status_t xrc_ep::flush(unsigned flags, uct_completion_t* completion) noexcept {
+    if ((flags & UCT_FLUSH_FLAG_CANCEL) != 0 ||
+        (announced_.is_idle() && !gate_.has(gate::has_replay))) [[likely]] {
+        return reliable_ep::flush(flags, completion);
+    }
+    if (const ucs_status_t status = pass_gate(gate::unconnected | gate::has_replay |
+                                              gate::behind_cpu_atomics | gate::peer_gone)) {
+        return status;
+    }
+    if (completion == nullptr) {
+        return UCS_INPROGRESS;
+    }
+    // The peer has yet to store a message, or two paths have work. One record cannot cover that.
+    if (!announced_.is_idle()) {
+        order_.wait_for_channel();
+        return UCS_ERR_NO_RESOURCE;
+    }
+    tx_op* flush = cpu_atomics_.is_idle() ? new_flush(completion) : nullptr;
+    if (flush == nullptr) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    queue_for_replay(&replay::push_back, nullptr, flush);
+    return UCS_INPROGRESS;
+}
+
+bool xrc_ep::delays_flush() const noexcept {
+    return reliable_ep::delays_flush() || (!gate_.has(gate::ended | gate::peer_gone) &&
+                                           (join_.is_joining() || !announced_.is_idle()));
+}
+
+// Liveness and the end.
+
+// The word's key belongs to the peer alone, so the next owner of its SRQ's number does not pass.
+void xrc_ep::probe() noexcept {
+    post_probe(probe_address_, probe_rkey_, sizeof(uint32_t),
+               control::immediate_of(control::kind::probe));
+}
+
+// Over the channel, since a request for a dead peer's SRQ would break the neighbours' queue.
+ucs_status_t xrc_ep::check() noexcept {
+    const async_guard guard(owner().lock());
+    if (gate_.has(gate::peer_gone)) {
+        fail_for_lost_peer();
+    } else if (!life_.has_ended() && attached_link() != nullptr) {
+        owner().control().links(guard).check(*this);
+    }
+    return UCS_OK; // a failure goes to the error handler
+}
+
+bool xrc_ep::awaits_peer() const noexcept {
+    return join_.is_joining() || cpu_atomics_.awaits_reply(lock_proof::of_handler());
+}
+
+// The gate closes here, in whichever thread, because the peer's SRQs are about to go.
+void xrc_ep::on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept {
+    reliable_ep::on_link_lost(gone, loss, lost_data);
+    gate_.set(gate::peer_gone, true);
+}
+
+void xrc_ep::on_request_failed(lock_proof held, const engine::ctrl_seg& request,
+                               const failure& cause) noexcept {
+    if (!is_housekeeping(request)) {
+        fail(cause);
+    } else if (request.immediate != control::immediate_of(control::kind::probe)) {
+        lose_peer(cause);
+    } else if (link* peer = attached_link()) {
+        owner().control().links(held).give_up(
+            *peer); // neither its software nor its adapter answers
+    }
+}
+
+void xrc_ep::stop_sending() noexcept {
+    replay_.end_of_returns();
+    while (replay_.size() > 0) {
+        if (tx_op* op = replay_.pop_front().op) {
+            life_.abandon(*op);
+        }
+    }
+}
+
+void xrc_ep::disconnect(lock_proof held) noexcept {
+    if (!connection_) {
+        return;
+    }
+    if (session_ != session::none) {
+        send_word(held, control::kind::close, session_ == session::on_stopped_qp ? 1 : 0);
+    }
+    queue_ = nullptr;
+    join_.leave();
+    connection_->remove(held, *this);
+    connection_.reset();
+}
+
+void xrc_ep::on_device_failure() noexcept {
+    reliable_ep::on_device_failure();
+    release_user_memory();
+}
+
+void xrc_ep::destroy() noexcept {
+    end(life_cycle::phase::destroyed, {UCS_ERR_CANCELED, ""});
+    release_user_memory();
+    reliable_ep::destroy();
+}
+
+// Afterwards the adapter touches none of the user's memory on this endpoint's behalf.
+void xrc_ep::release_user_memory() noexcept {
+    reliable_iface& home = owner();
+    const tx_op* last = nullptr;
+    if (queue_ != nullptr) {
+        queue_->ops().find([&](const tx_op& op) {
+            const bool is_zero_copy = op.then == tx_op::role::plain && !op.is_buffer;
+            last = op.owner == this && is_zero_copy ? &op : last;
+            return false;
+        });
+    }
+    const bool device_failed = home.adapter().events().device_failed();
+    if (queue_ == nullptr || (last == nullptr && !device_failed)) {
+        return;
+    }
+    if (!device_failed) {
+        // By then the adapter has given up on a silent peer. Stopping the QP is the last resort.
+        using namespace std::chrono_literals;
+        home.tx().ring_deferred();
+        if (await_wqe(home.reader(), queue_->ring(), last->index,
+                      std::min<duration>(home.options().give_up_after, 60s) + 100ms)) {
+            return;
+        }
+    }
+    connection_->abandon(
+        async_guard(home.lock()),
+        {UCS_ERR_IO_ERROR, "its QP, which it shares, stopped completing requests"});
+}
+
+} // namespace mlx4

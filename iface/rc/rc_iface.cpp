@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// RC's receiving side: its SRQ, and the messages that say more than a handler's id.
+#include "iface/rc/rc_iface.h"
+
+namespace mlx4 {
+
+void rc_iface::srq_grower::attach(srq_feeder* rx) noexcept {
+    const std::lock_guard guard(lock_);
+    rx_ = rx;
+    arm();
+}
+
+void rc_iface::srq_grower::on_device_event() noexcept {
+    const std::lock_guard guard(lock_);
+    is_armed_ = false;
+    if (rx_ != nullptr) {
+        const unsigned before = rx_->stock();
+        rx_->grow_to(2 * before + 1, need::speed);
+        if (rx_->stock() > before) {
+            arm();
+        }
+    }
+}
+
+void rc_iface::srq_grower::arm() noexcept {
+    const std::lock_guard guard(lock_);
+    if (rx_ == nullptr || is_armed_ || rx_->is_full()) {
+        return;
+    }
+    try {
+        rx_->arm_limit(rx_->stock() / 2 + 1);
+        is_armed_ = true;
+    } catch (const std::exception& refused) {
+        ucs_diag("rc_mlx4: %s; trying again later", refused.what());
+    }
+}
+
+rc_iface::rc_iface(const iface_request& request, const settings& chosen)
+    : reliable_iface(request, chosen, {.overhead = 20e-9, .extra_latency = 0, .header_bytes = 16}) {
+}
+
+rc_iface::~rc_iface() {
+    grower_.attach(nullptr);
+    shut_down(async_guard(lock()));
+}
+
+void rc_iface::query(uct_iface_attr_t& attr) const noexcept {
+    query_reliable(attr);
+    attr.cap.flags |= UCT_IFACE_FLAG_CONNECT_TO_EP;
+    attr.iface_addr_len = sizeof(port_address);
+    attr.ep_addr_len = sizeof(rc_ep_address);
+    attr.dev_num_paths = local_port().path_count();
+}
+
+// From the start, one sender's whole window finds buffers.
+void rc_iface::activate(lock_proof held) {
+    reliable_iface::activate(held, options().receive.max_posted, [&] {
+        constexpr unsigned usual_window = 512;
+        control().open(held, nullptr);
+        rx_.emplace(*this, layout(), options().receive,
+                    engine::srq_spec{.context = static_cast<event_listener*>(&grower_)});
+        const unsigned window = options().credit_window;
+        rx_->grow_to(window != 0 ? window : usual_window, need::speed);
+        grower_.attach(&*rx_);
+    });
+}
+
+void rc_iface::remove_receiver(lock_proof, uint32_t qpn) noexcept {
+    receivers_.erase(qpn);
+    rings().abandon(qpn, reader());
+}
+
+// The endpoint may be gone by now, also by a handler's doing. Its messages are still delivered.
+void rc_iface::receive_flagged(const engine::cqe& entry) noexcept {
+    const uint8_t flags = immediate::kind_of(entry.immediate);
+    const uint8_t id = flags & immediate::id_mask;
+    const bool is_note = (flags & immediate::is_note) != 0;
+    if ((flags & immediate::behind_ring) != 0) {
+        rings().on_send_behind_ring(entry.qpn());
+    }
+    if ((flags & (immediate::asks_for_credit | immediate::is_note)) == 0) [[likely]] {
+        rx_->deliver(*this, entry, id);
+        return;
+    }
+    rc_receiver* ep = receivers_.find(entry.qpn());
+    if (ep != nullptr && (flags & immediate::asks_for_credit) != 0) {
+        ep->on_credit_request();
+        rings().on_report(*ep, entry.qpn(), static_cast<uint16_t>(entry.immediate.host()),
+                          !is_note && entry.length.host() <= eager_ring::max_message);
+    }
+    if (!is_note) {
+        rx_->deliver(*this, entry, id);
+        return;
+    }
+    if (const auto kind = static_cast<control::kind>(id); kind == control::kind::ring_released) {
+        rings().on_released(entry.qpn());
+    } else if (ep != nullptr) {
+        ep->on_note(kind, rx_->bytes_of(entry));
+    }
+    rx_->recycle(entry);
+}
+
+void rc_iface::on_receive_error(const engine::cqe& entry) noexcept {
+    rx_->recycle(entry);
+    if (entry.is_error()) {
+        tx().on_error(entry);
+    }
+}
+
+unsigned rc_iface::publish_receives() noexcept {
+    rx_->publish();
+    return rx_->stock() / 4;
+}
+
+unsigned rc_iface::attend_to_receivers(bool is_raised) noexcept {
+    if (is_raised) {
+        rx_->restock();
+    }
+    return 0;
+}
+
+bool rc_iface::on_receivers_tick(lock_proof) noexcept {
+    grower_.arm();
+    return false;
+}
+
+} // namespace mlx4

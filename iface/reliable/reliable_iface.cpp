@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Activation, and all that progress does besides polling the CQ.
+#include "iface/reliable/reliable_iface.h"
+
+#include "engine/error.h"
+
+namespace mlx4 {
+namespace {
+
+constexpr duration tick_period = std::chrono::milliseconds(100);
+constexpr unsigned ticks_between_watches = 10;
+
+} // namespace
+
+reliable_iface::queues::queues(reliable_iface& iface, unsigned other_cqes)
+    : cq(iface, iface.options_.cq_entries + other_cqes,
+         [&iface](lock_proof) { iface.attention_.raise(); }),
+      tx(iface, iface.turns_, iface.blueflame_, cq.queue().get(),
+         cq.queue().capacity() - other_cqes, iface.options_.send) {}
+
+// A peer with a larger SEG_SIZE keeps to ours, except with its short messages.
+reliable_iface::reliable_iface(const iface_request& request, const reliable_settings& settings,
+                               const transport_costs& costs)
+    : interface(request, settings.rc.ib, costs), options_(*this, settings, request.params),
+      layout_(request.params, 0, std::max(options_.send.segment_size, max_short_message)),
+      turns_(attention_), endpoints_(attention_), rings_(*this, options_.rings),
+      control_(*this, endpoints_, options_.control),
+      ticker_(*this, [this](lock_proof held) { on_tick(held); }) {}
+
+void reliable_iface::activate(lock_proof held, unsigned receives,
+                              const std::function<void()>& add_receive_queue) {
+    if (adapter().events().device_failed()) {
+        fail(EIO, "the adapter has failed; see the kernel's log");
+    }
+    if (queues_) {
+        return;
+    }
+    try {
+        // Entries that were read but not yet published take room too.
+        queues_.emplace(*this, receives + options_.max_poll + publish_batch);
+        ticker_.run_every(held, tick_period);
+        add_receive_queue();
+    } catch (...) {
+        ticker_.stop(held);
+        queues_.reset();
+        throw;
+    }
+    ucs_debug("%s: active, with a CQ of %u entries", name(), queues_->cq.queue().capacity());
+    acquire_blueflame();
+    attention_.raise();
+}
+
+void reliable_iface::shut_down(lock_proof held) noexcept {
+    ticker_.stop(held);
+    endpoints_.delete_all(held);
+    control_.close(held);
+    if (queues_) {
+        tx().destroy_stopped(held);
+    }
+}
+
+connection_terms reliable_iface::terms() const noexcept {
+    const bool masked =
+        domain().settings().atomic32 == atomic32_mode::masked && tested().masked_atomics;
+    return {.reads_served = options_.timers.reads_served,
+            .atomics = masked                   ? atomic32_path::masked
+                       : control_.is_possible() ? atomic32_path::cpu
+                                                : atomic32_path::none,
+            .reserved = {}};
+}
+
+engine::connection reliable_iface::connection_to(const port_address& peer,
+                                                 const connection_terms& terms,
+                                                 unsigned path) const {
+    check_reachable(peer);
+    engine::connection to = options_.timers;
+    to.path = local_port().path_to(peer, path);
+    to.mtu = local_port().connected_mtu(peer);
+    to.reads_sent = std::clamp<uint8_t>(terms.reads_served, 1, to.reads_sent);
+    return to;
+}
+
+void reliable_iface::query_reliable(uct_iface_attr_t& attr) const noexcept {
+    query_common(attr);
+    attr.cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY |
+                      UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_BCOPY |
+                      UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_ERRHANDLE_ZCOPY_BUF |
+                      UCT_IFACE_FLAG_ERRHANDLE_REMOTE_MEM | abi::iface_flag_put_am_order;
+    const size_t segment = options_.send.segment_size;
+    attr.cap.am.max_short = max_short_message;
+    attr.cap.am.max_bcopy = attr.cap.am.max_zcopy = segment;
+    attr.cap.am.max_hdr = send_resources::small_payload;
+    attr.cap.put.max_short = max_short_put;
+    attr.cap.put.max_bcopy = attr.cap.get.max_bcopy = segment;
+    attr.cap.put.max_zcopy = attr.cap.get.max_zcopy = max_message();
+    attr.cap.am.max_iov = attr.cap.put.max_iov = attr.cap.get.max_iov = max_iov;
+
+    if (!tested().atomics) {
+        return;
+    }
+    constexpr uint64_t posted = UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_AND) |
+                                UCS_BIT(UCT_ATOMIC_OP_OR) | UCS_BIT(UCT_ATOMIC_OP_XOR);
+    constexpr uint64_t fetched =
+        posted | UCS_BIT(UCT_ATOMIC_OP_SWAP) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);
+    const uint64_t working = tested().masked_atomics
+                                 ? fetched
+                                 : UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_CSWAP);
+    attr.cap.flags |= UCT_IFACE_FLAG_ATOMIC_DEVICE;
+    attr.cap.atomic64.op_flags = posted & working;
+    attr.cap.atomic64.fop_flags = working;
+    if (terms().atomics != atomic32_path::none) {
+        attr.cap.atomic32.op_flags = posted;
+        attr.cap.atomic32.fop_flags = fetched;
+    }
+}
+
+// The queues may have been built by the other thread. Returns whether there are any.
+bool reliable_iface::adopt_queues(lock_proof) noexcept {
+    if (!has_adopted_queues_ && queues_) {
+        reader_ = engine::cq_reader(queues_->cq.queue());
+        has_adopted_queues_ = true;
+    }
+    return has_adopted_queues_;
+}
+
+MLX4_NOINLINE unsigned reliable_iface::poll_rings() noexcept {
+    return rings_.poll(*this);
+}
+
+void reliable_iface::on_error(const engine::cqe& entry) noexcept {
+    if (entry.is_send()) {
+        tx().on_error(entry);
+    } else {
+        on_receive_error(entry);
+    }
+}
+
+void reliable_iface::publish() noexcept {
+    reader_.publish();
+    until_publish_ = static_cast<int>(std::clamp(publish_receives(), 1U, publish_batch));
+}
+
+// Rings come first, since whatever else is due does not delay their messages then.
+unsigned reliable_iface::attend() noexcept {
+    if (turns_.is_running()) {
+        return 0;
+    }
+    unsigned events = rings_.empty() ? 0 : poll_rings();
+    bool is_active = false;
+    {
+        const async_guard guard(lock());
+        events += control_.poll(guard);
+        is_active = adopt_queues(guard);
+    }
+    if (!attention_.is_raised()) {
+        return events + (is_active ? attend_to_receivers(false) : 0);
+    }
+    attention_.lower();
+    return events + serve_endpoints();
+}
+
+unsigned reliable_iface::serve_endpoints() noexcept {
+    unsigned ticks = 0;
+    {
+        const async_guard guard(lock());
+        if (!adopt_queues(guard)) {
+            return 0;
+        }
+        turns_.announce_run();
+        while (endpoints_.has_notified(guard)) {
+            turns_.wake(endpoints_.take_notified(guard));
+        }
+        if (adapter().events().device_failed() && !std::exchange(has_seen_device_fail_, true)) {
+            endpoints_.for_each(guard, [](endpoint& ep) { ep.on_device_failure(); });
+        }
+        ticks = ticks_;
+    }
+    const unsigned before = std::exchange(ticks_seen_, ticks);
+    unsigned events = attend_to_receivers(true);
+    events += rings_.has_abandoned() ? rings_.finish_abandoned() : 0;
+    if (ticks != before) {
+        tx().on_tick();
+    }
+    if (ticks / ticks_between_watches != before / ticks_between_watches) {
+        turns_.watched().for_each([](endpoint& ep) { ep.watch(); });
+    }
+    tx().post_due_signals();
+    events += turns_.run();
+    tx().ring_deferred();
+
+    const async_guard guard(lock());
+    tx().destroy_drained(guard, reader_, ticks != before);
+    return events;
+}
+
+// Progress is only asked for, and a sleeping user only woken, if there is something to do.
+void reliable_iface::on_tick(lock_proof held) noexcept {
+    const duration now = protocol_now();
+    if (now - last_tick_ < tick_period * 9 / 10) {
+        return;
+    }
+    last_tick_ = now;
+    const bool watch = ++ticks_ % ticks_between_watches == 0 && turns_.has_watched();
+    if (on_receivers_tick(held) || watch || tx().needs_tick(held) || rings_.has_abandoned()) {
+        attention_.raise();
+    }
+}
+
+ucs_status_t reliable_iface::flush(unsigned, uct_completion_t* completion) noexcept {
+    if (completion != nullptr) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    bool is_done = !turns_.watched().find([](const endpoint& ep) { return ep.delays_flush(); });
+    // News from the other thread, such as a new endpoint, is not in that list yet.
+    if (attention_.is_raised()) {
+        const async_guard guard(lock());
+        adopt_queues(guard);
+        is_done &= !endpoints_.has_notified(guard);
+    }
+    return (!has_adopted_queues_ || tx().flush_all()) && is_done ? UCS_OK : UCS_INPROGRESS;
+}
+
+ucs_status_t reliable_iface::fence() noexcept {
+    if (has_adopted_queues_ || adopt_queues(async_guard(lock()))) {
+        tx().fence_all();
+    }
+    return UCS_OK;
+}
+
+// One CQ serves both directions, so whichever events are asked for, any completion wakes the user.
+ucs_status_t reliable_iface::arm(unsigned) noexcept {
+    const async_guard guard(lock());
+    const bool is_active = adopt_queues(guard);
+    if (!attention_.prepare_to_sleep() || reader_.ready() || !rings_.prepare_to_sleep(guard) ||
+        !control_.prepare_to_sleep(guard)) {
+        return UCS_ERR_BUSY;
+    }
+    if (is_active) {
+        publish();
+        queues_->cq.arm(guard, reader_, engine::cq_reader::wake_on::any);
+        if (!arm_receivers(guard)) {
+            return UCS_ERR_BUSY;
+        }
+    }
+    return reader_.ready() || attention_.is_raised() ? UCS_ERR_BUSY : UCS_OK;
+}
+
+} // namespace mlx4

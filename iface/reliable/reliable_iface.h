@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// What the interfaces of rc_mlx4 and xrc_mlx4 share: one CQ, and progress.
+//
+// The data path belongs to the worker's thread and takes no lock. UCX's asynchronous thread creates
+// and connects endpoints and serves the control channel, under the lock; it leaves news for
+// progress through the endpoint table and the attention flag.
+#pragma once
+
+#include "iface/reliable/options.h"
+
+namespace mlx4 {
+
+class reliable_iface : public interface {
+public:
+    static constexpr unsigned max_short_put = 88; // two chunks
+    static constexpr unsigned max_iov = 6;
+
+    const reliable_options& options() const noexcept { return options_; }
+    size_t max_message() const noexcept { return local_port().max_message(); }
+    connection_terms terms() const noexcept;
+    // Throws if the peer cannot be reached.
+    engine::connection connection_to(const port_address& peer, const connection_terms& terms,
+                                     unsigned path) const;
+
+    scheduler& turns() noexcept { return turns_; }
+    endpoint_table& endpoints() noexcept { return endpoints_; }
+    control_channel& control() noexcept { return control_; }
+    ring_set& rings() noexcept { return rings_; }
+    void update_counters() noexcept { rings_.update_counters(); }
+
+    // These exist once the interface is active, as it is if there is an endpoint.
+    MLX4_INLINE send_resources& tx() noexcept { return queues_->tx; }
+    MLX4_INLINE engine::blueflame& blueflame() noexcept { return blueflame_; }
+    ibv_cq* cq() noexcept { return queues_->cq.queue().get(); }
+    // For looking ahead; only progress takes from it.
+    const engine::cq_reader& reader() const noexcept { return reader_; }
+    // For buffers that take any message.
+    const receive_layout& layout() const noexcept { return layout_; }
+    // Has publish_receives() called at the end of the CQ's present batch.
+    void publish_soon() noexcept { until_publish_ = 0; }
+
+    // `Iface` is the transport, whose receive() takes each message that the CQ reports.
+    template <typename Iface>
+    MLX4_INLINE unsigned progress() noexcept {
+        if (reader_.ready()) {
+            return drain<Iface>();
+        }
+        const uint8_t wanted = attention_.state();
+        if (wanted == 0) {
+            return 0;
+        }
+        return wanted == attention::has_rings ? poll_rings() : attend();
+    }
+
+    ucs_status_t flush(unsigned flags, uct_completion_t* completion) noexcept;
+    ucs_status_t fence() noexcept;
+    ucs_status_t arm(unsigned events) noexcept;
+
+protected:
+    // Receive buffers and read CQEs go back to the adapter in batches of at most so many.
+    static constexpr unsigned publish_batch = 32;
+
+    reliable_iface(const iface_request& request, const reliable_settings& settings,
+                   const transport_costs& costs);
+    ~reliable_iface() = default;
+
+    // Builds the queues at the first use, all or none. The CQ has room for `receives`, and
+    // `add_receive_queue` builds what the transport adds. Throws.
+    void activate(lock_proof held, unsigned receives,
+                  const std::function<void()>& add_receive_queue);
+    // A transport's destructor must begin with this.
+    void shut_down(lock_proof held) noexcept;
+    void query_reliable(uct_iface_attr_t& attr) const noexcept;
+
+    // The transport's receiving side. All are called from progress, without the lock.
+    virtual void on_receive_error(const engine::cqe& entry) noexcept = 0;
+    // Gives recycled buffers back to the adapter. Returns after how many CQEs that is due again.
+    virtual unsigned publish_receives() noexcept = 0;
+    // Whatever else is due, after attention was raised or while it polls. Returns its callbacks.
+    virtual unsigned attend_to_receivers(bool is_raised) noexcept = 0;
+    // These two come with the lock. The first, ten times a second in any thread, says whether
+    // attention is needed; the second whether the user may sleep.
+    virtual bool on_receivers_tick(lock_proof held) noexcept = 0;
+    virtual bool arm_receivers(lock_proof) noexcept { return true; }
+
+private:
+    struct queues {
+        queues(reliable_iface& iface, unsigned other_cqes);
+
+        watched_cq cq;
+        send_resources tx;
+    };
+
+    template <typename Iface>
+    MLX4_NOINLINE unsigned drain() noexcept {
+        const unsigned most = options_.max_poll;
+        unsigned count = 0;
+        do {
+            const engine::cqe& entry = reader_.take();
+            if (entry.is(engine::receive_opcode::send_immediate)) [[likely]] {
+                static_cast<Iface*>(this)->receive(entry);
+            } else if (entry.is_good_send()) {
+                tx().on_completion(entry);
+            } else {
+                on_error(entry);
+            }
+        } while (++count < most && reader_.ready());
+
+        if ((until_publish_ -= static_cast<int>(count)) <= 0) {
+            publish();
+        }
+        if (const uint8_t wanted = attention_.state(); wanted != 0) [[unlikely]] {
+            return count + (wanted == attention::has_rings ? poll_rings() : attend());
+        }
+        return count;
+    }
+
+    unsigned poll_rings() noexcept;
+    void on_error(const engine::cqe& entry) noexcept;
+    void publish() noexcept;
+    unsigned attend() noexcept;
+    unsigned serve_endpoints() noexcept;
+    bool adopt_queues(lock_proof) noexcept;
+    void on_tick(lock_proof held) noexcept;
+
+    engine::cq_reader reader_;
+    int until_publish_ = 1;
+    reliable_options options_;
+    receive_layout layout_;
+    scheduler turns_;
+    endpoint_table endpoints_;
+    std::optional<queues> queues_;
+    bool has_adopted_queues_ = false; // the worker's thread has seen them, and reads the CQ
+    bool has_seen_device_fail_ = false;
+    ring_set rings_;
+    control_channel control_;
+
+    // Ticks, as the asynchronous thread counts them and as progress has last seen them.
+    unsigned ticks_ = 0;
+    unsigned ticks_seen_ = 0;
+    duration last_tick_{};
+    ticker ticker_;
+};
+
+} // namespace mlx4

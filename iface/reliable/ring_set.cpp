@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Offers, recalls and frees eager rings.
+#include "iface/reliable/ring_set.h"
+
+#include "engine/error.h"
+
+#include <sys/mman.h>
+
+namespace mlx4 {
+namespace {
+
+std::span<std::byte> map_ring(const device& adapter, size_t bytes) {
+    void* pages = adapter.place().map_pages(round_to_pages(bytes));
+    if (pages == nullptr) {
+        throw std::bad_alloc();
+    }
+    return {static_cast<std::byte*>(pages), bytes};
+}
+
+} // namespace
+
+ring_set::ring::ring(const device& adapter, size_t bytes)
+    : pages(map_ring(adapter, bytes)), reader(pages) {}
+
+ring_set::ring::~ring() {
+    memory = {};
+    munmap(pages.data(), pages.size());
+}
+
+ring_set::ring_set(interface& iface, const ring_sizes& sizes)
+    : sizes_(sizes), policy_(sizes.most_rings), iface_(iface),
+      watch_(iface, [this](lock_proof held) { watch_for_sleeper(held); }) {}
+
+ring_set::~ring_set() {
+    while (cursor_ != nullptr) {
+        remove(*cursor_);
+    }
+}
+
+ring_set::ring* ring_set::find(auto&& matches) const noexcept {
+    ring* at = cursor_;
+    for (unsigned left = count_; left > 0; --left, at = at->next) {
+        if (matches(*at)) {
+            return at;
+        }
+    }
+    return nullptr;
+}
+
+ring_set::ring* ring_set::of(source from) const noexcept {
+    return find([from](const ring& each) { return each.from == from; });
+}
+
+// A handler may abandon the ring, but nothing frees it meanwhile.
+unsigned ring_set::deliver(ring& source_ring, unsigned most) noexcept {
+    ring_reader& reader = source_ring.reader;
+    for (unsigned count = 0; count < most; ++count) {
+        ring_reader::message next{};
+        if (const ring_reader::head found = reader.peek(next); found != ring_reader::head::ready)
+            [[unlikely]] {
+            if (found == ring_reader::head::malformed) {
+                // Without its key, the sender's next write fails its endpoint.
+                ucs_error("%s: a peer has written something other than a message to its eager "
+                          "ring, which is closed; if this recurs, set UCX_MLX4_EAGER_RINGS=0 and "
+                          "report it",
+                          iface_.name());
+                remove(source_ring);
+            }
+            return count;
+        }
+        reader.consume(next);
+        iface_.invoke_am(next.id, next.data, next.length, 0);
+        if (reader.leave_full_segment() && source_ring.sender != nullptr) [[unlikely]] {
+            source_ring.status.segments_read = be32(reader.segments_read());
+            source_ring.sender->send_status(source_ring.status, true);
+        }
+    }
+    return most;
+}
+
+void ring_set::on_send_behind_ring(source from) noexcept {
+    ring* found = of(from);
+    if (found != nullptr && found->reader.has_landed()) {
+        deliver(*found, UINT_MAX);
+        found = of(from);
+    }
+    if (found != nullptr) {
+        found->reader.count_send();
+    }
+}
+
+void ring_set::on_released(source from) noexcept {
+    if (ring* found = of(from)) {
+        remove(*found);
+    }
+}
+
+void ring_set::on_report(ring_sender& sender, source from, unsigned messages,
+                         bool are_short) noexcept {
+    if (sizes_.most_rings == 0) {
+        return;
+    }
+    const ring_policy::verdict verdict =
+        policy_.on_report(sender.history, messages, are_short && of(from) == nullptr, count_);
+    if (verdict.due.interval > 0) {
+        review(verdict.due);
+    }
+    if (verdict.offer) {
+        offer(sender, from);
+    }
+}
+
+void ring_set::remind(source from) noexcept {
+    if (const ring* found = of(from); found != nullptr && found->sender != nullptr) {
+        found->sender->send_status(found->status, true);
+    }
+}
+
+// A ring only adds speed, so without memory for one the sender simply goes on as it was.
+void ring_set::offer(ring_sender& sender, source from) noexcept {
+    if (spare_lockable_bytes() < sizes_.bytes) {
+        return;
+    }
+    std::unique_ptr<ring> made;
+    try {
+        made = std::make_unique<ring>(iface_.adapter(), sizes_.bytes);
+        made->memory = iface_.adapter().register_memory(
+            made->pages.data(), sizes_.bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    } catch (const std::exception& refused) {
+        ucs_diag("%s: no eager ring for now: %s", iface_.name(), refused.what());
+        iface_.counters().refused_registrations.add();
+        return;
+    }
+    ring& fresh = *made.release();
+    fresh.from = from;
+    fresh.sender = &sender;
+    fresh.status.address = be64(reinterpret_cast<uintptr_t>(fresh.pages.data()));
+    fresh.status.rkey = fresh.memory.key;
+    fresh.status.size = be32(sizes_.bytes);
+    fresh.status.serial = be32(++last_serial_);
+    ucs_debug("%s: offering eager ring %u to sender 0x%x", iface_.name(), last_serial_, from);
+    iface_.counters().rings_offered.add();
+
+    const async_guard guard(iface_.lock());
+    if (cursor_ != nullptr) {
+        fresh.next = std::exchange(cursor_->next, &fresh);
+    }
+    anchor_ = cursor_ = &fresh;
+    ++count_;
+    iface_.signal().set_has_rings(true);
+    sender.send_status(fresh.status, false);
+}
+
+void ring_set::recall(ring& unwanted) noexcept {
+    if (unwanted.sender != nullptr && unwanted.status.is_recalled.host() == 0) {
+        ucs_debug("%s: recalling eager ring %u", iface_.name(), unwanted.status.serial.host());
+        unwanted.status.is_recalled = be32(1);
+        unwanted.sender->send_status(unwanted.status, false);
+    }
+}
+
+void ring_set::review(const ring_policy::review& due) noexcept {
+    ring* idlest = nullptr;
+    uint64_t least = UINT64_MAX;
+    find([&](ring& each) {
+        const uint64_t messages =
+            each.reader.messages() - std::exchange(each.reviewed, each.reader.messages());
+        if (due.is_cold(messages, sizes_.most_rings)) {
+            recall(each);
+        } else if (messages < least && each.status.is_recalled.host() == 0) {
+            least = messages;
+            idlest = &each;
+        }
+        return false;
+    });
+    if (idlest != nullptr && due.yields_to_rival(least)) {
+        recall(*idlest);
+    }
+}
+
+void ring_set::remove(ring& ended) noexcept {
+    ucs_debug("%s: freeing eager ring %u", iface_.name(), ended.status.serial.host());
+    update_counters();
+    const async_guard guard(iface_.lock());
+    ring* before = &ended;
+    while (before->next != &ended) {
+        before = before->next;
+    }
+    before->next = ended.next;
+    anchor_ = cursor_ = --count_ > 0 ? ended.next : nullptr;
+    abandoned_ -= ended.sender == nullptr ? 1 : 0;
+    iface_.signal().set_has_rings(cursor_ != nullptr);
+    delete &ended;
+}
+
+// The key goes first, so that nothing lands after the last look.
+void ring_set::abandon(source from, const engine::cq_reader& cq) noexcept {
+    if (ring* found = of(from); found != nullptr && found->sender != nullptr) {
+        found->memory = {};
+        found->sender = nullptr;
+        found->cq = &cq;
+        ++abandoned_;
+        iface_.signal().raise();
+    }
+}
+
+unsigned ring_set::finish_abandoned() noexcept {
+    unsigned messages = 0;
+    while (ring* ended =
+               find([](const ring& each) { return each.sender == nullptr && !each.cq->ready(); })) {
+        const source from = ended->from;
+        messages += deliver(*ended, UINT_MAX);
+        on_released(from);
+    }
+    return messages;
+}
+
+bool ring_set::prepare_to_sleep(lock_proof held) noexcept {
+    policy_.on_arm();
+    if (empty()) {
+        return true;
+    }
+    bool has_message = false;
+    find([&](ring& each) {
+        recall(each);
+        has_message |= each.reader.has_landed();
+        return false;
+    });
+    return !has_message && abi::at_c_boundary(iface_.name(), [&] {
+                               watch_.run_every(held, std::chrono::milliseconds(1));
+                               return UCS_OK;
+                           }) == UCS_OK;
+}
+
+void ring_set::watch_for_sleeper(lock_proof held) noexcept {
+    if (count_ == 0 || !iface_.signal().user_sleeps()) {
+        watch_.stop(held);
+        return;
+    }
+    const ring* at = anchor_;
+    for (unsigned left = count_; left > 0; --left, at = at->next) {
+        if (at->reader.has_landed()) {
+            iface_.signal().raise();
+        }
+    }
+}
+
+void ring_set::update_counters() noexcept {
+    find([this](ring& each) {
+        iface_.counters().ring_messages.add(each.reader.messages() -
+                                            std::exchange(each.counted, each.reader.messages()));
+        return false;
+    });
+}
+
+} // namespace mlx4

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The eager rings that an interface has offered to its busiest senders, and polls.
+//
+// It belongs to the worker's thread. The list changes only under the lock, because the asynchronous
+// thread looks at the rings for a user who sleeps.
+#pragma once
+
+#include "iface/interface.h"
+#include "protocol/eager_ring.h"
+#include "protocol/ring_policy.h"
+
+namespace mlx4 {
+
+// A sender, as its transport's receiving side knows it.
+class ring_sender {
+public:
+    // Tells it of its ring. If `only_room`, nothing but segments_read has changed.
+    virtual void send_status(const control::ring_status& status, bool only_room) noexcept = 0;
+
+    ring_policy::history history;
+
+protected:
+    ~ring_sender() = default;
+};
+
+struct ring_sizes {
+    unsigned most_rings;
+    unsigned bytes;
+    unsigned max_poll;
+};
+
+class ring_set {
+public:
+    // Names a sender in its messages' CQEs: the QP's number for RC, the session's index for XRC.
+    using source = uint32_t;
+
+    ring_set(interface& iface, const ring_sizes& sizes);
+    ~ring_set();
+
+    // There must be a ring. Delivers from the first that has a message, and the next call starts
+    // behind it. Returns the number of messages.
+    MLX4_INLINE unsigned poll(const abi::base_iface& iface) noexcept {
+        ring* at = cursor_;
+        do {
+            if (at->reader.has_landed()) {
+                cursor_ = at->next;
+                return deliver_some(iface, *at);
+            }
+            at = at->next;
+        } while (at != cursor_);
+        return 0;
+    }
+    bool empty() const noexcept { return cursor_ == nullptr; }
+
+    // Call it before handling a send that is marked behind_ring: it delivers what came first.
+    void on_send_behind_ring(source from) noexcept;
+    // The sender has sent ring_released, and writes no more.
+    void on_released(source from) noexcept;
+    // The sender has sent `messages` through the SRQ, which may earn it a ring.
+    void on_report(ring_sender& sender, source from, unsigned messages, bool are_short) noexcept;
+    // Repeats the status, which may have been lost.
+    void remind(source from) noexcept;
+
+    // The sender is gone. What it wrote is still delivered, among the sends that `cq` holds.
+    void abandon(source from, const engine::cq_reader& cq) noexcept;
+    // Frees such rings once that is done. It calls handlers.
+    unsigned finish_abandoned() noexcept;
+    bool has_abandoned() const noexcept { return abandoned_ > 0; } // any thread may ask
+
+    // Recalls the rings, and has the asynchronous thread watch them until they are released. False
+    // if the user must not sleep.
+    bool prepare_to_sleep(lock_proof held) noexcept;
+    void update_counters() noexcept;
+
+private:
+    struct ring {
+        ring(const device& adapter, size_t bytes);
+        ~ring();
+        ring(const ring&) = delete;
+        ring& operator=(const ring&) = delete;
+
+        std::span<std::byte> pages;
+        ring_reader reader;
+        ring* next = this;
+        source from = 0;
+        ring_sender* sender = nullptr;         // null once it is abandoned
+        const engine::cq_reader* cq = nullptr; // from then on
+        control::ring_status status{};
+        uint64_t reviewed = 0; // reader.messages() at the last review
+        uint64_t counted = 0;  // and at the last update of the counters
+        registration memory;
+    };
+
+    MLX4_INLINE unsigned deliver_some(const abi::base_iface& iface, ring& source_ring) noexcept {
+        ring_reader::message first;
+        if (source_ring.reader.peek(first) != ring_reader::head::ready ||
+            !source_ring.reader.is_alone(first)) [[unlikely]] {
+            return deliver(source_ring, sizes_.max_poll);
+        }
+        source_ring.reader.consume(first);
+        iface.invoke_am(first.id, first.data, first.length, 0);
+        return 1;
+    }
+    unsigned deliver(ring& source_ring, unsigned most) noexcept;
+
+    ring* find(auto&& matches) const noexcept;
+    ring* of(source from) const noexcept;
+    void offer(ring_sender& sender, source from) noexcept;
+    void recall(ring& unwanted) noexcept;
+    void review(const ring_policy::review& due) noexcept;
+    void remove(ring& ended) noexcept;
+    void watch_for_sleeper(lock_proof held) noexcept;
+
+    ring* cursor_ = nullptr;       // the rings form a circle
+    const ring* anchor_ = nullptr; // any of them, for the other thread: the cursor moves unlocked
+    unsigned count_ = 0;
+    std::atomic<unsigned> abandoned_{0};
+    uint32_t last_serial_ = 0;
+    ring_sizes sizes_;
+    ring_policy policy_;
+    interface& iface_;
+    ticker watch_;
+};
+
+} // namespace mlx4

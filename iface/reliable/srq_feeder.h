@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Keeps one SRQ stocked. A WQE keeps its buffer and goes straight back, unless the handler keeps
+// the buffer.
+//
+// The worker's thread collects such WQEs in a chain of its own, with no lock, and publishes them in
+// batches. Any thread may add new buffers, so that the stock can grow while the application
+// computes.
+#pragma once
+
+#include "engine/cqe.h"
+#include "iface/receive_pool.h"
+
+namespace mlx4 {
+
+struct receive_sizes {
+    unsigned max_posted;
+    unsigned max_buffers;
+};
+
+class srq_feeder {
+public:
+    // Starts with a few buffers. `where` names the XRC domain and the CQ, or neither.
+    srq_feeder(interface& iface, const receive_layout& layout, const receive_sizes& sizes,
+               engine::srq_spec where);
+
+    ibv_srq* srq() const noexcept { return srq_.get(); }
+    uint32_t srqn() const noexcept { return srq_.number(); }
+
+    // For the worker's thread. A receive CQE goes to either deliver() or recycle().
+
+    // Gives the message to the handler `id`.
+    MLX4_INLINE void deliver(const abi::base_iface& iface, const engine::cqe& entry,
+                             unsigned id) noexcept {
+        auto& wqe = srq_.single(entry.wqe_index);
+        void* payload = reinterpret_cast<void*>(wqe.buffer.address.host());
+        if (iface.invoke_am(id, payload, entry.length.host(), pool_.am_flags()) == UCS_INPROGRESS)
+            [[unlikely]] {
+            replace_buffer(entry.wqe_index);
+        } else {
+            recycled_.append(entry.wqe_index, wqe.link);
+        }
+    }
+    // The same for bytes that came another way. False if there is no buffer to spare.
+    bool deliver_copy(const abi::base_iface& iface, std::span<const std::byte> bytes,
+                      unsigned id) noexcept;
+    std::span<const std::byte> bytes_of(const engine::cqe& entry) const noexcept {
+        return {reinterpret_cast<std::byte*>(srq_.single(entry.wqe_index).buffer.address.host()),
+                entry.length.host()};
+    }
+    void recycle(const engine::cqe& entry) noexcept {
+        recycled_.append(entry.wqe_index, srq_.single(entry.wqe_index).link);
+    }
+    // Gives the adapter the buffers that were recycled.
+    void publish() noexcept {
+        if (!recycled_.empty()) {
+            post(recycled_);
+        }
+    }
+    // Makes up for buffers that handlers kept and that could not be replaced at the time.
+    void restock() noexcept;
+
+    // For any thread.
+
+    // The buffers that are posted, or will be as soon as their messages are handled.
+    unsigned stock() const noexcept { return stock_.load(std::memory_order_relaxed); }
+    bool is_full() const noexcept { return stock() + missing_ >= max_posted_; }
+    // Posts new buffers until there are at least `wanted`, as far as the limits allow. Only for
+    // liveness does a lack of memory throw.
+    void grow_to(unsigned wanted, need why);
+    void arm_limit(unsigned limit) { srq_.arm_limit(limit); }
+
+private:
+    void replace_buffer(be16 index) noexcept;
+    void add_to(engine::srq_chain& chain, receive_buffer& buffer) noexcept;
+    void post(engine::srq_chain& chain) noexcept;
+    engine::data_seg segment_for(receive_buffer& buffer) const noexcept;
+
+    engine::srq_chain recycled_;
+    receive_pool pool_;
+    std::atomic<unsigned> stock_{0};
+    std::atomic<unsigned> missing_{0}; // kept by handlers, and not replaced yet
+    unsigned max_posted_;
+    uint32_t payload_size_;
+    std::mutex growing_;
+    std::mutex lists_; // guards the SRQ's free WQEs and its tail, and is held only briefly
+    engine::shared_receive_queue srq_;
+};
+
+} // namespace mlx4

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Sets up a shared send QP, and replaces it after an error.
+#include "iface/xrc/connection.h"
+
+#include <bitset>
+
+namespace mlx4 {
+namespace {
+
+// Whether the responder refused exactly the request that is named, or it never left, so that none
+// behind it has run. After a time-out or a flush, anything may have.
+bool names_the_failure(engine::syndrome cause) noexcept {
+    return cause != engine::syndrome::retries_exhausted && cause != engine::syndrome::flushed &&
+           cause != engine::syndrome::bad_response;
+}
+
+} // namespace
+
+std::shared_ptr<xrc_connection> xrc_connection::to(lock_proof, reliable_iface& home, table& known,
+                                                   const xrc_iface_address& peer) {
+    const destination where(peer.channel.port.gid, peer.domain.host());
+    if (const auto found = known.find(where); found != known.end()) {
+        return found->second.lock();
+    }
+    auto made = std::make_shared<xrc_connection>(home, known, peer);
+    known.emplace(where, made);
+    return made;
+}
+
+xrc_connection::xrc_connection(reliable_iface& home, table& known, const xrc_iface_address& peer)
+    : iface_(home), known_(known), destination_(peer.channel.port.gid, peer.domain.host()),
+      path_(home.connection_to(peer.channel.port, peer.terms, 0)) {}
+
+xrc_connection::~xrc_connection() {
+    known_.erase(destination_);
+    start_over(async_guard(iface_.lock()));
+}
+
+void xrc_connection::add(lock_proof, connection_member& member) noexcept {
+    std::bitset<UINT8_MAX + 1> taken;
+    const connection_member* twin = members_.find([&](const connection_member& other) {
+        taken.set(other.tag_);
+        return other.peer_id() == member.peer_id();
+    });
+    members_.push_back(member);
+    uint8_t tag = 0;
+    while (tag < UINT8_MAX && taken[tag]) {
+        ++tag;
+    }
+    member.tag_ = twin != nullptr ? twin->tag_ : tag;
+}
+
+void xrc_connection::remove(lock_proof held, connection_member& member) noexcept {
+    members_.remove(member);
+    end_turn_of(held, member);
+}
+
+void xrc_connection::end_turn_of(lock_proof held, const connection_member& member) noexcept {
+    if (setup_.end_turn_of(&member)) {
+        offer_turns(held);
+    }
+}
+
+void xrc_connection::offer_turns(lock_proof held) noexcept {
+    members_.for_each([&](connection_member& member) { member.on_turn_to_join(held); });
+}
+
+std::optional<control::open> xrc_connection::request_for(lock_proof held, connection_member& member,
+                                                         bool in_progress) {
+    if (setup_.is_target_gone()) {
+        // The last requests for it complete, or fail, before the queue goes.
+        if (!in_progress || !queue_->is_idle()) {
+            if (in_progress) {
+                queue_->request_signal();
+            }
+            member.on_turn_to_join(held);
+            return std::nullopt;
+        }
+        start_over(held);
+    }
+    if (!queue_) {
+        queue_ = iface_.tx().create_queue(held, *this, {.type = IBV_QPT_XRC_SEND});
+        path_.send_psn = random_number() & engine::number_mask;
+    }
+    if (!setup_.may_ask(&member, protocol_now())) {
+        return std::nullopt;
+    }
+    control::open request{};
+    request.port = iface_.local_port().address_on_path(0);
+    request.initiator_qpn = be32(queue_->qp()->qp_num);
+    request.psn = be32(path_.send_psn);
+    request.target_qpn = be32(setup_.target_qpn());
+    request.tag = member.tag_;
+    return request;
+}
+
+send_queue* xrc_connection::on_opened(lock_proof held, connection_member& member,
+                                      const control::opened& reply, unsigned generation) {
+    if (generation != setup_.generation()) {
+        return nullptr;
+    }
+    end_turn_of(held, member);
+    if (reply.result.host() != control::opened::ok) {
+        if (reply.result.host() == control::opened::target_gone) {
+            setup_.on_target_gone();
+        }
+        return nullptr;
+    }
+    if (setup_.target_qpn() == 0) {
+        path_.remote_qpn = reply.target_qpn.host() & engine::number_mask;
+        try {
+            engine::connect(queue_->qp(), path_);
+        } catch (...) {
+            start_over(held); // the QP is half connected
+            throw;
+        }
+        ucs_debug("%s: QP 0x%x is connected to target 0x%x", iface_.name(), queue_->qp()->qp_num,
+                  path_.remote_qpn);
+        setup_.on_connected(path_.remote_qpn);
+        offer_turns(held);
+    }
+    return reply.target_qpn.host() == setup_.target_qpn() ? queue_.get() : nullptr;
+}
+
+void xrc_connection::start_over(lock_proof held) noexcept {
+    if (queue_) {
+        iface_.tx().stop_queue(held, std::move(queue_));
+    }
+    setup_.start_over();
+    members_.for_each([&](connection_member& member) { member.on_queue_lost(held); });
+}
+
+connection_member* xrc_connection::member_for(const endpoint* ep) const noexcept {
+    return members_.find([ep](const connection_member& each) { return &each.as_endpoint() == ep; });
+}
+
+void xrc_connection::on_queue_error(const engine::cqe& entry) noexcept {
+    fail_queue(async_guard(iface_.lock()), names_the_failure(entry.cause) ? 1 : UINT_MAX,
+               failure(entry, *queue_));
+}
+
+void xrc_connection::abandon(lock_proof held, const failure& cause) noexcept {
+    if (queue_) {
+        fail_queue(held, UINT_MAX, cause);
+    }
+}
+
+void xrc_connection::fail_queue(lock_proof held, unsigned failed_wqes,
+                                const failure& cause) noexcept {
+    const engine::send_ring& ring = queue_->ring();
+    for (unsigned i = 0; i < std::min(failed_wqes, ring.outstanding()); ++i) {
+        const uint16_t index = ring.tail() + i;
+        if (connection_member* sender = member_for(queue_->owner_at(index))) {
+            sender->on_request_failed(held, queue_->ctrl_at(index), cause);
+        }
+    }
+    return_requests();
+    start_over(held);
+}
+
+// Empties the queue: each request goes back to its endpoint, to be sent again or to fail with it.
+void xrc_connection::return_requests() noexcept {
+    const engine::send_ring& ring = queue_->ring();
+    fifo<tx_op>& ops = queue_->ops();
+    const auto give_back = [&](const endpoint* owner, const std::byte* wqe, tx_op* op) {
+        if (op != nullptr && op->owner == nullptr) {
+            iface_.tx().finish(*op, UCS_ERR_CANCELED); // its completion has been called
+        } else if (connection_member* sender = member_for(owner)) {
+            sender->take_back(wqe, op);
+        }
+    };
+    const auto give_back_ops_until = [&](auto&& stop) {
+        while (!ops.empty() && !stop(*ops.front())) {
+            tx_op& op = ops.pop_front();
+            give_back(op.owner, nullptr, &op);
+        }
+    };
+    // First those of retired WQEs, if a completion's callback has brought us here.
+    give_back_ops_until([&](const tx_op& op) { return ring.is_outstanding(op.index); });
+    for (uint16_t index = ring.tail(); index != ring.head(); ++index) {
+        const tx_op* next = ops.front();
+        const bool has_op =
+            next != nullptr && next->index == index && next->then != tx_op::role::flush;
+        give_back(queue_->owner_at(index), ring.slot(index), has_op ? &ops.pop_front() : nullptr);
+        give_back_ops_until([&](const tx_op& op) { return op.index != index; });
+    }
+}
+
+} // namespace mlx4

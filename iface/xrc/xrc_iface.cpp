@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Opens, describes and closes the interface.
+#include "iface/xrc/xrc_iface.h"
+
+#include "engine/error.h"
+
+#include <thread>
+
+namespace mlx4 {
+
+// Dearer than RC, so that UCP takes RC for as long as the job is within its max_num_eps.
+xrc_iface::xrc_iface(const iface_request& request, const settings& chosen)
+    : reliable_iface(request, chosen.reliable,
+                     {.overhead = 25e-9, .extra_latency = 0, .header_bytes = 16}),
+      domain_(request.domain.settings().xrc_domain),
+      sessions_(*this, request.params, domain_,
+                check().count_or("RX_SMALL_QUEUE_LEN", chosen.rx_small_queue_len, 16,
+                                 adapter().limits().max_srq_wr, 15800),
+                [this](lock_proof held) { activate(held); }) {
+    if (!adapter().has_xrc()) {
+        fail(ENODEV, "%s has no XRC; use rc_mlx4 or ud_mlx4", adapter().name());
+    }
+    if (!control().is_possible()) {
+        fail(ENODEV, "it needs UD, which this libmlx4 does not allow");
+    }
+    control().open(async_guard(lock()), &sessions_);
+}
+
+// Senders stop when they hear our goodbye. What they had posted by then must still find the SRQs,
+// or it would break a connection that our neighbours use.
+xrc_iface::~xrc_iface() {
+    constexpr std::chrono::milliseconds grace(5);
+    const async_guard guard(lock());
+    const bool had_senders = sessions_.leave(guard);
+    shut_down(guard);
+    if (had_senders) {
+        std::this_thread::sleep_for(grace);
+    }
+}
+
+void xrc_iface::query(uct_iface_attr_t& attr) const noexcept {
+    query_reliable(attr);
+    attr.cap.flags |= UCT_IFACE_FLAG_CONNECT_TO_IFACE;
+    attr.iface_addr_len = sizeof(xrc_iface_address);
+    // A site's UCX_RC_MAX_NUM_EPS is about QPs for each peer, which we do not have.
+    attr.max_num_eps = xrc_sessions::max_sessions;
+}
+
+} // namespace mlx4

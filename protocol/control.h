@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// What RC and XRC say to each other besides data: in addresses, in a send's immediate, in sends of
+// their own ("notes"), and on the UD channel.
+#pragma once
+
+#include "protocol/channel/wire.h"
+
+namespace mlx4 {
+
+// The immediate of a send. Its first byte is the active message id with these flags. For XRC the
+// rest is the sender's session handle; for RC its low half goes with asks_for_credit.
+namespace immediate {
+
+inline constexpr unsigned kind_shift = 24;
+inline constexpr uint8_t id_mask = 0x1f;
+inline constexpr uint8_t asks_for_credit = 0x20; // RC
+inline constexpr uint8_t announces = 0x20;       // XRC: the message's bytes come over the channel
+inline constexpr uint8_t is_note = 0x40;         // not the user's; the id is a control::kind
+inline constexpr uint8_t behind_ring = 0x80;     // follows what its sender wrote to its eager ring
+
+constexpr be32 of_kind(uint8_t kind) noexcept {
+    return be32::from_first_byte(kind);
+}
+constexpr uint8_t kind_of(be32 value) noexcept {
+    return value.host() >> kind_shift;
+}
+
+} // namespace immediate
+
+// How 32-bit atomics reach an interface's memory. The target decides, so that one word never sees
+// both ways.
+enum class atomic32_path : uint8_t { none, cpu, masked };
+
+// What a peer must know to connect, on either transport.
+struct connection_terms {
+    uint8_t reads_served;
+    atomic32_path atomics;
+    std::array<uint8_t, 6> reserved;
+};
+
+struct rc_ep_address {
+    channel_address channel;
+    connection_terms terms;
+    be32 qpn;
+    be32 psn;
+};
+
+struct xrc_iface_address {
+    channel_address channel;
+    connection_terms terms;
+    be64 domain;
+};
+
+static_assert(wire_format<rc_ep_address> && wire_format<xrc_iface_address>);
+static_assert(sizeof(xrc_iface_address) <= 63, "UCP packs no longer interface address");
+
+// Every message on the channel starts with the id of the endpoint that it comes from or goes to.
+namespace control {
+
+enum class kind : uint8_t {
+    // From an interface to an endpoint that sends to it. The first two are cumulative, so XRC may
+    // send them unreliably. RC sends grant and ring_status as notes.
+    grant,
+    ring_room,
+    ring_status,
+    atomic_reply,
+    opened,
+    recall,
+    stored,
+    // The other way.
+    atomic_request,
+    open,
+    close,
+    want,
+    repay,
+    piece,
+    // Only as notes, because they must keep their place among the endpoint's messages.
+    ring_accepted,
+    ring_released,
+    // Marks the RDMA write that asks the peer's adapter whether the peer lives. It is never read.
+    probe,
+};
+
+constexpr bool goes_to_endpoint(kind which) noexcept {
+    return which < kind::atomic_request;
+}
+
+constexpr be32 immediate_of(kind which) noexcept {
+    return immediate::of_kind(immediate::is_note | static_cast<uint8_t>(which));
+}
+
+// For grant (a packed credit_grant), ring_room (serial and segments_read), recall, stored (1 if
+// it was refused), close (1 if the sender's QP was stopped), want (the last grant seen) and repay
+// (large credits).
+struct word {
+    be64 endpoint;
+    be64 value;
+};
+
+struct atomic_request {
+    be64 endpoint;
+    be64 address;
+    be32 rkey;
+    be32 operation; // uct_atomic_op_t
+    be32 value;
+    be32 compare;
+};
+
+struct atomic_reply {
+    be64 endpoint;
+    be32 refused;
+    be32 previous;
+};
+
+// Starts a session, or moves it to another target QP.
+struct open {
+    be64 endpoint;
+    port_address port;
+    be32 initiator_qpn;
+    be32 psn;
+    be32 target_qpn;        // 0 asks for a new one
+    be32 max_window;        // the sender's FC_WND_SIZE
+    uint8_t tag;            // unique among the interfaces behind one connection
+    uint8_t is_last_try;    // a lack of memory is final
+    uint8_t stopped_old_qp; // the session's present target may hold a part of a message
+    std::array<uint8_t, 5> reserved;
+};
+
+struct opened {
+    enum outcome : uint32_t { ok, target_gone, refused, busy };
+
+    be64 endpoint;
+    be32 result;
+    be32 target_qpn;
+    be32 small_srqn;
+    be32 large_srqn;
+    be32 handle; // for the immediate
+    be32 probe_rkey;
+    be64 probe_address; // four bytes that only this interface's adapter context accepts
+    be64 grant;
+};
+
+// Followed by some bytes of an announced message. Pieces come in order.
+struct piece {
+    be64 endpoint;
+    be32 total;
+    be32 offset;
+};
+
+// All that a sender has to know of its eager ring. A later one replaces an earlier one.
+struct ring_status {
+    be64 endpoint;
+    be64 address;
+    be32 rkey;
+    be32 size;
+    be32 serial; // rises with each ring that the interface offers
+    be32 segments_read;
+    be32 is_recalled;
+    be32 reserved;
+};
+
+static_assert(wire_format<open> && wire_format<opened> && wire_format<ring_status>);
+
+} // namespace control
+} // namespace mlx4

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// How many messages a sender may still put into its receiver's SRQ.
+#pragma once
+
+#include "base/invariant.h"
+#include "engine/compiler.h"
+
+#include <algorithm>
+
+namespace mlx4 {
+
+// Spending a "quick" credit needs no word with the protocol, so the fast path may do it. The
+// protocol says how many of the credits are quick.
+class credit_balance {
+public:
+    MLX4_INLINE bool try_spend_quickly() noexcept { return try_decrement(quick_); }
+    MLX4_INLINE void undo_spending() noexcept { ++quick_; }
+    MLX4_INLINE bool has_any() const noexcept { return quick_ > 0 || others_ > 0; }
+
+    int total() const noexcept { return quick_ + others_; }
+    bool has_quick() const noexcept { return quick_ > 0; }
+
+    void set(int total, int quick) noexcept {
+        MLX4_ASSERT(total >= 0);
+        quick_ = std::clamp(quick, 0, total);
+        others_ = total - quick_;
+    }
+
+private:
+    int quick_ = 0;
+    int others_ = 0;
+};
+
+} // namespace mlx4
