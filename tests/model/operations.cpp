@@ -2,6 +2,7 @@
 // Starts random operations on a route, and records those that the endpoint accepts.
 #include "tests/model/route.h"
 
+#include <bit>
 #include <cstring>
 
 namespace uct_test {
@@ -11,8 +12,12 @@ bool is_accepted(ucs_status_t status) {
     return status == UCS_OK || status == UCS_INPROGRESS;
 }
 
-size_t pack_bytes(void* to, void* from) {
-    return static_cast<bytes*>(from)->copy(static_cast<char*>(to), bytes::npos);
+// The word after `change` was applied to its part of type `Part` at `offset`.
+template <typename Part>
+uint64_t with_part_changed(uint64_t word, size_t offset, const auto& change) {
+    auto parts = std::bit_cast<std::array<Part, sizeof word / sizeof(Part)>>(word);
+    parts[offset / sizeof(Part)] = change(parts[offset / sizeof(Part)]);
+    return std::bit_cast<uint64_t>(parts);
 }
 
 } // namespace
@@ -28,11 +33,13 @@ void route::start_any_operation() {
         EXPECT_EQ(uct_ep_check(ep, 0, nullptr), UCS_OK);
     } else if (!is_one_sided) {
         start_message();
-    } else if (choice < 6) {
+    } else if (choice < 4) {
         start_put();
+    } else if (choice < 7) {
+        start_put_of_word();
     } else if (choice < 8) {
         start_get();
-    } else if (choice < 10) {
+    } else if (choice < 11) {
         start_get_of_word();
     } else if (choice < 12) {
         start_atomic<uint64_t>();
@@ -86,7 +93,7 @@ ucs_status_t route::send_zero_copy(const bytes& content, size_t most_pieces, con
 }
 
 ucs_status_t route::try_message(size_t style, size_t length) {
-    const bytes message = message_number(message_lengths_.size(), length);
+    const bytes message = message_number(messages_.size(), length);
     if (style == 0) {
         return send_short(ep, message);
     }
@@ -111,36 +118,52 @@ void route::start_message() {
     submit([this, style, length] {
         const ucs_status_t status = try_message(style, length);
         if (is_accepted(status)) {
-            message_lengths_.push_back(length);
+            messages_.push_back({length, now()});
         }
         return status;
     });
 }
 
+ucs_status_t route::try_put(size_t style, size_t offset, bytes content) {
+    const uint64_t address = remote_base_ + offset;
+    if (style == 0) {
+        return uct_ep_put_short(ep, content.data(), content.size(), address, key_);
+    }
+    if (style == 1) {
+        return static_cast<ucs_status_t>(
+            std::min<ssize_t>(uct_ep_put_bcopy(ep, pack_bytes, &content, address, key_), 0));
+    }
+    return send_zero_copy(
+        content, source->attr.cap.put.max_iov, [&](const auto& pieces, auto done) {
+            return uct_ep_put_zcopy(ep, pieces.data(), pieces.size(), address, key_, done);
+        });
+}
+
 void route::start_put() {
     const auto& limits = source->attr.cap.put;
-    const std::array most{limits.max_short, std::min(limits.max_bcopy, longest_transfer),
-                          longest_transfer};
+    const std::array most{std::min(limits.max_short, longest_transfer),
+                          std::min(limits.max_bcopy, longest_transfer), longest_transfer};
     const size_t style = dice_.below(most.size());
     dice_.note("put", id, int64_t(style));
     submit([this, style, whole = pattern(dice_.next(), any_length(0, most[style]))] {
-        bytes content = has_room() ? whole : bytes();
-        const uint64_t address = remote_base_ + remote_used_;
-        ucs_status_t status = UCS_OK;
-        if (style == 0) {
-            status = uct_ep_put_short(ep, content.data(), content.size(), address, key_);
-        } else if (style == 1) {
-            status = static_cast<ucs_status_t>(
-                std::min<ssize_t>(uct_ep_put_bcopy(ep, pack_bytes, &content, address, key_), 0));
-        } else {
-            status = send_zero_copy(
-                content, source->attr.cap.put.max_iov, [&](const auto& pieces, auto done) {
-                    return uct_ep_put_zcopy(ep, pieces.data(), pieces.size(), address, key_, done);
-                });
-        }
+        const bytes content = has_room() ? whole : bytes();
+        const ucs_status_t status = try_put(style, remote_used_, content);
         if (is_accepted(status) && !content.empty()) {
             puts_.push_back({remote_used_, content});
             remote_used_ += content.size() + 1; // with a guard byte
+        }
+        return status;
+    });
+}
+
+void route::start_put_of_word() {
+    const size_t style = dice_.below(3);
+    dice_.note("put word", id, int64_t(style));
+    submit([this, style, value = dice_.next()] {
+        const ucs_status_t status = try_put(has_room() ? style : 0, 0,
+                                            {reinterpret_cast<const char*>(&value), sizeof value});
+        if (is_accepted(status)) {
+            history_.push_back(value);
         }
         return status;
     });
@@ -153,18 +176,17 @@ ucs_status_t route::try_get(bool zero_copy, size_t offset, size_t length,
     }
     const size_t into = local_used_;
     const std::vector<uct_iov_t> pieces = take_local(length, source->attr.cap.get.max_iov);
-    const auto unpack = [](void* to, const void* from, size_t size) {
-        std::memcpy(to, from, size);
-    };
+    const mark earlier = now();
     const ucs_status_t status = with_completion(
         [&](uct_completion_t* done) {
             return zero_copy ? uct_ep_get_zcopy(ep, pieces.data(), pieces.size(),
                                                 remote_base_ + offset, key_, done)
-                             : uct_ep_get_bcopy(ep, unpack, local_->data() + into, length,
+                             : uct_ep_get_bcopy(ep, unpack_bytes, local_->data() + into, length,
                                                 remote_base_ + offset, key_, done);
         },
-        [this, into, length, verify](ucs_status_t outcome) {
+        [this, into, length, verify, earlier](ucs_status_t outcome) {
             if (outcome == UCS_OK) {
+                expect_applied(earlier, "a get's completion");
                 verify(local_->read(into, length));
             }
             give_back(into, length);
@@ -186,46 +208,54 @@ void route::start_get() {
     });
 }
 
-// It must see every atomic before the last fence, and none after the next.
+// It must see all that came before it, and no put, atomic or message behind the next fence.
 void route::start_get_of_word() {
-    const size_t word = dice_.below(history_.size());
-    dice_.note("get word", id, int64_t(word));
-    submit([this, word] {
+    const bool zero_copy = dice_.one_in(2);
+    dice_.note("get word", id, int64_t(zero_copy));
+    submit([this, zero_copy] {
+        const size_t earlier = now().version;
         const size_t next_fence = fences_.size();
-        return try_get(true, word * sizeof(uint64_t), sizeof(uint64_t) >> word,
-                       [this, word, next_fence](const bytes& got) {
-                           uint64_t value = 0;
-                           got.copy(reinterpret_cast<char*>(&value), got.size());
-                           const mark last =
-                               next_fence < fences_.size() ? fences_[next_fence] : now();
-                           expect_word_within(word, value, fences_[next_fence - 1].versions[word],
-                                              last.versions[word]);
-                       });
+        return try_get(zero_copy, 0, constant_start, [=, this](const bytes& got) {
+            std::array<uint64_t, 2> words{};
+            std::memcpy(words.data(), got.data(), sizeof words);
+            const auto [value, messages_handled] = words;
+            const mark last = next_fence < fences_.size() ? fences_[next_fence] : now();
+            last_read_ = version_of(value, std::max(earlier, last_read_), last.version, "a get");
+            EXPECT_LE(messages_handled, last.messages)
+                << "route " << id << ": a message overtook a fenced get";
+        });
     });
 }
 
 template <typename Word>
 void route::start_atomic() {
-    constexpr size_t word = sizeof(Word) == sizeof(uint64_t) ? 0 : 1;
+    const size_t offset = dice_.below(sizeof(uint64_t) / sizeof(Word)) * sizeof(Word);
     const auto op = static_cast<uct_atomic_op_t>(dice_.below(UCT_ATOMIC_OP_CSWAP + 1));
     const bool fetches = op >= UCT_ATOMIC_OP_SWAP || dice_.one_in(2);
-    dice_.note(word == 0 ? "atomic64" : "atomic32", id, op);
-    submit([this, op, fetches] {
-        const auto before = static_cast<Word>(history_[word].back());
+    dice_.note(sizeof(Word) == sizeof(uint64_t) ? "atomic64" : "atomic32", id, op);
+    submit([this, offset, op, fetches] {
         const auto value = static_cast<Word>(dice_.next());
-        const Word compare = before + dice_.below(2);
-        const uint64_t at = remote_base_ + word * sizeof(uint64_t);
+        Word before = 0;
+        Word compare = 0;
+        const uint64_t after = with_part_changed<Word>(history_.back(), offset, [&](Word part) {
+            before = part;
+            compare = part + dice_.below(2);
+            return after_atomic(op, part, value, compare);
+        });
         auto* result = reinterpret_cast<Word*>(&results_.emplace_back());
         const auto start = [&](uct_completion_t* done) {
-            return send_atomic(ep, op, value, compare, at, key_, fetches ? result : nullptr, done);
+            return send_atomic(ep, op, value, compare, remote_base_ + offset, key_,
+                               fetches ? result : nullptr, done);
         };
-        const auto verify = [this, result, before](ucs_status_t outcome) {
-            EXPECT_TRUE(outcome != UCS_OK || *result == before)
-                << "route " << id << ": an atomic fetched the wrong value";
+        const auto verify = [this, result, before, earlier = now()](ucs_status_t outcome) {
+            if (outcome == UCS_OK) {
+                EXPECT_EQ(*result, before) << "route " << id << ": an atomic ran out of turn";
+                expect_applied(earlier, "an atomic");
+            }
         };
         const ucs_status_t status = fetches ? with_completion(start, verify) : start(nullptr);
         if (is_accepted(status)) {
-            history_[word].push_back(after_atomic(op, before, value, compare));
+            history_.push_back(after);
         }
         return status;
     });
@@ -233,8 +263,8 @@ void route::start_atomic() {
 
 void route::fence() {
     dice_.note("fence", id);
-    EXPECT_EQ(dice_.one_in(4) ? uct_iface_fence(source->iface(), 0) : uct_ep_fence(ep, 0), UCS_OK);
-    fences_.push_back(now());
+    EXPECT_EQ(uct_ep_fence(ep, 0), UCS_OK);
+    on_fence();
 }
 
 void route::put_with_bad_key() {

@@ -4,7 +4,6 @@
 
 #include <cinttypes>
 #include <cstring>
-#include <span>
 
 namespace uct_test {
 
@@ -20,15 +19,6 @@ void dice::note(const char* what, int64_t subject, int64_t value) {
     }
 }
 
-continuation::continuation(std::function<void(ucs_status_t)> what)
-    : uct_completion_t{[](uct_completion_t* base) {
-                           auto& self = *static_cast<continuation*>(base);
-                           ASSERT_EQ(++self.calls, 1) << "a completion was called again";
-                           self.then(self.status);
-                       },
-                       1, UCS_OK},
-      then(std::move(what)) {}
-
 route::route(uint32_t number, dice& choices, rank& from, rank& to, uct_ep_h handle)
     : id(number), source(&from), target(&to), target_node(to.node), ep(handle), dice_(choices),
       local_(&from.allocate(region_size)), remote_(&to.allocate(region_size)),
@@ -38,8 +28,7 @@ route::route(uint32_t number, dice& choices, rank& from, rank& to, uct_ep_h hand
 }
 
 route::mark route::now() const {
-    return {
-        message_lengths_.size(), puts_.size(), {history_[0].size() - 1, history_[1].size() - 1}};
+    return {messages_.size(), puts_.size(), history_.size() - 1};
 }
 
 // False if it lacked resources.
@@ -47,6 +36,8 @@ bool route::try_once(const operation& attempt) {
     const ucs_status_t status = attempt();
     dice_.note("status", id, status);
     if (status != UCS_ERR_NO_RESOURCE && UCS_STATUS_IS_ERR(status)) {
+        EXPECT_TRUE(has_failed_ || is_canceled_)
+            << "route " << id << ": an operation returned an error before the handler had run";
         note_error(status);
     }
     return status != UCS_ERR_NO_RESOURCE;
@@ -82,8 +73,10 @@ void route::submit(const operation& attempt, bool may_give_up) {
 // `then` is called once if the operation is accepted, and otherwise never.
 ucs_status_t route::with_completion(const std::function<ucs_status_t(uct_completion_t*)>& start,
                                     const std::function<void(ucs_status_t)>& then) {
-    continuation& done = completions_.emplace_back([this, then](ucs_status_t status) {
+    continuation& done = completions_.emplace_back(nullptr);
+    done.then = [this, then, &done](ucs_status_t status) {
         dice_.note("completion", id, status);
+        ASSERT_EQ(done.calls, 1) << "route " << id << ": a completion was called again";
         EXPECT_FALSE(has_failed_ && !is_canceled_)
             << "route " << id << ": a completion came after the failure's report";
         --outstanding_;
@@ -91,7 +84,7 @@ ucs_status_t route::with_completion(const std::function<ucs_status_t(uct_complet
             note_error(status);
         }
         then(status);
-    });
+    };
     ++outstanding_;
     const ucs_status_t status = start(&done);
     if (status != UCS_INPROGRESS) {
@@ -132,24 +125,39 @@ void route::start_flush() {
 }
 
 void route::on_flushed(const mark& covered) {
+    if (target != nullptr) {
+        messages_flushed_ = std::max(messages_flushed_, covered.messages);
+    }
+    expect_applied(covered, "a flush");
+}
+
+// The target's memory shows every put and atomic up to that mark.
+void route::expect_applied(const mark& earlier, const char* observer) {
     if (target == nullptr) {
         return;
     }
-    messages_flushed_ = std::max(messages_flushed_, covered.messages);
-    for (; puts_flushed_ < covered.puts; ++puts_flushed_) {
-        const extent& put = puts_[puts_flushed_];
+    for (; puts_checked_ < earlier.puts; ++puts_checked_) {
+        const extent& put = puts_[puts_checked_];
         EXPECT_TRUE(remote_->read(put.offset, put.content.size()) == put.content)
-            << "route " << id << ": put " << puts_flushed_ << " is flushed, but not there";
+            << "route " << id << ": " << observer << " overtook put " << puts_checked_;
     }
-    expect_word_within(0, remote_->word<uint64_t>(0), covered.versions[0], now().versions[0]);
-    expect_word_within(1, remote_->word<uint32_t>(2), covered.versions[1], now().versions[1]);
+    version_of(remote_->word<uint64_t>(0), earlier.version, now().version, observer);
 }
 
-void route::expect_word_within(size_t word, uint64_t value, size_t first, size_t last) const {
-    const auto allowed = std::span(history_[word]).subspan(first, last + 1 - first);
-    EXPECT_NE(std::ranges::find(allowed, value), allowed.end())
-        << "route " << id << ": word " << word << " has none of its values " << first << " to "
-        << last;
+// The first of the versions `first` to `last` in which the word had that value.
+size_t route::version_of(uint64_t value, size_t first, size_t last, const char* observer) const {
+    for (size_t version = first; version <= last; ++version) {
+        if (history_[version] == value) {
+            return version;
+        }
+    }
+    const auto known = std::ranges::find(history_, value);
+    ADD_FAILURE() << "route " << id << ": " << observer << " saw "
+                  << (known == history_.end()
+                          ? "a value that the word never had"
+                          : "version " + std::to_string(known - history_.begin()) + " of the word")
+                  << ", and may see " << first << " to " << last;
+    return first;
 }
 
 bytes route::message_number(size_t sequence, size_t length) const {
@@ -168,11 +176,12 @@ void route::on_message(const bytes& message) {
     if (is_canceled_ && !is_connection_ && received_ >= messages_flushed_) {
         received_ = std::max<size_t>(received_, header_of(message) >> 32U);
     }
-    ASSERT_LT(received_, message_lengths_.size()) << "route " << id << ": a message too many";
-    EXPECT_TRUE(message == message_number(received_, message_lengths_[received_]))
+    ASSERT_LT(received_, messages_.size()) << "route " << id << ": a message too many";
+    EXPECT_TRUE(message == message_number(received_, messages_[received_].length))
         << "route " << id << ": this is not message " << received_ << ": "
         << testing::PrintToString(message.substr(0, 8)) << ", " << message.size() << " bytes";
-    ++received_;
+    expect_applied(messages_[received_].earlier, "a message");
+    remote_->word<uint64_t>(1) = ++received_;
 }
 
 void route::on_failure(ucs_status_t status) {
@@ -224,8 +233,7 @@ void route::lose_source() {
 void route::lose_target() {
     bytes expected(remote_used_ + 1, '\0');
     const bytes found = remote_->read(0, expected.size());
-    expected.replace(0, sizeof(uint64_t) + sizeof(uint32_t), found, 0,
-                     sizeof(uint64_t) + sizeof(uint32_t));
+    expected.replace(0, constant_start, found, 0, constant_start);
     expected.replace(constant_start, constant_size, pattern(id, constant_size));
     for (const extent& put : puts_) {
         // A connection that fails during a write leaves its first bytes in place.
@@ -236,7 +244,7 @@ void route::lose_target() {
     EXPECT_TRUE(found == expected)
         << "route " << id << ": no put explains byte "
         << std::ranges::mismatch(found, expected).in1 - found.begin() << " of the target";
-    on_flushed({});
+    expect_applied({}, "the target");
     target = nullptr;
     may_fail = true;
 }

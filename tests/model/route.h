@@ -31,16 +31,10 @@ private:
     uint64_t digest_ = 0;
 };
 
-// Calls a function when the operation completes.
-struct continuation : uct_completion_t {
-    explicit continuation(std::function<void(ucs_status_t)> what);
-
-    std::function<void(ucs_status_t)> then;
-    int calls = 0;
-};
-
 // Each route has memory of its own at both ends. A put or a get never uses the same bytes twice, so
-// a stray or late access shows.
+// a stray or late access shows. The exception is one word, which every kind of operation writes or
+// observes, and so shows their order. The rule is that of one RC QP: each operation sees all that
+// came before it, and only a get that no fence follows may see later ones.
 class route {
 public:
     route(uint32_t number, dice& choices, rank& from, rank& to, uct_ep_h handle);
@@ -48,6 +42,9 @@ public:
     void start_any_operation();
     void start_message();
     void start_flush();
+    void start_get_of_word();
+    void start_put_of_word();
+    void fence();
     void put_with_bad_key();
     void cancel();
     void destroy();
@@ -56,12 +53,14 @@ public:
     static uint64_t header_of(const bytes& message);
     void on_message(const bytes& message);
     void on_failure(ucs_status_t status);
+    void on_fence() { fences_.push_back(now()); }
     // Call these while the rank's memory is still there.
     void lose_source();
     void lose_target();
 
     bool is_open() const { return ep != nullptr && !has_failed_ && !is_canceled_; }
     bool has_failed() const { return has_failed_; }
+    bool is_idle() const { return outstanding_ == 0 && pending_.empty(); }
     // What it still waits for, or nothing.
     std::string unfinished() const;
 
@@ -75,7 +74,8 @@ public:
 
 private:
     static constexpr size_t region_size = 1 << 17;
-    // The target's region: a word of each width, a part that is only read, and room for puts.
+    // The target's region: the word, the number of messages that its handler has seen, a part that
+    // is only read, and room for puts.
     static constexpr size_t constant_start = 16;
     static constexpr size_t constant_size = 8192;
     static constexpr size_t longest_transfer = 6000;
@@ -89,7 +89,12 @@ private:
     struct mark {
         size_t messages = 0;
         size_t puts = 0;
-        std::array<size_t, 2> versions{};
+        size_t version = 0; // of the word
+    };
+
+    struct message_record {
+        size_t length;
+        mark earlier;
     };
 
     // route.cpp
@@ -101,7 +106,8 @@ private:
     void note_error(ucs_status_t status);
     void purge();
     void on_flushed(const mark& covered);
-    void expect_word_within(size_t word, uint64_t value, size_t first, size_t last) const;
+    void expect_applied(const mark& earlier, const char* observer);
+    size_t version_of(uint64_t value, size_t first, size_t last, const char* observer) const;
     bytes message_number(size_t sequence, size_t length) const;
 
     // operations.cpp
@@ -111,14 +117,13 @@ private:
     void give_back(size_t offset, size_t length);
     ucs_status_t send_zero_copy(const bytes& content, size_t most_pieces, const auto& start);
     ucs_status_t try_message(size_t style, size_t length);
+    ucs_status_t try_put(size_t style, size_t offset, bytes content);
     void start_put();
     ucs_status_t try_get(bool zero_copy, size_t offset, size_t length,
                          const std::function<void(const bytes&)>& verify);
     void start_get();
-    void start_get_of_word();
     template <typename Word>
     void start_atomic();
-    void fence();
 
     dice& dice_;
     memory* local_;
@@ -129,14 +134,15 @@ private:
     size_t local_used_ = 0;
     size_t remote_used_ = constant_start + constant_size;
 
-    std::vector<size_t> message_lengths_;
+    std::vector<message_record> messages_;
     size_t received_ = 0;
     size_t messages_flushed_ = 0;
     std::vector<extent> puts_;
-    size_t puts_flushed_ = 0;
+    size_t puts_checked_ = 0;
     std::vector<extent> given_back_;
-    std::array<std::vector<uint64_t>, 2> history_{{{0}, {0}}}; // of the 64- and the 32-bit word
-    std::vector<mark> fences_{mark{}};
+    std::vector<uint64_t> history_{0}; // every version of the word
+    size_t last_read_ = 0;             // the version that the last get saw
+    std::vector<mark> fences_;
 
     std::list<continuation> completions_;
     std::deque<uint64_t> results_;

@@ -14,7 +14,7 @@ constexpr milliseconds longest_brief_cut = 60ms;
 constexpr milliseconds longest_pause = 400ms;
 constexpr milliseconds calm_between = 100ms;
 constexpr milliseconds nearly_a_time_out = 2000ms;
-constexpr milliseconds long_cut = 3500ms;
+constexpr milliseconds past_a_time_out = 3500ms;
 
 } // namespace
 
@@ -39,6 +39,10 @@ uint64_t model::run_seed(uint64_t seed) {
     }
     for (size_t count = dice_->between(1, 10); count > 0; --count) {
         add_route();
+    }
+    if (dice_->one_in(4)) { // before the pools have grown
+        disturbed_until_ = milliseconds(dice_->below(longest_pause.count()));
+        begin_shortage(any_rank().node, dice_->one_in(3));
     }
     for (size_t steps = dice_->between(100, 600); steps > 0 && !HasFailure(); --steps) {
         take_step();
@@ -70,7 +74,16 @@ void model::choose_conditions() {
                  {"RC_TX_CQ_MODERATION", dice_->one_of({"1", "8", "64"})},
                  {"RC_FC_WND_SIZE", dice_->one_of({"4", "16", "512"})},
                  {"RC_MAX_RD_ATOMIC", dice_->one_of({"1", "auto"})},
-                 {"UD_MAX_WINDOW", dice_->one_of({"4", "256"})}};
+                 {"UD_MAX_WINDOW", dice_->one_of({"4", "256"})},
+                 {"XRC_MLX4_RX_SMALL_QUEUE_LEN", dice_->one_of({"16", "64", "15800"})}};
+    // No eager ring, one that wraps often and for which the senders compete, or the default.
+    if (const size_t rings = dice_->below(3); rings < 2) {
+        for (const std::string transport : {"RC_MLX4_", "XRC_MLX4_"}) {
+            settings_[transport + "EAGER_RINGS"] = std::to_string(rings);
+            settings_[transport + "EAGER_RING_SIZE"] = "8k";
+        }
+    }
+    had_long_shortage_ = false;
     has_jitter_ = dice_->one_in(2);
     has_fatal_faults_ = !dice_->one_in(3);
     loss_ = dice_->one_of({"0", "0", "0.01", "0.05"});
@@ -115,36 +128,61 @@ void model::take_step() {
 }
 
 void model::send_burst() {
-    route* sender = any_route(&route::is_open);
-    const bool only_messages = dice_->one_in(8);
-    for (size_t count = dice_->between(1, dice_->one_in(10) ? 100 : 6);
-         sender != nullptr && count > 0; --count) {
-        only_messages ? sender->start_message() : sender->start_any_operation();
+    if (route* sender = any_route(&route::is_open)) {
+        send_burst_on(*sender);
+    }
+}
+
+void model::send_burst_on(route& sender) {
+    const bool only_messages = dice_->one_in(6);
+    for (size_t count = dice_->between(1, dice_->one_in(only_messages ? 2 : 10) ? 100 : 6);
+         count > 0; --count) {
+        if (only_messages) {
+            sender.start_message();
+        } else if (dice_->one_in(30)) {
+            fence_interface(*sender.source);
+        } else {
+            sender.start_any_operation();
+        }
+    }
+}
+
+void model::fence_interface(const rank& source) {
+    dice_->note("fence on node", source.node);
+    EXPECT_EQ(uct_iface_fence(source.iface(), 0), UCS_OK);
+    for (route& each : routes_) {
+        if (each.source == &source) {
+            each.on_fence();
+        }
     }
 }
 
 void model::change_something() {
-    const size_t choice = dice_->below(has_fatal_faults_ ? 40 : 30);
+    const size_t choice = dice_->below(has_fatal_faults_ ? 44 : 32);
     if (choice < 12) {
         add_route();
     } else if (choice < 14) {
-        add_rank();
+        despite_shortage([this] { add_rank(); });
     } else if (choice < 16) {
         any_rank().release_kept();
-    } else if (choice < 23) {
+    } else if (choice < 24) {
         disturb_briefly();
-    } else if (choice < 30) {
-        const bool destroys = choice < 28;
+    } else if (choice < 31) {
+        const bool destroys = choice < 29;
         if (route* closing = any_route([&](const route& it) { return destroys || it.is_open(); })) {
             close_route(*closing, destroys);
         }
-    } else if (choice < 34) {
+    } else if (choice == 31) {
+        compute_for_long(any_rank());
+    } else if (choice < 37) {
         use_bad_key();
-    } else if (choice < 39 && ranks_.size() > 2) {
+    } else if (choice < 42 && ranks_.size() > 2) {
         end_disturbance();
         remove_rank(any_rank(), dice_->one_in(2));
-    } else if (choice == 39) {
+    } else if (choice == 42) {
         cut_for_long(int(dice_->below(nodes)));
+    } else if (choice == 43) {
+        run_short_for_long(int(dice_->below(nodes)));
     }
 }
 
@@ -204,10 +242,18 @@ void model::add_route() {
         return;
     }
     dice_->note("new route", int64_t(routes_.size()), from.node * 10 + to.node);
-    route& there = routes_.emplace_back(routes_.size(), *dice_, from, to, from.connect(to));
-    if (from.connects_to_ep()) {
-        there.twin = &routes_.emplace_back(routes_.size(), *dice_, to, from, to.last_endpoint());
-        there.twin->twin = &there;
+    const size_t there = routes_.size();
+    despite_shortage([&] {
+        routes_.emplace_back(there, *dice_, from, to, from.connect(to));
+        if (from.connects_to_ep()) {
+            routes_[there].twin =
+                &routes_.emplace_back(there + 1, *dice_, to, from, to.last_endpoint());
+            routes_.back().twin = &routes_[there];
+        }
+    });
+    if (dice_->one_in(2)) { // while it is still connecting
+        spread_blame();
+        send_burst_on(routes_[there]);
     }
 }
 
@@ -221,9 +267,36 @@ void model::close_route(route& closing, bool destroys) {
 void model::use_bad_key() {
     route* careless =
         any_route([](const route& it) { return it.is_open() && it.target != nullptr; });
-    if (careless != nullptr && !is("ud_mlx4")) {
-        blame(*careless);
-        careless->put_with_bad_key();
+    if (careless == nullptr || is("ud_mlx4")) {
+        return;
+    }
+    route* neighbour = any_route([&](const route& it) {
+        return it.is_open() && &it != careless && it.source == careless->source &&
+               it.target_node == careless->target_node;
+    });
+    const auto pass_until = [this](const condition& done) {
+        for (int waited = 0; waited < 40 && !done(); ++waited) {
+            pass(1ms);
+        }
+    };
+    if (neighbour != nullptr) {
+        pass_until([&] { return careless->source->is_flushed(); });
+    }
+    if (!careless->is_open()) {
+        return;
+    }
+    blame(*careless);
+    spread_blame();
+    despite_shortage([&] { careless->put_with_bad_key(); });
+
+    // On XRC a neighbour's get is now replayed, and its fence must still hold back a later put.
+    if (neighbour != nullptr && neighbour->is_open() && !dice_->one_in(4)) {
+        neighbour->start_get_of_word();
+        neighbour->fence();
+        pass_until([&] { return careless->has_failed(); });
+        for (int puts = 0; puts < 3 && neighbour->is_open(); ++puts) {
+            neighbour->start_put_of_word();
+        }
     }
 }
 
@@ -246,24 +319,69 @@ void model::spread_blame() {
     }
 }
 
-void model::cut_for_long(int node) {
-    dice_->note("long cut", node);
-    end_disturbance();
-    const milliseconds length(dice_->between(longest_brief_cut.count(), long_cut.count()));
+void model::excuse_routes_of(int node, bool may_be_given_up) {
     for (route& each : routes_) {
         if (each.source != nullptr && (each.source->node == node || each.target_node == node)) {
             each.may_fail = true;
-            if (length > nearly_a_time_out) {
+            if (may_be_given_up) {
                 estranged_.insert({each.source, each.target});
             }
         }
     }
+}
+
+void model::cut_for_long(int node) {
+    dice_->note("long cut", node);
+    end_disturbance();
+    const milliseconds length(dice_->between(longest_brief_cut.count(), past_a_time_out.count()));
+    excuse_routes_of(node, length > nearly_a_time_out);
     inject("cut", node);
     send_burst();
     pass(length);
     inject("join", node);
     // A time-out that has nearly run out would hit routes that are made now.
-    pass(long_cut);
+    pass(past_a_time_out);
+}
+
+// What needs memory to connect, or for its first 32-bit atomic, may fail. Nothing may hang.
+void model::run_short_for_long(int node) {
+    dice_->note("long shortage", node);
+    end_disturbance();
+    had_long_shortage_ = true;
+    excuse_routes_of(node, true);
+    begin_shortage(node, false);
+    disturbed_until_ = elapsed_ + past_a_time_out;
+    for (int bursts = 0; bursts < 10; ++bursts) {
+        send_burst();
+        pass(past_a_time_out / 10);
+    }
+    pass(past_a_time_out);
+}
+
+// For longer than any time-out. That fails nothing, and delays only the rank's own traffic.
+void model::compute_for_long(rank& busy) {
+    dice_->note("long computation on node", busy.node);
+    end_disturbance();
+    busy.doing = rank::activity::computing;
+    for (int bursts = 0; bursts < 20; ++bursts) {
+        send_burst();
+        pass(1ms);
+    }
+    std::vector<route*> others;
+    for (route& each : routes_) {
+        if (each.is_open() && !each.may_fail && each.source != &busy && each.target != &busy) {
+            others.push_back(&each);
+            each.start_flush();
+        }
+    }
+    pass(past_a_time_out);
+    // A few requests that wait for the busy rank can take all of a tiny CQ or pool.
+    if (settings_["RC_TX_CQ_LEN"] != "16" && settings_["IB_TX_MAX_BUFS"] == "inf") {
+        for (const route* each : others) {
+            EXPECT_TRUE(each->is_idle()) << "route " << each->id << " waits for a third rank";
+        }
+    }
+    busy.doing = rank::activity::running;
 }
 
 // One at a time, and with calm between, so that together they never reach a time-out.
@@ -272,16 +390,44 @@ void model::disturb_briefly() {
         return;
     }
     rank& victim = any_rank();
-    const bool cuts = dice_->one_in(2);
-    dice_->note(cuts ? "brief cut" : "pause on node", victim.node);
+    const size_t kind = dice_->below(3);
     disturbed_until_ =
-        elapsed_ + milliseconds(dice_->below((cuts ? longest_brief_cut : longest_pause).count()));
-    if (cuts) {
+        elapsed_ +
+        milliseconds(dice_->below((kind == 0 ? longest_brief_cut : longest_pause).count()));
+    if (kind == 0) {
+        dice_->note("brief cut", victim.node);
         inject("cut", victim.node);
         undo_disturbance_ = [node = victim.node] { inject("join", node); };
-    } else {
+    } else if (kind == 1) {
+        dice_->note("pause on node", victim.node);
         victim.doing = dice_->one_in(2) ? rank::activity::stopped : rank::activity::computing;
         undo_disturbance_ = [&victim] { victim.doing = rank::activity::running; };
+    } else {
+        begin_shortage(victim.node, dice_->one_in(3));
+    }
+}
+
+void model::begin_shortage(int node, bool of_one_registration) {
+    dice_->note("shortage on node", node, of_one_registration ? 1 : 0);
+    set_shortage_ = [=](bool is_on) {
+        if (of_one_registration) {
+            inject(std::string("fail-command command=reg_mr nth=") + (is_on ? "1" : "0"), node);
+        } else {
+            is_on ? refuse_registrations(node) : allow_registrations(node);
+        }
+    };
+    set_shortage_(true);
+    undo_disturbance_ = [this] { std::exchange(set_shortage_, nullptr)(false); };
+}
+
+// The application's own calls would report the shortage to it, which is not what is tested here.
+void model::despite_shortage(const std::function<void()>& allocate) const {
+    if (set_shortage_) {
+        set_shortage_(false);
+    }
+    allocate();
+    if (set_shortage_) {
+        set_shortage_(true);
     }
 }
 
@@ -324,7 +470,11 @@ void model::finish() {
         remove_rank(ranks_.front(), true);
     }
 
-    const std::vector<std::string> log = take_log();
+    std::vector<std::string> log = take_log();
+    std::erase_if(log, [this](const std::string& line) { // a rank that cannot accept says why
+        return had_long_shortage_ && line.find("MTT") != std::string::npos &&
+               line.find("connection to") == std::string::npos;
+    });
     const auto failures = std::ranges::count_if(routes_, &route::has_failed);
     EXPECT_EQ(std::ssize(log), failures) << "each failure is logged once, and nothing else";
     if (HasFailure()) {

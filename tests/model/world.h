@@ -30,10 +30,17 @@ private:
     void remove_rank(rank& leaving, bool says_goodbye);
     void add_route();
     void send_burst();
+    void send_burst_on(route& sender);
+    void fence_interface(const rank& source);
     void close_route(route& closing, bool destroys);
     void use_bad_key();
     void cut_for_long(int node);
+    void run_short_for_long(int node);
+    void compute_for_long(rank& busy);
+    void excuse_routes_of(int node, bool may_be_given_up);
     void disturb_briefly();
+    void begin_shortage(int node, bool of_one_registration);
+    void despite_shortage(const std::function<void()>& allocate) const;
     void end_disturbance();
     void blame(route& victim);
     void pass(milliseconds time);
@@ -48,10 +55,12 @@ private:
     const char* loss_ = "0";
     bool has_jitter_ = false;
     bool has_fatal_faults_ = false;
+    bool had_long_shortage_ = false;
 
     milliseconds elapsed_{0};
     milliseconds disturbed_until_{0};
     std::function<void()> undo_disturbance_;
+    std::function<void(bool)> set_shortage_; // while there is one
 };
 
 } // namespace uct_test

@@ -7,11 +7,17 @@ uct_fixture_sources = \
 uct_test_sources = \
 	tests/uct/atomics_test.cpp \
 	tests/uct/diagnosis_test.cpp \
+	tests/uct/computing_test.cpp \
+	tests/uct/endings_test.cpp \
 	tests/uct/faults_test.cpp \
 	tests/uct/live_test.cpp \
+	tests/uct/many_senders_test.cpp \
 	tests/uct/messages_test.cpp \
+	tests/uct/order_test.cpp \
 	tests/uct/qp_watch.cpp \
 	tests/uct/qp_watch.h \
+	tests/uct/shortage_test.cpp \
+	tests/uct/traffic.h \
 	tests/uct/transfers_test.cpp \
 	tests/uct/ud_test.cpp \
 	tests/uct/wqe_test.cpp \

@@ -88,6 +88,14 @@ void cluster::inject(const std::string& action, int node) {
     ASSERT_EQ(mlx4sim_inject((action + " node=" + std::to_string(node)).c_str()), 0);
 }
 
+void cluster::refuse_registrations(int node) {
+    set_on(node, "mtt_bytes=1");
+}
+
+void cluster::allow_registrations(int node) {
+    set_on(node, "mtt_bytes=unlimited");
+}
+
 int64_t cluster::counter(const char* name, int node) {
     return mlx4sim_counter(name, node);
 }

@@ -34,6 +34,9 @@ protected:
     // A node that no test has changed. `changes` are --set assignments for it.
     static int new_node(std::initializer_list<std::string> changes = {});
     static void inject(const std::string& action, int node);
+    // The node's adapter is out of MTT entries, until further notice.
+    static void refuse_registrations(int node);
+    static void allow_registrations(int node);
     static int64_t counter(const char* name, int node = MLX4SIM_ALL);
 
     rank& add(int node, const settings& chosen = {}, const uct_iface_params_t& params = {});

@@ -331,9 +331,16 @@ TEST_P(connected_faults, running_out_of_qps_names_a_transport_that_needs_fewer) 
     }
 }
 
-TEST_P(connected_faults, peers_with_another_segment_size_are_refused) {
-    EXPECT_THROW(add(0).connect(add(1, {{"IB_SEG_SIZE", "4k"}})), refused);
-    EXPECT_THAT(take_log(), ElementsAre(HasSubstr("SEG_SIZE is")));
+// UCP sends what the smaller of the two takes.
+TEST_P(connected_faults, peers_with_another_segment_size_exchange_messages) {
+    rank& large = add(0);
+    rank& small = add(1, {{"IB_SEG_SIZE", "4k"}});
+    for (const auto& [from, to] : {std::pair{&large, &small}, {&small, &large}}) {
+        const std::vector<bytes> sent =
+            stream(connect(*from, *to), 100, small.attr.cap.am.max_bcopy);
+        ASSERT_TRUE(run_until([&, to = to] { return to->received.size() == sent.size(); }));
+        EXPECT_TRUE(to->received == sent);
+    }
 }
 
 class xrc_faults : public faults {};

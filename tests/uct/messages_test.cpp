@@ -285,6 +285,37 @@ TEST_P(messages, need_little_pinned_memory_until_they_come) {
     EXPECT_LT(unused, is("rc_mlx4") ? 8 * kib : is("xrc_mlx4") ? 128 * kib : 320 * kib);
 }
 
+// A site may have written them into its ucx.conf.
+TEST_P(messages, flow_with_each_default_of_release_0_1_set_by_name) {
+    const settings common{{"SEG_SIZE", "8256"},      {"TX_QUEUE_LEN", "256"},
+                          {"TX_MAX_BUFS", "inf"},    {"TX_BUFS_GROW", "128"},
+                          {"RX_MAX_BUFS", "inf"},    {"RX_MAX_POLL", "16"},
+                          {"CLOSE_TIMEOUT", "500ms"}};
+    const settings connected{{"RX_QUEUE_LEN", "512"},   {"TX_CQ_MODERATION", "64"},
+                             {"MAX_RD_ATOMIC", "auto"}, {"FC_ENABLE", "y"},
+                             {"FC_WND_SIZE", "512"},    {"TIMEOUT", "1s"},
+                             {"RETRY_COUNT", "7"},      {"RNR_TIMEOUT", "120us"},
+                             {"RNR_RETRY_COUNT", "7"},  {"CHANNEL_TIMEOUT", "30s"}};
+    const settings datagrams{{"RX_QUEUE_LEN", "1024"}, {"MAX_WINDOW", "256"},
+                             {"TIMEOUT", "30s"},       {"TIMER_TICK", "10ms"},
+                             {"TIMER_BACKOFF", "2.0"}, {"ASYNC_TIMER_TICK", "100ms"}};
+    settings chosen{{"RC_MLX4_MAX_NUM_EPS", "256"},
+                    {"RC_MLX4_TX_CQ_LEN", "auto"},
+                    {"XRC_MLX4_MAX_NUM_EPS", "inf"},
+                    {"XRC_MLX4_TX_CQ_LEN", "8192"}};
+    const std::string prefix = is("rc_mlx4")    ? "RC_MLX4_"
+                               : is("xrc_mlx4") ? "XRC_MLX4_"
+                                                : "UD_MLX4_";
+    for (const settings& table : {common, is("ud_mlx4") ? datagrams : connected}) {
+        for (const auto& [name, value] : table) {
+            chosen[prefix + name] = value;
+        }
+    }
+    open(chosen);
+    expect_delivery(stream(ep, 1000));
+    expect_delivery(stream(ep, 1000, sender->attr.cap.am.max_bcopy));
+}
+
 class credits : public messages {};
 MLX4_ON_RC_AND_XRC(credits);
 

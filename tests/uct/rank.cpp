@@ -224,6 +224,14 @@ memory& rank::allocate(size_t size) {
     return memory_.emplace_back(component_, md(), size);
 }
 
+size_t pack_bytes(void* to, void* from) {
+    return static_cast<bytes*>(from)->copy(static_cast<char*>(to), bytes::npos);
+}
+
+void unpack_bytes(void* to, const void* from, size_t length) {
+    std::memcpy(to, from, length);
+}
+
 ucs_status_t send_short(uct_ep_h ep, const bytes& message, uint8_t id) {
     uint64_t header = 0;
     std::memcpy(&header, message.data(), sizeof header);
@@ -232,10 +240,8 @@ ucs_status_t send_short(uct_ep_h ep, const bytes& message, uint8_t id) {
 }
 
 ucs_status_t send_packed(uct_ep_h ep, const bytes& message) {
-    const auto pack = [](void* to, void* from) {
-        return static_cast<bytes*>(from)->copy(static_cast<char*>(to), bytes::npos);
-    };
-    const ssize_t result = uct_ep_am_bcopy(ep, rank::am_id, pack, const_cast<bytes*>(&message), 0);
+    const ssize_t result =
+        uct_ep_am_bcopy(ep, rank::am_id, pack_bytes, const_cast<bytes*>(&message), 0);
     return result >= 0 ? UCS_OK : static_cast<ucs_status_t>(result);
 }
 

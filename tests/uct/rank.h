@@ -43,6 +43,21 @@ struct completion : uct_completion_t {
     int calls = 0;
 };
 
+// Calls a function when the operation completes.
+struct continuation : uct_completion_t {
+    explicit continuation(std::function<void(ucs_status_t)> what)
+        : uct_completion_t{[](uct_completion_t* base) {
+                               auto& self = *static_cast<continuation*>(base);
+                               ++self.calls;
+                               self.then(self.status);
+                           },
+                           1, UCS_OK},
+          then(std::move(what)) {}
+
+    std::function<void(ucs_status_t)> then;
+    int calls = 0;
+};
+
 // A pending request that calls a function.
 struct request : uct_pending_req_t {
     explicit request(std::function<ucs_status_t()> what)
@@ -161,6 +176,10 @@ private:
 };
 
 uct_component_h our_component();
+
+// UCT's callbacks for copied data: `from` points to `bytes`, and `to` to enough memory.
+size_t pack_bytes(void* to, void* from);
+void unpack_bytes(void* to, const void* from, size_t length);
 
 // Sends at least 8 bytes.
 ucs_status_t send_short(uct_ep_h ep, const bytes& message, uint8_t id = rank::am_id);

@@ -49,6 +49,23 @@ protected:
         });
     }
 
+    // Ranks that have `variable` share a domain if they descend from the same `daemon`.
+    static void expect_one_for_each(const char* daemon, const char* variable) {
+        const auto job = [&] {
+            prctl(PR_SET_NAME, daemon);
+            const auto rank = [&] {
+                prctl(PR_SET_NAME, "wrapper");
+                return domain_of_rank(variable, "1");
+            };
+            const uint64_t first = in_child(rank);
+            return in_child(rank) == first ? first : 0;
+        };
+        const uint64_t first = in_child(job);
+        EXPECT_NE(first, 0U);
+        EXPECT_NE(in_child(job), first);
+        EXPECT_EQ(domain_of_rank(variable, "1"), 0U);
+    }
+
     const std::filesystem::path root_ = testing::TempDir() + "xrc-" + std::to_string(getpid());
 };
 
@@ -73,19 +90,11 @@ TEST_F(xrc_domains, follow_the_pmix_server_unless_others_can_use_its_directory) 
 }
 
 TEST_F(xrc_domains, follow_slurms_step_daemon_through_a_wrapper) {
-    const auto step = [] {
-        prctl(PR_SET_NAME, "slurmstepd");
-        const auto rank = [] {
-            prctl(PR_SET_NAME, "wrapper");
-            return domain_of_rank("SLURM_JOB_ID", "1");
-        };
-        const uint64_t first = in_child(rank);
-        return in_child(rank) == first ? first : 0;
-    };
-    const uint64_t first = in_child(step);
-    EXPECT_NE(first, 0U);
-    EXPECT_NE(in_child(step), first);
-    EXPECT_EQ(domain_of_rank("SLURM_JOB_ID", "1"), 0U);
+    expect_one_for_each("slurmstepd", "SLURM_JOB_ID");
+}
+
+TEST_F(xrc_domains, follow_mpichs_proxy_through_a_wrapper) {
+    expect_one_for_each("hydra_pmi_proxy", "PMI_RANK");
 }
 
 } // namespace
