@@ -3,6 +3,7 @@
 EXTRA_DIST += \
 	tests/conftest.py \
 	$(srcdir)/tests/*/*.py \
+	$(srcdir)/tests/cases/*.cpp \
 	$(srcdir)/tests/jobs/*.cpp \
 	$(srcdir)/tests/jobs/*.h \
 	tests/abi/layout_check.inc \

@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Jobs that show the order of operations, shortages, and ranks that compute."""
+
+import pytest
+from harness import SOURCE, run
+from harness.jobs import OURS, RC, XRC, assert_quiet, run_over
+from harness.stack import DEBIAN, NEWEST, conda_stack
+
+ours = pytest.mark.parametrize("transport", OURS, ids=str)
+connected = pytest.mark.parametrize("transport", [RC, XRC], ids=str)
+ON_SEPARATE_NODES = ["--ranks-per-node", 1]
+
+
+def program(name, stack=DEBIAN):
+    return stack.compile(f"tests/cases/{name}.cpp")
+
+
+def run_case(transport, name, *arguments, ranks=2, sim=(), **options):
+    result = run_over(transport, ranks, [program(name), *arguments],
+                      launcher="oshrun" if name.startswith("shmem") else "mpirun",
+                      sim=[*ON_SEPARATE_NODES, *sim], timeout=60, **options)
+    assert "all checks passed" in result.stdout, str(result)
+    return result
+
+
+@connected
+def test_accumulate_calls_keep_their_order(transport):
+    run_case(transport, "mpi_accumulate_order", env={"OMPI_MCA_osc": "ucx"})
+
+
+@connected
+def test_a_rank_that_cannot_reach_itself_keeps_its_atomics(transport):
+    result = run_case(transport, "shmem_sum", ranks=3,
+                      sim=["--jitter", 3, "--set", "node2.pkeys=0x7fff"])
+    assert "\n0 additions were lost" in "\n" + result.stdout
+    assert result.total["atomics"] >= 1200
+
+
+@connected
+def test_ranks_that_disagree_on_who_runs_atomics_are_told_the_cure(transport):
+    mixed = ["--jitter", 3, "--set", "node2.model=cx2"]
+    told = DEBIAN.launch(3, [program("shmem_sum")], launcher="oshrun", sim=mixed,
+                         env={"UCX_TLS": transport.tls})
+    assert 1 <= told.output.count("UCX_ATOMIC_MODE=cpu") <= 3, "at most one line for each rank"
+    cured = run_case(transport, "shmem_sum", ranks=3, sim=mixed, env={"UCX_ATOMIC_MODE": "cpu"})
+    assert "\n0 additions were lost" in "\n" + cured.stdout
+
+
+@ours
+def test_one_refused_registration_does_not_stop_unexpected_messages(transport):
+    run_case(transport, "mpi_unexpected", 1500, 3000, "fail-command command=reg_mr node=0")
+
+
+@ours
+def test_unexpected_messages_fit_debians_limit_of_locked_memory(transport):
+    run_case(transport, "mpi_unexpected", 5000, 8, sim=["--set", "memlock=8m"])
+
+
+@connected
+def test_ranks_with_unequal_segment_sizes_exchange_messages_of_every_size(transport):
+    first_is_smaller = '[ "$OMPI_COMM_WORLD_RANK" != 0 ] || export UCX_IB_SEG_SIZE=4k; exec "$0"'
+    result = run_over(transport, 2,
+                      ["sh", "-c", first_is_smaller, DEBIAN.compile("tests/jobs/mpi_p2p.cpp")])
+    assert "all checks passed" in result.stdout
+
+
+@connected
+def test_200_small_messages_pass_while_either_rank_computes(transport, tmp_path):
+    assert run_case(transport, "mpi_computing_peer", tmp_path).total["rnr_naks"] == 0
+
+
+@connected
+@pytest.mark.parametrize("version", ["debian", pytest.param(NEWEST, marks=pytest.mark.ci)])
+def test_a_port_that_stays_down_is_named_at_the_default_log_level(transport, version):
+    stack = DEBIAN if version == "debian" else conda_stack(version)
+    result = stack.launch(2, [program("mpi_port_down", stack)], check=False, timeout=60,
+                          env={"UCX_TLS": transport.tls, "UCX_RC_TIMEOUT": "30ms",
+                               "UCX_HANDLE_ERRORS": "none"})
+    assert result.returncode != 0 and "the local port is down" in result.output, str(result)
+
+
+def test_ranks_of_mpichs_launcher_share_an_xrc_domain(tmp_path):
+    binary = tmp_path / "mpi_all_to_all"
+    run(["mpicxx.mpich", "-std=c++20", "-DMPICH_SKIP_MPICXX", f"-I{SOURCE}",
+         SOURCE / "tests/cases/mpi_all_to_all.cpp", "-o", binary])
+
+    def peak_qps(**env):
+        result = DEBIAN.run(["mpiexec.mpich", "-launcher", "fork", "-n", 6, binary],
+                            sim=["--ranks-per-node", 3], env={"UCX_TLS": XRC.tls, **env})
+        assert_quiet(result)
+        assert "all checks passed" in result.stdout and result.total["xrc_wqes"] >= 30
+        return result.total["peak_qps"]
+
+    # Ranks that connect at once may each make a target, of which all but one go again.
+    assert peak_qps() < 1.5 * peak_qps(UCX_MLX4_XRC_DOMAIN=tmp_path)
