@@ -4,7 +4,7 @@
 import pytest
 from harness import SOURCE, run
 from harness.jobs import OURS, RC, XRC, assert_quiet, run_over
-from harness.stack import DEBIAN, NEWEST, conda_stack
+from harness.stack import DEBIAN, OLDEST_AND_NEWEST, stack_of
 
 ours = pytest.mark.parametrize("transport", OURS, ids=str)
 connected = pytest.mark.parametrize("transport", [RC, XRC], ids=str)
@@ -70,9 +70,9 @@ def test_200_small_messages_pass_while_either_rank_computes(transport, tmp_path)
 
 
 @connected
-@pytest.mark.parametrize("version", ["debian", pytest.param(NEWEST, marks=pytest.mark.ci)])
+@pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
 def test_a_port_that_stays_down_is_named_at_the_default_log_level(transport, version):
-    stack = DEBIAN if version == "debian" else conda_stack(version)
+    stack = stack_of(version)
     result = stack.launch(2, [program("mpi_port_down", stack)], check=False, timeout=60,
                           env={"UCX_TLS": transport.tls, "UCX_RC_TIMEOUT": "30ms",
                                "UCX_HANDLE_ERRORS": "none"})

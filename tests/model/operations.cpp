@@ -2,7 +2,6 @@
 // Starts random operations on a route, and records those that the endpoint accepts.
 #include "tests/model/route.h"
 
-#include <bit>
 #include <cstring>
 
 namespace uct_test {
@@ -15,9 +14,12 @@ bool is_accepted(ucs_status_t status) {
 // The word after `change` was applied to its part of type `Part` at `offset`.
 template <typename Part>
 uint64_t with_part_changed(uint64_t word, size_t offset, const auto& change) {
-    auto parts = std::bit_cast<std::array<Part, sizeof word / sizeof(Part)>>(word);
-    parts[offset / sizeof(Part)] = change(parts[offset / sizeof(Part)]);
-    return std::bit_cast<uint64_t>(parts);
+    auto* at = reinterpret_cast<std::byte*>(&word) + offset;
+    Part part = 0;
+    std::memcpy(&part, at, sizeof part);
+    part = change(part);
+    std::memcpy(at, &part, sizeof part);
+    return word;
 }
 
 } // namespace
@@ -229,7 +231,7 @@ void route::start_get_of_word() {
 
 template <typename Word>
 void route::start_atomic() {
-    const size_t offset = dice_.below(sizeof(uint64_t) / sizeof(Word)) * sizeof(Word);
+    const size_t offset = dice_.below(2) * sizeof(Word) % sizeof(uint64_t);
     const auto op = static_cast<uct_atomic_op_t>(dice_.below(UCT_ATOMIC_OP_CSWAP + 1));
     const bool fetches = op >= UCT_ATOMIC_OP_SWAP || dice_.one_in(2);
     dice_.note(sizeof(Word) == sizeof(uint64_t) ? "atomic64" : "atomic32", id, op);

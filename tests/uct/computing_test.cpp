@@ -2,7 +2,6 @@
 // Messages flow while their sender, their receiver or a third rank computes or is stopped.
 #include "tests/uct/traffic.h"
 
-#include <ranges>
 #include <thread>
 
 namespace uct_test {
@@ -129,9 +128,9 @@ TEST_P(computing_ranks, delay_only_their_own_traffic_however_many_they_are) {
         peer.doing = i % 3 == 1 ? stopped : computing;
     }
     for (int round = 0; round < 6; ++round) {
-        for (flow& each : flows_ | std::views::drop(1)) {
-            each.burst(90);
-            each.burst(10, 1500);
+        for (size_t i = 1; i < flows_.size(); ++i) {
+            flows_[i].burst(90);
+            flows_[i].burst(10, 1500);
         }
         settle();
     }
