@@ -28,8 +28,4 @@ def test_layout_is_that_of_debian_12s_ucx(tmp_path, assertions):
 @pytest.mark.full
 @pytest.mark.parametrize("assertions", [False, True])
 def test_layout_is_that_of_debian_13s_ucx(tmp_path, assertions):
-    try:
-        source = ucx_source("trixie")
-    except AssertionError as failure:
-        pytest.skip(f"the Debian mirror did not deliver the source package: {failure}")
-    compile_layout_check(source, conda_prefix("1.18"), tmp_path, assertions)
+    compile_layout_check(ucx_source("trixie"), conda_prefix("1.18"), tmp_path, assertions)

@@ -8,12 +8,19 @@ files_matching() {
         { grep -E "$1" || true; }
 }
 
+# make_units BUILD_DIR: writes the files that include several sources each, and prints their names.
+make_units() {
+    local units
+    mapfile -t units < <(grep -o '\b[a-z][a-z_]*_unit\.cpp' "$1/Makefile" | sort -u)
+    make -s -C "$1" "${units[@]}" >/dev/null
+    printf '%s\n' "${units[@]}"
+}
+
 # tidy_inputs BUILD_DIR: what clang-tidy is given. A source that is compiled as part of a unit is
 # checked through that unit, which parses the headers once.
 tidy_inputs() {
     local units source unit
-    mapfile -t units < <(grep -o '\b[a-z][a-z_]*_unit\.cpp' "$1/Makefile" | sort -u)
-    make -s -C "$1" "${units[@]}" >/dev/null
+    mapfile -t units < <(make_units "$1")
     files_matching '\.(c|cpp)$' | while read -r source; do
         if unit=$(cd "$1" && grep -lF "\"$source\"" "${units[@]}" | head -n 1); then
             # Only under such a name does the analyser follow a unit into its sources.
@@ -43,6 +50,25 @@ tidy() {
         { grep -v ' warnings\? generated\.$' || true; }
 }
 
+# never_compiled_alone BUILD_DIR: the sources of the units, and the headers that no source includes
+# first. In a unit, one file's includes would hide what the next one lacks.
+never_compiled_alone() {
+    local units
+    mapfile -t units < <(make_units "$1")
+    files_matching '\.cpp$' | { grep -Fxf <(cd "$1" && cut -d'"' -f2 "${units[@]}") || true; }
+    files_matching '\.h$' | { grep -vFxf <(git ls-files '*.c' '*.cpp' |
+        xargs grep -h -m 1 '^#include' | cut -d'"' -f2) || true; }
+}
+
+# compile_alone BUILD_DIR
+compile_alone() {
+    local flags compiler
+    mapfile -t flags < <(make -s -C "$1" print-tidy-flags)
+    read -ra compiler < <(sed -n 's/^CXX = //p' "$1/Makefile")
+    never_compiled_alone "$1" | sed "s|^|$PWD/|" | (cd "$1" &&
+        xargs -r -P "$(nproc)" -n 1 "${compiler[@]}" -std=c++20 -w "${flags[@]}" -fsyntax-only -xc++)
+}
+
 # lint BUILD_DIR [PATH...]
 lint() {
     local build_dir=$1 status=0
@@ -51,6 +77,7 @@ lint() {
     files_matching '(\.sh|\.sh\.in|\.slurm|^dev|^\.ci/run)$' | xargs -r shellcheck -x || status=1
     files_matching '(\.py|/run-osu)$' | xargs -r flake8 || status=1
     files_matching '(\.py|/run-osu)$' | xargs -r mypy --no-error-summary || status=1
+    compile_alone "$build_dir" || status=1
     tidy "$build_dir" || status=1
     return $status
 }
