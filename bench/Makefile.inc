@@ -4,6 +4,8 @@ EXTRA_PROGRAMS += bench/uct_bench
 bench_uct_bench_SOURCES = \
 	bench/adapter.h \
 	bench/async_pause.h \
+	bench/commands.cpp \
+	bench/commands.h \
 	bench/footprint.cpp \
 	bench/footprint.h \
 	bench/main.cpp \
@@ -13,8 +15,9 @@ bench_uct_bench_SOURCES = \
 	bench/rows.cpp \
 	bench/rows.h \
 	tools/uct/objects.cpp
-bench_uct_bench_LDADD = $(UCX_LIBS) $(BENCHMARK_LIBS)
-EXTRA_DIST += $(srcdir)/bench/*.py $(srcdir)/bench/*.json bench/shmem_and_mpi.cpp
+bench_uct_bench_LDADD = $(UCX_LIBS) $(VERBS_LIBS) $(BENCHMARK_LIBS) -ldl
+EXTRA_DIST += $(srcdir)/bench/*.py $(srcdir)/bench/*.json bench/mpi_pair.cpp \
+	bench/opal.h bench/shmem_and_mpi.cpp bench/ucp_sweep.cpp
 CLEANFILES += bench/uct_bench
 
 .PHONY: bench-programs

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Holds UCX's asynchronous thread still. On a loaded machine it would receive some of UD's messages
-// in the measured thread's place. The locks that it shares are taken as always.
+// Holds UCX's asynchronous thread still. On a loaded machine it would receive some of the UD
+// channel's packets in the measured thread's place. The locks that it shares are taken as always.
 #pragma once
 
 #include <sys/eventfd.h>
@@ -9,13 +9,8 @@
 
 #include <future>
 #include <stdexcept>
-#include <string_view>
 
 namespace bench {
-
-inline bool async_thread_receives(std::string_view transport) {
-    return transport.starts_with("ud_");
-}
 
 class async_pause {
 public:

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // One measuring method for one transport. ./dev bench runs this under mlx4sim.
 #include "bench/async_pause.h"
+#include "bench/commands.h"
 #include "bench/footprint.h"
 #include "bench/rows.h"
 #include "sim/mlx4sim.h"
@@ -9,7 +10,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <map>
 #include <optional>
 #include <stdexcept>
 #include <thread>
@@ -25,7 +25,8 @@ constexpr const char* usage =
     "  count TRANSPORT ROW...       instructions; stepped, under callgrind\n"
     "  time TRANSPORT ROW...        host nanoseconds; stepped\n"
     "  bus TRANSPORT ROW...         the adapter's counters; not stepped\n"
-    "  footprint TRANSPORT NODES RANKS_PER_NODE\n";
+    "  footprint TRANSPORT NODES RANKS_PER_NODE\n"
+    "  commands TRANSPORT NODES RANKS_PER_NODE\n";
 
 const row& row_named(const std::string& name) {
     const auto rows = all_rows();
@@ -43,8 +44,10 @@ void for_each_row(const std::string& transport, words names, void (*method)(cons
     std::optional<rig> r;
     for (int endpoints = 0; const char* name : names) {
         const row& chosen = row_named(name);
-        if (std::exchange(endpoints, chosen.endpoints) != chosen.endpoints || endpoints == 1) {
-            r.emplace(transport, endpoints);
+        if (std::exchange(endpoints, chosen.endpoints) != chosen.endpoints ||
+            endpoints < many_endpoints) {
+            r.reset();
+            r.emplace(transport, endpoints, chosen.may_use_rings);
         }
         if ((r->sender.attr.cap.flags & chosen.needs) == chosen.needs) {
             method(chosen, *r);
@@ -60,37 +63,35 @@ meter repeat(const row& chosen, rig& r) {
     return m;
 }
 
-void count_row(const row& chosen, rig& r) {
-    std::optional<async_pause> pause;
-    if (chosen.endpoints > 1) { // until they count as idle
-        std::this_thread::sleep_for(std::chrono::milliseconds(400));
-        repeat(chosen, r);
-    } else if (async_thread_receives(r.here.transport)) {
-        pause.emplace();
+// The naps let UCX's asynchronous thread finish the handshakes, and deliver the offer of a ring.
+void warm_up(const row& chosen, rig& r) {
+    using namespace std::chrono_literals;
+    std::this_thread::sleep_for(chosen.endpoints > 1 ? 400ms : 20ms);
+    repeat(chosen, r);
+    std::this_thread::sleep_for(20ms);
+    r.settle();
+    if (chosen.prepare != nullptr) {
+        chosen.prepare(r);
     }
+}
+
+void count_row(const row& chosen, rig& r) {
+    warm_up(chosen, r);
+    const async_pause pause;
     count_instructions(chosen.name, chosen.iterations, [&](meter& m) { chosen.iteration(r, m); });
 }
 
-// Both nodes count, so credits and acknowledgements are included.
 void print_bus_work(const row& chosen, rig& r) {
-    repeat(chosen, r);
-    std::map<std::string, int64_t> before;
-    for (const char* counter : {"mmio_writes", "mmio_bytes", "dma_reads", "send_cqes", "cqes"}) {
-        before[counter] = mlx4sim_counter(counter, MLX4SIM_ALL);
-    }
-    const auto operations = static_cast<double>(repeat(chosen, r).operations);
-    for (const auto& [counter, start] : before) {
-        const int64_t growth = mlx4sim_counter(counter.c_str(), MLX4SIM_ALL) - start;
-        std::printf("result %s %s %g\n", chosen.name, counter.c_str(),
-                    static_cast<double>(growth) / operations);
-    }
+    warm_up(chosen, r);
+    const adapter_work work;
+    work.print(chosen.name, repeat(chosen, r).operations);
 }
 
 // An iteration's time is that of one operation, less the clock's own cost.
 void time_row(benchmark::State& state, const std::string& transport, const row* chosen) {
     using seconds = std::chrono::duration<double>;
-    rig r(transport, chosen->endpoints);
-    repeat(*chosen, r);
+    rig r(transport, chosen->endpoints, chosen->may_use_rings);
+    warm_up(*chosen, r);
     for ([[maybe_unused]] const auto iteration : state) {
         const meter empty = repeat(row_named("nothing"), r);
         const meter m = repeat(*chosen, r);
@@ -121,9 +122,12 @@ bool run(const std::string& method, const std::string& transport, words rest) {
         time_rows(transport, rest);
     } else if (method == "footprint" && rest.size() == 2) {
         const footprint f = all_to_all_footprint(transport, std::stoi(rest[0]), std::stoi(rest[1]));
-        std::printf(
-            "result rank qps %g\nresult rank pinned_bytes %.0f\nresult rank heap_bytes %.0f\n",
-            f.qps, f.pinned_bytes, f.heap_bytes);
+        print_result("rank", "qps", f.qps);
+        print_result("rank", "pinned_bytes", f.pinned_bytes);
+        print_result("rank", "heap_bytes", f.heap_bytes);
+    } else if (method == "commands" && rest.size() == 2) {
+        print_result("rank", "commands",
+                     commands_of_a_rank(transport, std::stoi(rest[0]), std::stoi(rest[1])));
     } else {
         return false;
     }

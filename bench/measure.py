@@ -1,20 +1,48 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The four methods. Each runs one transport on a fresh emulated fabric."""
+"""The methods. Each runs one transport on a fresh emulated fabric."""
 
+import functools
 import json
 import re
 import tempfile
 from pathlib import Path
 from typing import Optional
 
-from harness import BUILD
-from harness.stack import DEBIAN
+from harness import BUILD, Result
+from harness.stack import DEBIAN, Stack, conda_prefix, make
 
-from .rows import ROWS, TRANSPORTS
+from .rows import DEBIANS, JOB_SIZES, OPENIB, ROWS, TRANSPORTS
 
 OUTPUT = BUILD / "bench"
 UCT_BENCH = OUTPUT / "uct_bench"
 TIMEOUT = 280
+
+Figures = dict[str, dict[str, float]]  # by row and name
+
+# Resolves symbols at the start, and not inside a measured call.
+COUNTING = {"LD_BIND_NOW": "1"}
+# Open MPI would otherwise yield the CPU, and poll its sockets whenever 10 ms have passed.
+QUIET_MPI = {"OMPI_MCA_mpi_yield_when_idle": "0", "OMPI_MCA_mpi_event_tick_rate": "2000000000"}
+OVER_OPENIB = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "openib,self",
+               "OMPI_MCA_btl_openib_allow_ib": "1"}
+
+
+@functools.cache
+def mpi_stack(version: str) -> Stack:
+    """The tests' builds for conda-forge's UCX are not optimised, so this makes its own."""
+    if version == DEBIANS:
+        return DEBIAN
+    stack = Stack(conda_prefix(version), OUTPUT / f"ucx-{version}")
+    make(stack.build, "env.sh", configure=[f"--with-ucx={stack.prefix}", "CXXFLAGS=-g -O2"])
+    return stack
+
+
+def pair_program(version: str) -> Path:
+    return mpi_stack(version).compile("bench/mpi_pair.cpp")
+
+
+def sweep_program() -> Path:
+    return DEBIAN.compile("bench/ucp_sweep.cpp")
 
 
 def whole_stack_program() -> Path:
@@ -26,7 +54,7 @@ def _callgrind(folder: str) -> list[str]:
             "--dump-instr=yes", f"--callgrind-out-file={folder}/dump"]
 
 
-def _read_dumps(folder: str, transport: str) -> dict[str, float]:
+def _read_dumps(folder: str, profile: str) -> dict[str, float]:
     """Instructions per operation, by row. Each row's profile is kept in OUTPUT."""
     counts = {}
     for dump in Path(folder).glob("dump.*"):
@@ -34,9 +62,9 @@ def _read_dumps(folder: str, transport: str) -> dict[str, float]:
         label = re.search(r"Client Request: (\w+) (\d+) (\d+)", text)
         total = re.search(r"^totals: (\d+)", text, re.MULTILINE)
         assert label and total, f"callgrind's {dump.name} is not a row's"
-        assert int(label[2]) > 0, f"{transport} accepted no operation in {label[1]}"
+        assert int(label[2]) > 0, f"{profile} accepted no operation in {label[1]}"
         counts[label[1]] = int(total[1]), int(label[2]), int(label[3])
-        dump.replace(OUTPUT / f"{transport}.{label[1]}.callgrind")
+        dump.replace(OUTPUT / f"{profile}.{label[1]}.callgrind")
     empty_total, _, empty_brackets = counts.pop("nothing")
     return {row: round((total - brackets * empty_total / empty_brackets) / operations, 1)
             for row, (total, operations, brackets) in counts.items()}
@@ -44,11 +72,11 @@ def _read_dumps(folder: str, transport: str) -> dict[str, float]:
 
 def instructions(transport: str, rows: list[str]) -> dict[str, float]:
     """`rows` is some of UCT's, or one of the whole stack."""
-    env = {"LD_BIND_NOW": "1"}
+    env = dict(COUNTING)
     with tempfile.TemporaryDirectory(dir=OUTPUT) as folder:
         if ROWS[rows[0]].whole_stack:
             env |= {"UCX_TLS": TRANSPORTS[transport].tls.removesuffix(",self"),
-                    "OMPI_MCA_pml": "ucx", "OMPI_MCA_mpi_yield_when_idle": "0"}
+                    "OMPI_MCA_pml": "ucx", **QUIET_MPI}
             DEBIAN.launch(1, [*_callgrind(folder), whole_stack_program(), *rows],
                           launcher="oshrun", sim=["--stepped"], env=env, timeout=TIMEOUT)
         else:
@@ -65,15 +93,51 @@ def nanoseconds(transport: str, rows: list[str]) -> dict[str, float]:
             for run in json.loads(result.stdout)["benchmarks"] if run["aggregate_name"] == "median"}
 
 
-def _results(*arguments: object) -> dict[str, dict[str, float]]:
-    output = DEBIAN.run([UCT_BENCH, *arguments], timeout=TIMEOUT).stdout
-    table: dict[str, dict[str, float]] = {}
-    for row, name, value in re.findall(r"^result (\S+) (\S+) (\S+)$", output, re.MULTILINE):
-        table.setdefault(row, {})[name] = float(value)
+def _printed(result: Result) -> Figures:
+    table: Figures = {}
+    for row, name, value in re.findall(r"^result (\S+) (\S+) (\S+)$", result.stdout, re.MULTILINE):
+        table.setdefault(row, {})[name] = round(float(value), 4)
     return table
 
 
-def bus_work(transport: str, rows: list[str]) -> dict[str, dict[str, float]]:
+def _results(*arguments: object) -> Figures:
+    return _printed(DEBIAN.run([UCT_BENCH, *arguments], timeout=TIMEOUT))
+
+
+def _with_instructions(result: Result, folder: str, profile: str) -> Figures:
+    counter = "xrc_wqes" if "xrc" in profile else "rc_wqes"
+    assert result.total[counter] > 10, f"{profile}: the adapter carried nothing\n{result}"
+    printed = _printed(result)
+    return {row: {"instructions": count, **printed[row]}
+            for row, count in _read_dumps(folder, profile).items()}
+
+
+def mpi_pair(transport: str, version: str, rows: list[str]) -> Figures:
+    """Rank 0's instructions, and the adapters' work, for an operation of two messages."""
+    env = OVER_OPENIB if transport == OPENIB \
+        else {"UCX_TLS": TRANSPORTS[transport].tls, "OMPI_MCA_pml": "ucx"}
+    with tempfile.TemporaryDirectory(dir=OUTPUT) as folder:
+        program = [pair_program(version), folder, *rows]
+        result = mpi_stack(version).launch(
+            1, [*_callgrind(folder), *program, ":", "-n", 1, *program], sim=["--stepped"],
+            env=COUNTING | QUIET_MPI | env, timeout=TIMEOUT)
+        return _with_instructions(result, folder, f"{transport}.{version}")
+
+
+def sweep(transport: str, rows: list[str]) -> Figures:
+    # On Intel's CPUs, of which Valgrind poses as one, UCX would copy without calling memcpy.
+    env = {"UCX_TLS": TRANSPORTS[transport].tls, "UCX_BUILTIN_MEMCPY_MIN": "inf"}
+    with tempfile.TemporaryDirectory(dir=OUTPUT) as folder:
+        result = DEBIAN.run([*_callgrind(folder), sweep_program(), *rows], sim=["--stepped"],
+                            env=COUNTING | env, timeout=TIMEOUT)
+        return _with_instructions(result, folder, transport)
+
+
+def commands(transport: str) -> float:
+    return _results("commands", transport, *JOB_SIZES[-1])["rank"]["commands"]
+
+
+def bus_work(transport: str, rows: list[str]) -> Figures:
     return _results("bus", transport, *rows)
 
 

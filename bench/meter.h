@@ -2,6 +2,8 @@
 // Brackets the calls whose cost counts, for callgrind and for the clock alike.
 #pragma once
 
+#include "bench/adapter.h"
+
 #include <valgrind/callgrind.h>
 
 #include <chrono>
@@ -28,13 +30,14 @@ struct meter {
 };
 
 // Runs `iteration` under callgrind, after as many runs to warm up, and dumps what it measured
-// under the label "NAME OPERATIONS BRACKETS".
+// under the label "NAME OPERATIONS BRACKETS". Also prints the adapters' work per operation.
 template <class Iteration>
 void count_instructions(const std::string& name, int iterations, Iteration&& iteration) {
     meter warm_up, counted;
     for (int i = 0; i < iterations; ++i) {
         iteration(warm_up);
     }
+    const adapter_work work;
     CALLGRIND_START_INSTRUMENTATION;
     CALLGRIND_ZERO_STATS;
     for (int i = 0; i < iterations; ++i) {
@@ -44,6 +47,7 @@ void count_instructions(const std::string& name, int iterations, Iteration&& ite
         name + " " + std::to_string(counted.operations) + " " + std::to_string(counted.brackets);
     CALLGRIND_DUMP_STATS_AT(label.c_str());
     CALLGRIND_STOP_INSTRUMENTATION;
+    work.print(name, counted.operations);
 }
 
 // The brackets' own cost, which is subtracted from every row.

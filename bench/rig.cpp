@@ -4,6 +4,7 @@
 
 #include "bench/adapter.h"
 
+#include <cstdlib>
 #include <thread>
 
 namespace bench {
@@ -13,8 +14,18 @@ node open_emulated_node(const std::string& transport, int number) {
     return {transport, "mlx4_0:1"};
 }
 
-rig::rig(const std::string& transport, int endpoints)
-    : here(open_emulated_node(transport, 0)), there(open_emulated_node(transport, 1)),
+namespace {
+
+// The interfaces that are opened next read the setting.
+node open_first_node(const std::string& transport, bool may_use_rings) {
+    setenv("UCX_MLX4_EAGER_RINGS", may_use_rings ? "auto" : "0", 1);
+    return open_emulated_node(transport, 0);
+}
+
+} // namespace
+
+rig::rig(const std::string& transport, int endpoints, bool may_use_rings)
+    : here(open_first_node(transport, may_use_rings)), there(open_emulated_node(transport, 1)),
       sender(here, endpoints), receiver(there, endpoints) {
     for (int i = 0; i < endpoints; ++i) {
         endpoints_.push_back(sender.connect(receiver, false));

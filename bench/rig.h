@@ -16,7 +16,7 @@ node open_emulated_node(const std::string& transport, int number);
 // A sender and a receiver on two nodes, joined by one or more endpoints.
 class rig {
 public:
-    rig(const std::string& transport, int endpoints);
+    rig(const std::string& transport, int endpoints, bool may_use_rings);
     ~rig();
 
     // Lets the adapter and both ranks work until none has anything left to do.
@@ -26,6 +26,7 @@ public:
     uct_ep_h next_endpoint() { return endpoints_[turn_++ % endpoints_.size()]; }
 
     uct_ep_h first_endpoint() const { return endpoints_.front(); }
+    size_t endpoints() const { return endpoints_.size(); }
 
     node here, there;
     region local{here}, remote{there};

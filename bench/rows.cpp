@@ -5,22 +5,25 @@
 #include "bench/adapter.h"
 
 #include <cstring>
+#include <stdexcept>
+#include <thread>
 
 namespace bench {
 namespace {
 
 constexpr uint64_t header = 0x1122334455667788;
-constexpr char payload[64] = "payload";
+constexpr char payload[180] = "payload";
 
 template <unsigned length>
 ucs_status_t am_short(uct_ep_h ep) {
     return uct_ep_am_short(ep, rank::am_id, header, payload, length);
 }
 
+template <size_t length>
 ucs_status_t am_bcopy(uct_ep_h ep) {
     const auto pack = [](void* buffer, void*) {
-        std::memcpy(buffer, &header, sizeof(header));
-        return sizeof(header);
+        std::memcpy(buffer, payload, length);
+        return length;
     };
     const ssize_t packed = uct_ep_am_bcopy(ep, rank::am_id, pack, nullptr, 0);
     return packed >= 0 ? UCS_OK : static_cast<ucs_status_t>(packed);
@@ -66,8 +69,17 @@ void lone_message(rig& r, meter& m) {
     finish(r, m, 1);
 }
 
-// With many endpoints a step of the adapter is slow, so these two share one among 16 messages.
-constexpr int scattered = 16;
+// As UCP would send it: short if it can be, and else packed.
+void lone_180_bytes(rig& r, meter& m) {
+    if (r.sender.attr.cap.am.max_short >= sizeof(payload)) {
+        lone_message<am_short<sizeof(payload) - sizeof(header)>>(r, m);
+    } else {
+        lone_message<am_bcopy<sizeof(payload)>>(r, m);
+    }
+}
+
+// With many endpoints a step of the adapter is slow, so those rows share one among many messages.
+constexpr int scattered = 128;
 
 template <bool all_busy>
 void scattered_messages(rig& r, meter& m) {
@@ -123,6 +135,28 @@ void idle_progress(rig& r, meter& m) {
     ++m.operations;
 }
 
+// Makes every endpoint busy, so that the receiver polls at least `rings` eager rings.
+template <int rings>
+void earn_rings(rig& r) {
+    const auto arrives_in_ring = [&](uct_ep_h ep) {
+        const int64_t before = mlx4sim_counter("receive_wqe_reads", MLX4SIM_ALL);
+        const int posted = post_burst(ep, 1);
+        r.settle();
+        return posted == 1 && mlx4sim_counter("receive_wqe_reads", MLX4SIM_ALL) == before;
+    };
+    int found = 0;
+    for (int round = 0; round < 128; ++round) {
+        found = 0;
+        for (size_t i = 0; i < r.endpoints(); ++i) {
+            found += arrives_in_ring(r.next_endpoint()) ? 1 : 0;
+        }
+        std::this_thread::sleep_for(std::chrono::microseconds(500));
+    }
+    if (found < rings && r.here.transport.ends_with("rc_mlx4")) {
+        throw std::runtime_error("only " + std::to_string(found) + " endpoints got an eager ring");
+    }
+}
+
 // `count` messages from each of the next `senders` endpoints, or from the first one.
 template <int count, int senders = 1>
 void receive(rig& r, meter& m) {
@@ -156,30 +190,38 @@ void send_and_reap(rig& r, meter& m) {
 // Multiples of every queue length and batch size, so that rare paths get their true share.
 constexpr int singles = 1024;
 constexpr int bursts = 64;
-constexpr int many = 1024;
-constexpr int laps = 4 * many / scattered;
+constexpr int many = many_endpoints;
+constexpr int laps = 32 * many / scattered; // past the renewal of every sender's credits
+constexpr int most_rings = 12;
+constexpr uint64_t messages = UCT_IFACE_FLAG_AM_SHORT;
 
 constexpr row rows[] = {
     {"nothing", [](rig&, meter& m) { measure_nothing(m); }, singles},
     {"am_short_8", lone_message<am_short<8>>, singles},
     {"am_short_24", lone_message<am_short<24>>, singles},
     {"am_short_64", lone_message<am_short<64>>, singles},
-    {"am_bcopy_8", lone_message<am_bcopy>, singles},
+    {"am_bcopy_8", lone_message<am_bcopy<8>>, singles},
+    {"message_180", lone_180_bytes, singles},
     {"put_short_8", put_short<1>, singles, UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PUT_SHORT},
     {"put_zcopy", zero_copy<uct_ep_put_zcopy>, singles, UCT_IFACE_FLAG_PUT_ZCOPY},
     {"get_zcopy", zero_copy<uct_ep_get_zcopy>, singles, UCT_IFACE_FLAG_GET_ZCOPY},
     {"fetch_add_64", fetch_add, singles, UCT_IFACE_FLAG_ATOMIC_DEVICE},
     {"idle_progress", idle_progress, singles},
+    {"idle_progress_1_ring", idle_progress, singles, messages, 1, true, earn_rings<1>},
+    {"idle_progress_most_rings", idle_progress, singles, messages, most_rings, true,
+     earn_rings<most_rings>},
     {"receive_1", receive<1>, singles},
     {"receive_16", receive<16>, bursts},
     {"post_32", posts_in_a_row, bursts},
     {"send_and_reap_64", send_and_reap, bursts},
-    {"am_short_8_among_idle", scattered_messages<false>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
-    {"receive_16_among_idle", receive<16>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
-    {"am_short_8_many", scattered_messages<true>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
-    {"put_short_8_many", put_short<scattered>, laps, UCT_IFACE_FLAG_GET_ZCOPY, many},
-    {"receive_16_many", receive<1, scattered>, laps, UCT_IFACE_FLAG_AM_SHORT, many},
-    {"idle_progress_many", idle_progress, singles, UCT_IFACE_FLAG_AM_SHORT, many},
+    {"am_short_8_no_ring", scattered_messages<false>, bursts, messages, 1, false},
+    {"receive_16_no_ring", receive<16>, bursts, messages, 1, false},
+    {"idle_progress_many", idle_progress, singles, messages, many},
+    {"am_short_8_among_idle", scattered_messages<false>, bursts, messages, many},
+    {"receive_16_among_idle", receive<16>, bursts, messages, many},
+    {"put_short_8_many", put_short<scattered>, laps / 4, UCT_IFACE_FLAG_GET_ZCOPY, many},
+    {"am_short_8_many", scattered_messages<true>, laps, messages, many},
+    {"receive_16_many", receive<1, scattered>, laps, messages, many},
 };
 
 } // namespace

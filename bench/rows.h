@@ -9,12 +9,16 @@
 
 namespace bench {
 
+inline constexpr int many_endpoints = 1024;
+
 struct row {
     const char* name;
     void (*iteration)(rig&, meter&); // leaves the rig settled
     int iterations;
     uint64_t needs = UCT_IFACE_FLAG_AM_SHORT;
     int endpoints = 1;
+    bool may_use_rings = true;       // eager rings, as by default
+    void (*prepare)(rig&) = nullptr; // runs once, before the iterations that count
 };
 
 std::span<const row> all_rows();

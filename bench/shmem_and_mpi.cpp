@@ -4,27 +4,17 @@
 #include "bench/adapter.h"
 #include "bench/async_pause.h"
 #include "bench/meter.h"
+#include "bench/opal.h"
 
-#include <dlfcn.h>
 #include <mpi.h>
 #include <shmem.h>
 
 #include <cstdio>
-#include <optional>
 #include <string_view>
 
 namespace {
 
 constexpr int iterations = 1024;
-
-void settle() {
-    // Open MPI's progress engine: unlike its public callers, it waits for nothing.
-    static const auto opal_progress =
-        reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "opal_progress"));
-    do {
-        opal_progress();
-    } while (bench::step_adapter() != 0);
-}
 
 void send_and_receive(bench::meter& m) {
     long out = 1, in = 0;
@@ -33,15 +23,11 @@ void send_and_receive(bench::meter& m) {
     m.measure(
         [&] { MPI_Recv(&in, sizeof(in), MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); });
     m.operations += in;
-    settle();
+    bench::settle_open_mpi();
 }
 
 void count(const char* row, auto&& iteration) {
-    std::optional<bench::async_pause> pause;
-    if (const char* tls = std::getenv("UCX_TLS");
-        tls != nullptr && bench::async_thread_receives(tls)) {
-        pause.emplace();
-    }
+    const bench::async_pause pause;
     bench::count_instructions(row, iterations, iteration);
 }
 
@@ -67,7 +53,7 @@ void count_shmem() {
         m.measure([&] { shmem_long_p(target, value, 0); });
         bench::step_adapter();
         m.operations += *target == value;
-        settle();
+        bench::settle_open_mpi();
     });
     mlx4sim_resume();
     shmem_finalize();
