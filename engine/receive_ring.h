@@ -51,6 +51,8 @@ public:
     MLX4_INLINE const data_seg* wqe(unsigned index) const noexcept {
         return base_ + static_cast<size_t>(index) * stride_segments_;
     }
+    // The same for a ring whose WQEs are one segment.
+    MLX4_INLINE const data_seg& single(unsigned index) const noexcept { return base_[index]; }
 
 private:
     data_seg* base_ = nullptr;

@@ -218,7 +218,7 @@ MLX4_INLINE disposition channel::receive(std::byte* payload, unsigned bytes,
     traffic* const flow = from->busy();
     if (header.to.kind < packet_kind::fragment && bytes >= datagram_queue::prefix &&
         flow != nullptr && header.sequence.host() == flow->received.expected() &&
-        !flow->received.has_gap() && queue_.can_spare_a_buffer()) [[likely]] {
+        !flow->received.has_gap() && queue_.is_well_stocked()) [[likely]] {
         flow->timer.on_heard();
         flow->owes_ack = true;
         if (header.ack.host() != flow->sent.acknowledged()) {

@@ -81,7 +81,7 @@ public:
 
     // Receiving. The buffer of the next receive CQE, which goes back by repost() or replace().
     MLX4_INLINE engine::data_seg take_received() noexcept {
-        return *receives_.wqe(receives_.complete());
+        return receives_.single(receives_.complete());
     }
     MLX4_INLINE static std::byte* payload_in(const engine::data_seg& buffer) noexcept {
         return reinterpret_cast<std::byte*>(buffer.address.host()) + prefix;
@@ -91,9 +91,10 @@ public:
     }
 
     // Whether a received buffer can be kept, and enough be left to hear acknowledgements.
-    MLX4_INLINE bool can_spare_a_buffer() noexcept {
+    bool can_spare_a_buffer() noexcept { return is_well_stocked() || buffers_.ensure_free(); }
+    MLX4_INLINE bool is_well_stocked() const noexcept {
         constexpr unsigned reserve = 2;
-        return receives_.posted() > reserve || buffers_.ensure_free();
+        return receives_.posted() > reserve;
     }
 
     // Posts buffers in place of those that were kept, and tells the adapter of all that changed.
