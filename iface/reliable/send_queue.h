@@ -66,6 +66,9 @@ public:
     ibv_qp* qp() const noexcept { return qp_.get(); }
     engine::send_ring& ring() noexcept { return ring_; }
     queue_user* user() const noexcept { return user_; } // null once it is stopped
+    unsigned unsignalled() const noexcept {
+        return static_cast<uint16_t>(ring_.head() - 1 - last_signal_);
+    }
 
     // The fast path. An endpoint writes the WQE at ring().next_slot() itself.
     MLX4_INLINE bool lets_pass(const endpoint& ep) const noexcept {
@@ -137,9 +140,6 @@ private:
                                              reinterpret_cast<uintptr_t>(wqe) / scale);
     }
 
-    unsigned unsignalled() const noexcept {
-        return static_cast<uint16_t>(ring_.head() - 1 - last_signal_);
-    }
     uint16_t user_head() const noexcept {
         return ring_.head() == housekeeping_end_ ? housekeeping_begin_ : ring_.head();
     }

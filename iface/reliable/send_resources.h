@@ -36,8 +36,14 @@ public:
     engine::blueflame& blueflame() const noexcept { return blueflame_; }
 
     MLX4_INLINE cq_budget& cq_room() noexcept { return cq_room_; }
-    bool has_cq_room_for(send_queue& queue) const noexcept {
-        return !cq_room_.is_low() || cq_room_.admits(queue.ring().outstanding(), queues_);
+    bool has_cq_room_for(send_queue& queue) noexcept {
+        const bool has_room =
+            !cq_room_.is_low() || cq_room_.admits(queue.ring().outstanding(), queues_);
+        // The fast path may have taken the last room above the reserve, and asked for no CQE.
+        if (!has_room && queue.unsignalled() > 0) {
+            signal_all_soon();
+        }
+        return has_room;
     }
     // For a post that is in no run. True if it must be signalled.
     bool charge(send_queue& queue) noexcept;
