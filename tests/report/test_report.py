@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 from harness import BUILD, Result
-from harness.jobs import OURS, RC, XRC, assert_quiet
+from harness.jobs import OURS, RC, UD, XRC, assert_quiet
 from harness.stack import DEBIAN
 
 TRAFFIC = BUILD / "tests/report/traffic"
@@ -78,6 +78,101 @@ def test_puts_and_gets(observe, transport, kind, steps, payload, counter):
 def test_atomics(observe, transport):
     seen = observe(transport, "add", "swap", "cswap", "add32", env={"UCX_MLX4_ATOMIC32": "masked"})
     assert seen.figures["atomics"] == seen.adapter["near_atomics"] == 4 * COUNT
+
+
+@reliable
+@pytest.mark.parametrize("ending", [[], ["am_bcopy"]], ids=["short", "mixed"])
+def test_ring_messages_are_the_adapters_rdma_writes(observe, tmp_path_factory, transport, ending):
+    trace = tmp_path_factory.mktemp("trace") / "trace"
+    seen = observe(transport, "am_short", *ending, sim=["--trace", trace])
+    # From the first message on, since start-up writes too. A probe of the peer writes no bytes.
+    posted = re.findall(r"node0 .*RC QP \S+ WQE \d+ (SEND|RDMA_WRITE)\S* size=\d+ length=[1-9]",
+                        trace.read_text())
+    writes = posted[posted.index("SEND"):].count("RDMA_WRITE")
+    assert seen.figures["ring_messages"] == writes > COUNT / 2
+    by_srq = seen.figures["messages_received"] - writes
+    assert by_srq <= seen.adapter["far_receive_wqe_reads"] < by_srq + COUNT / 4
+
+
+@reliable
+def test_without_rings_every_message_takes_a_receive_wqe(observe, transport):
+    seen = observe(transport, "am_short", env={"UCX_MLX4_EAGER_RINGS": 0})
+    assert seen.figures["ring_messages"] == 0 and seen.adapter["far_receive_wqe_reads"] >= COUNT
+
+
+@reliable
+def test_share_of_the_ring_is_printed_though_the_interface_is_never_closed(transport):
+    traffic, *_ = printed(transport, "am_short", "exit", count=1000)
+    assert re.search(r"received 1000 \(31.2 KiB, 9\d% by eager ring\)", traffic)
+
+
+SHORTAGES = {
+    "credits": ("am_short", {"UCX_RC_FC_WND_SIZE": 8, "UCX_UD_MLX4_MAX_WINDOW": 8,
+                             "UCX_MLX4_EAGER_RINGS": 0}),
+    "send_queue": ("put_short", {"UCX_IB_TX_QUEUE_LEN": 32}),
+    # So few entries that all the WQEs which they cover can be unsignalled.
+    "completion_queue": ("put_short", {"UCX_RC_TX_CQ_LEN": 16, "UCX_RC_MLX4_RX_QUEUE_LEN": 8}),
+    "buffers": ("put_bcopy", {"UCX_IB_TX_MAX_BUFS": 4}),
+    "order": ("add32_or_put", {})}
+
+
+@pytest.mark.parametrize("transport, lacking", [
+    *((transport, lacking) for transport in (RC, XRC) for lacking in SHORTAGES), (UD, "credits")],
+    ids=str)
+def test_each_wait_is_laid_to_what_was_short(observe, transport, lacking):
+    step, env = SHORTAGES[lacking]
+    seen = observe(transport, "burst", step, env=env)
+    waits = {name.removeprefix("waits_for_"): count for name, count in seen.figures.items()
+             if name.startswith("waits_for_") and count > 0}
+    assert sum(waits.values()) == seen.adapter["waits"]
+    assert waits.pop("connection", 0) <= (transport is not RC)
+    assert waits.keys() == {lacking}
+
+
+def test_first_send_over_xrc_waits_for_the_connection(observe):
+    seen = observe(XRC, "put_short", count=1)
+    assert seen.figures["waits_for_connection"] == seen.adapter["waits"] == 1
+
+
+def test_packets_resent(observe):
+    seen = observe(UD, "lose", "am_short")
+    resent = seen.figures["packets_resent"]
+    without_data = seen.adapter["near_ud_wqes"] - COUNT - resent
+    assert 0 <= without_data < resent / 2
+    assert 0 < seen.adapter["near_ud_dropped"] <= resent + without_data
+
+
+def test_messages_in_pieces_take_datagrams(observe):
+    seen = observe(XRC, "burst", "am_bcopy",
+                   env={"UCX_XRC_MLX4_RX_QUEUE_LEN": 8, "UCX_MLX4_EAGER_RINGS": 0})
+    assert COUNT / 2 < seen.figures["fragmented_messages"] <= seen.adapter["near_ud_wqes"]
+    assert seen.figures["fragmented_messages"] <= COUNT
+
+
+def test_requests_replayed_are_those_that_a_neighbour_had_flushed(observe):
+    seen = observe(XRC, "put_short", "fail_a_neighbour", "put_short", count=10)
+    assert (seen.figures["requests_replayed"], seen.figures["endpoint_failures"]) == (10, 1)
+    assert 10 + 1 <= seen.adapter["near_error_cqes"] <= 10 + 3  # its own, and those of flushes
+
+
+@ours
+def test_port_events_are_counted_and_said_once(observe, transport):
+    seen = observe(transport, "am_short", "outage", "am_short", count=10)
+    assert (seen.figures["port_events"], seen.figures["messages_received"]) == (2, 20)
+    assert re.findall("WARN .*the port (went down|is up again)", seen.result.output) == \
+        ["went down", "is up again"]
+
+
+def test_failed_connections(observe):
+    seen = observe(RC, "am_short", "cut", env={"UCX_RC_TIMEOUT": "10ms"})
+    assert seen.figures["endpoint_failures"] == 1 and seen.adapter["near_timeouts"] == 8
+
+
+@ours
+def test_qps_and_pinned_memory(observe, transport):
+    seen = observe(transport, *MESSAGES)
+    assert seen.figures["qps"] == seen.adapter["qps"] > 0
+    assert seen.process["peak_pinned_bytes"] == seen.result.total["peak_pinned_bytes"]
 
 
 def test_refused_registrations(observe):

@@ -99,10 +99,28 @@ private:
         }
     }
 
+    // A 32-bit atomic runs on the target's CPU, so a put has to wait for it.
+    long atomic_or_put() {
+        const long status = operations_.at(turn_ % 2 == 0 ? "add32" : "put_short")();
+        turn_ += status >= 0 ? 1 : 0;
+        return status;
+    }
+
+    // The endpoint shares its XRC QP with ours, and its failure flushes what we post next.
+    void fail_a_neighbour() {
+        uct_ep_h neighbour = sender_.connect(receiver_, false);
+        wait_until([&] {
+            return uct_ep_put_short(neighbour, local_.data(), small, 0, key_) !=
+                   UCS_ERR_NO_RESOURCE;
+        });
+        keeps_up_ = false;
+    }
+
     node near_, far_;
     region local_, remote_;
     rank sender_, receiver_;
     uct_ep_h ep_;
+    int turn_ = 0;
     long expected_ = 0;
     bool keeps_up_ = true;
     uint64_t fetched_ = 0;
@@ -125,12 +143,14 @@ private:
         {"add", [this] { return uct_ep_atomic64_post(ep_, UCT_ATOMIC_OP_ADD, 1, address_, key_); }},
         {"swap", [this] { return uct_ep_atomic64_fetch(ep_, UCT_ATOMIC_OP_SWAP, 1, &fetched_, address_, key_, &done_); }},
         {"cswap", [this] { return uct_ep_atomic_cswap64(ep_, 0, 1, address_, key_, &fetched_, &done_); }},
-        {"add32", [this] { return uct_ep_atomic32_post(ep_, UCT_ATOMIC_OP_ADD, 1, address_, key_); }}};
+        {"add32", [this] { return uct_ep_atomic32_post(ep_, UCT_ATOMIC_OP_ADD, 1, address_, key_); }},
+        {"add32_or_put", [this] { return atomic_or_put(); }}};
     // clang-format on
 
     const std::map<std::string, std::function<void()>> events_{
         {"burst", [this] { keeps_up_ = false; }},
         {"lose", [] { mlx4sim_set("node0.ud_loss=0.1"); }},
+        {"fail_a_neighbour", [this] { fail_a_neighbour(); }},
         {"outage",
          [this] {
              mlx4sim_inject("port-down node=0");
@@ -164,8 +184,9 @@ private:
 
 std::map<std::string, int64_t> adapter_counters() {
     std::map<std::string, int64_t> all;
-    for (const std::string name : {"rc_wqes", "xrc_wqes", "ud_wqes", "atomics", "sent_bytes",
-                                   "received_bytes", "receive_wqe_reads", "ud_dropped"}) {
+    for (const std::string name :
+         {"rc_wqes", "xrc_wqes", "ud_wqes", "atomics", "sent_bytes", "received_bytes",
+          "receive_wqe_reads", "ud_dropped", "error_cqes", "timeouts"}) {
         all["near_" + name] = mlx4sim_counter(name.c_str(), 0);
         all["far_" + name] = mlx4sim_counter(name.c_str(), 1);
     }
