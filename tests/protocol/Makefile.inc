@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # The state machines of protocol/, with no adapter.
 protocol_test_sources = \
-	tests/protocol/channel_test.cpp
+	tests/protocol/channel_test.cpp \
+	tests/protocol/credits_test.cpp \
+	tests/protocol/eager_ring_test.cpp \
+	tests/protocol/xrc_test.cpp
 EXTRA_DIST += $(protocol_test_sources)
 
 CLEANFILES += protocol_test_unit.cpp

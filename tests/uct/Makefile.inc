@@ -16,6 +16,7 @@ uct_test_sources = \
 	tests/uct/order_test.cpp \
 	tests/uct/qp_watch.cpp \
 	tests/uct/qp_watch.h \
+	tests/uct/ring_test.cpp \
 	tests/uct/shortage_test.cpp \
 	tests/uct/traffic.h \
 	tests/uct/transfers_test.cpp \

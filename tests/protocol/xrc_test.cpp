@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// XRC's join and its announced messages, with no adapter.
+#include "protocol/announcements.h"
+#include "protocol/xrc_join.h"
+
+#include <gtest/gtest.h>
+
+namespace mlx4::xrc_test {
+namespace {
+
+using namespace std::chrono_literals;
+using state = join_client::state;
+using outcome = announcement_receiver::outcome;
+
+TEST(xrc_join, asks_again_after_a_lost_queue_only_when_there_is_something_to_send) {
+    join_client join;
+    join.on_asked(0);
+    join.on_queue_lost();
+    EXPECT_EQ(join.current(), state::asked) << "its answer is still to come";
+    join.on_joined();
+    join.want();
+    EXPECT_EQ(join.current(), state::joined);
+    join.on_queue_lost();
+    join.retry();
+    EXPECT_EQ(join.current(), state::idle);
+    join.want();
+    EXPECT_EQ(join.current(), state::wanted);
+}
+
+TEST(xrc_join, bears_a_shortage_from_its_start_for_as_long_as_its_patience) {
+    join_client join;
+    join.on_shortage(10s);
+    join.retry();
+    EXPECT_EQ(join.current(), state::wanted);
+    join.on_shortage(39s);
+    EXPECT_FALSE(join.is_last_try(39s, 30s));
+    EXPECT_TRUE(join.is_last_try(40s, 30s));
+    join.on_joined();
+    EXPECT_FALSE(join.is_last_try(100s, 30s));
+
+    control::open request{};
+    EXPECT_EQ(refusal_of(request, true), control::opened::busy);
+    EXPECT_EQ(refusal_of(request, false), control::opened::refused);
+    request.is_last_try = 1;
+    EXPECT_EQ(refusal_of(request, true), control::opened::refused);
+}
+
+TEST(xrc_join, lets_one_member_ask_for_the_target_until_its_peer_proves_slow) {
+    const std::array<int, 2> members{};
+    const void* const first = members.data();
+    const void* const second = &members[1];
+    target_setup setup;
+    EXPECT_TRUE(setup.may_ask(first, 0ms));
+    EXPECT_FALSE(setup.may_ask(second, 500ms));
+    EXPECT_TRUE(setup.may_ask(second, 1s));
+    EXPECT_FALSE(setup.end_turn_of(first));
+    setup.on_connected(0x200);
+    EXPECT_TRUE(setup.may_ask(first, 1s)) << "anybody may hold a target that exists";
+    setup.start_over();
+    EXPECT_EQ(setup.target_qpn(), 0U);
+    EXPECT_EQ(setup.generation(), 1U);
+}
+
+using bytes = std::vector<std::byte>;
+
+bytes counting(size_t length) {
+    bytes made(length);
+    std::ranges::generate(made, [next = length]() mutable { return std::byte(next++); });
+    return made;
+}
+
+std::vector<bytes> pieces_of(announcement_sender& sender, const bytes& message) {
+    std::vector<bytes> pieces;
+    sender.split(1, message, [&](auto piece) { pieces.emplace_back(piece.begin(), piece.end()); });
+    return pieces;
+}
+
+TEST(announcements, carry_a_message_of_any_length_and_are_idle_once_it_is_stored) {
+    announcement_sender sender;
+    announcement_receiver receiver;
+    for (size_t length = 1; length < 600; ++length) {
+        for (const bytes& piece : pieces_of(sender, counting(length))) {
+            ASSERT_FALSE(receiver.has_message());
+            ASSERT_NE(receiver.store(piece, 600, 1), outcome::refused);
+        }
+        ASSERT_TRUE(receiver.has_message());
+        ASSERT_EQ(receiver.take_message(), counting(length));
+        ASSERT_FALSE(sender.is_idle());
+        sender.on_stored(1);
+        ASSERT_TRUE(sender.is_idle());
+    }
+}
+
+TEST(announcements, refuse_what_is_cut_misplaced_too_long_or_beyond_the_credits) {
+    announcement_sender sender;
+    const std::vector<bytes> pieces = pieces_of(sender, counting(200));
+    announcement_receiver receiver;
+    EXPECT_EQ(receiver.store(std::span(pieces[0]).first(8), 200, 1), outcome::refused);
+    EXPECT_EQ(receiver.store(pieces[1], 200, 1), outcome::refused);
+    EXPECT_EQ(receiver.store(pieces[0], 199, 1), outcome::refused);
+    EXPECT_EQ(receiver.store(pieces[0], 200, 1), outcome::partial);
+    EXPECT_EQ(receiver.store(pieces[1], 200, 1), outcome::whole);
+    EXPECT_EQ(receiver.store(pieces[0], 200, 1), outcome::refused);
+}
+
+} // namespace
+} // namespace mlx4::xrc_test
