@@ -22,11 +22,14 @@ unsigned most_kept_of(const receive_layout& layout, unsigned max_count) noexcept
 
 pool_geometry geometry_of(const receive_layout& layout, unsigned first_count, unsigned max_count,
                           counter& refusals) {
+    constexpr size_t bytes_at_a_time = 256 << 10; // to replace buffers that handlers keep
     return {.name = "receive buffers",
             .element_size = layout.payload_offset + layout.payload_size,
             .alignment = std::max(layout.alignment.alignment, word),
             .align_offset = layout.alignment.offset,
             .first_count = first_count,
+            .max_growth = static_cast<unsigned>(
+                std::clamp<size_t>(bytes_at_a_time / layout.payload_size, 1, 256)),
             .max_count = max_count,
             .refusals = &refusals};
 }

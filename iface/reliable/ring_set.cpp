@@ -165,6 +165,9 @@ void ring_set::review(const ring_policy::review& due) noexcept {
     find([&](ring& each) {
         const uint64_t messages =
             each.reader.messages() - std::exchange(each.reviewed, each.reader.messages());
+        if (std::exchange(each.is_new, false)) {
+            return false;
+        }
         if (due.is_cold(messages, sizes_.most_rings)) {
             recall(each);
         } else if (messages < least && each.status.is_recalled.host() == 0) {

@@ -88,6 +88,7 @@ private:
         control::ring_status status{};
         uint64_t reviewed = 0; // reader.messages() at the last review
         uint64_t counted = 0;  // and at the last update of the counters
+        bool is_new = true;    // it has not had a whole interval between reviews to prove itself
         registration memory;
     };
 

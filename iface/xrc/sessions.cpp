@@ -262,7 +262,7 @@ xrc_bank& xrc_sessions::bank_with_seat(lock_proof held) {
                                .large_layout = is_first ? iface_.layout() : later_large_layout_,
                                .sizes = {.small = small_buffers_,
                                          .large = is_first ? sizes.max_posted
-                                                           : std::max(sizes.max_posted / 8, 1U),
+                                                           : std::max(sizes.max_posted / 16, 1U),
                                          .seats = std::max(small_buffers_ / per_seat, 1U)},
                                .max_buffers = sizes.max_buffers,
                                .domain = domain_.open(iface_.adapter()),

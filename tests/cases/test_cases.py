@@ -3,12 +3,13 @@
 
 import pytest
 from harness import SOURCE, run
-from harness.jobs import OURS, RC, XRC, assert_quiet, run_over
+from harness.jobs import OURS, RC, STOCK_RC, XRC, assert_quiet, run_over
 from harness.stack import DEBIAN, OLDEST_AND_NEWEST, stack_of
 
 ours = pytest.mark.parametrize("transport", OURS, ids=str)
 connected = pytest.mark.parametrize("transport", [RC, XRC], ids=str)
 ON_SEPARATE_NODES = ["--ranks-per-node", 1]
+ONE_OLDER_CARD = ["--jitter", 3, "--set", "node2.model=cx2"]  # which has no masked atomics
 
 
 def program(name, stack=DEBIAN):
@@ -36,14 +37,18 @@ def test_a_rank_that_cannot_reach_itself_keeps_its_atomics(transport):
     assert result.total["atomics"] >= 1200
 
 
-@connected
-def test_ranks_that_disagree_on_who_runs_atomics_are_told_the_cure(transport):
-    mixed = ["--jitter", 3, "--set", "node2.model=cx2"]
-    told = DEBIAN.launch(3, [program("shmem_sum")], launcher="oshrun", sim=mixed,
-                         env={"UCX_TLS": transport.tls})
+def test_ranks_that_disagree_on_who_runs_atomics_are_told_the_cure():
+    told = DEBIAN.launch(3, [program("shmem_sum")], launcher="oshrun", sim=ONE_OLDER_CARD,
+                         env={"UCX_TLS": RC.tls})
     assert 1 <= told.output.count("UCX_ATOMIC_MODE=cpu") <= 3, "at most one line for each rank"
-    cured = run_case(transport, "shmem_sum", ranks=3, sim=mixed, env={"UCX_ATOMIC_MODE": "cpu"})
+    cured = run_case(RC, "shmem_sum", ranks=3, sim=ONE_OLDER_CARD, env={"UCX_ATOMIC_MODE": "cpu"})
     assert "\n0 additions were lost" in "\n" + cured.stdout
+
+
+def test_over_xrc_the_target_alone_decides_who_runs_atomics():
+    result = run_case(XRC, "shmem_sum", ranks=3, sim=ONE_OLDER_CARD)
+    assert "\n0 additions were lost" in "\n" + result.stdout
+    assert result.total["atomics"] >= 1200
 
 
 @ours
@@ -56,12 +61,23 @@ def test_unexpected_messages_fit_debians_limit_of_locked_memory(transport):
     run_case(transport, "mpi_unexpected", 5000, 8, sim=["--set", "memlock=8m"])
 
 
+def with_unequal_segment_sizes():
+    first_is_smaller = '[ "$OMPI_COMM_WORLD_RANK" != 0 ] || export UCX_IB_SEG_SIZE=4k; exec "$0"'
+    return ["sh", "-c", first_is_smaller, DEBIAN.compile("tests/jobs/mpi_p2p.cpp")]
+
+
 @connected
 def test_ranks_with_unequal_segment_sizes_exchange_messages_of_every_size(transport):
-    first_is_smaller = '[ "$OMPI_COMM_WORLD_RANK" != 0 ] || export UCX_IB_SEG_SIZE=4k; exec "$0"'
-    result = run_over(transport, 2,
-                      ["sh", "-c", first_is_smaller, DEBIAN.compile("tests/jobs/mpi_p2p.cpp")])
+    result = run_over(transport, 2, with_unequal_segment_sizes(), env={"UCX_ADDRESS_VERSION": "v2"})
     assert "all checks passed" in result.stdout
+
+
+@pytest.mark.parametrize("transport", [STOCK_RC, RC, XRC], ids=str)
+def test_where_ucp_does_not_exchange_segment_sizes_a_long_message_fails_as_on_stock(transport):
+    result = DEBIAN.launch(2, with_unequal_segment_sizes(), check=False, timeout=60,
+                           env={"UCX_TLS": transport.tls, "UCX_HANDLE_ERRORS": "none"})
+    assert result.returncode != 0
+    assert transport == STOCK_RC or "SEG_SIZE" in result.output, str(result)
 
 
 @connected
@@ -79,6 +95,7 @@ def test_a_port_that_stays_down_is_named_at_the_default_log_level(transport, ver
     assert result.returncode != 0 and "the local port is down" in result.output, str(result)
 
 
+@pytest.mark.ci
 def test_ranks_of_mpichs_launcher_share_an_xrc_domain(tmp_path):
     binary = tmp_path / "mpi_all_to_all"
     run(["mpicxx.mpich", "-std=c++20", "-DMPICH_SKIP_MPICXX", f"-I{SOURCE}",

@@ -69,6 +69,23 @@ TEST_P(atomics, of_32_bits_run_on_the_cpu_of_a_target_that_only_computes) {
     EXPECT_EQ(counter("atomics") - before, 0);
 }
 
+TEST_P(atomics, of_32_bits_raise_no_event_at_a_target_that_polls_and_go_on_when_it_stops) {
+    open();
+    const auto events_for_additions = [&](int count) {
+        const int64_t before = counter("completion_events", target->node);
+        for (; count > 0; --count) {
+            EXPECT_EQ(start<uint32_t>(UCT_ATOMIC_OP_ADD, 0, 1), UCS_OK);
+            EXPECT_EQ(flush(ep), UCS_OK);
+        }
+        return counter("completion_events", target->node) - before;
+    };
+    events_for_additions(5);
+    EXPECT_EQ(events_for_additions(200), 0);
+    target->doing = rank::activity::computing;
+    EXPECT_GE(events_for_additions(20), 15);
+    EXPECT_EQ(words->word<uint32_t>(0), 225U);
+}
+
 TEST_P(atomics, of_32_bits_run_in_the_adapter_if_the_target_says_so) {
     open("masked");
     const int64_t before = counter("atomics");

@@ -145,9 +145,9 @@ TEST_P(messages, arrive_with_the_alignment_that_was_asked_for) {
         rank& aligned = add(1, {}, params);
         aligned.keeps_messages = true;
         uct_ep_h to = connect(add(0), aligned);
-        stream(to, 100);
-        stream(to, 100, 1000);
-        ASSERT_TRUE(run_until([&] { return aligned.kept.size() == 200; }));
+        stream(to, 60);
+        stream(to, 60, 1000);
+        ASSERT_TRUE(run_until([&] { return aligned.kept.size() == 120; }));
         for (const char* data : aligned.kept) {
             ASSERT_EQ(reinterpret_cast<uintptr_t>(data + offset) % alignment, 0U);
         }

@@ -183,9 +183,8 @@ TEST_P(rings, follow_the_busy_senders_within_bounded_memory) {
     }
     EXPECT_FALSE(takes_ring(flows_[0]));
     const int64_t with_rings = counter("pinned_bytes", 1);
-    uct_iface_event_arm(receiver->iface(), UCT_EVENT_RECV); // recalls them, once it may sleep
     ASSERT_TRUE(run_until([&] {
-        uct_iface_event_arm(receiver->iface(), UCT_EVENT_RECV);
+        uct_iface_event_arm(receiver->iface(), UCT_EVENT_RECV); // which recalls them
         return counter("pinned_bytes", 1) <= with_rings - 2 * ring_size;
     }));
     settle();
