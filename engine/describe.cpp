@@ -17,7 +17,8 @@ struct syndrome_text {
 };
 
 constexpr syndrome_text syndromes[] = {
-    {syndrome::local_length, "local length error", "a message was longer than its buffer or limit"},
+    {syndrome::local_length, "local length error",
+     "a message was longer than its buffer or limit; check that both sides use the same SEG_SIZE"},
     {syndrome::local_operation, "the adapter refused the work request", ""},
     {syndrome::local_protection, "local protection error",
      "check that the local buffer lies inside a region that is still registered"},

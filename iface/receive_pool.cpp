@@ -60,8 +60,7 @@ receive_pool::receive_pool(interface& iface, const receive_layout& layout, unsig
       buffer_pool(iface.adapter(), geometry_of(layout, first_count + 1, max_count,
                                                iface.counters().refused_registrations)),
       headroom_(layout.headroom), payload_offset_(layout.payload_offset),
-      most_kept_(most_kept_of(layout, max_count)), lock_(lock),
-      attention_(iface.signal()) {}
+      most_kept_(most_kept_of(layout, max_count)), lock_(lock), attention_(iface.signal()) {}
 
 // At the user's own limit a kept buffer is not replaced, which stops the senders, as with stock.
 void receive_pool::update_am_flags() noexcept {

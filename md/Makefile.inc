@@ -16,13 +16,9 @@ md_sources = \
 	md/pinning.h \
 	md/port.cpp \
 	md/port.h \
-	md/port_address.cpp \
-	md/port_address.h \
 	md/region_table.h \
 	md/remote_key.h \
 	md/self_test.cpp \
 	md/self_test.h \
 	md/settings.cpp \
-	md/settings.h \
-	md/wire.cpp \
-	md/wire.h
+	md/settings.h

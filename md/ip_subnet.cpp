@@ -31,11 +31,6 @@ unsigned length_of_mask(const sockaddr& mask) noexcept {
 
 } // namespace
 
-bool is_ipv4(const ip_subnet::gid& address) noexcept {
-    constexpr uint8_t mapped_prefix[] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-    return std::equal(std::begin(mapped_prefix), std::end(mapped_prefix), address.begin());
-}
-
 ip_subnet::ip_subnet(const gid& member, unsigned long prefix_length) noexcept : member_(member) {
     const unsigned address_bits = is_ipv4(member) ? bits_in_ipv4 : bits_in_gid;
     gid_bits_ = bits_in_gid - address_bits + std::min<unsigned long>(prefix_length, address_bits);

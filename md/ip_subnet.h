@@ -3,6 +3,8 @@
 // address in its mapped form (::ffff:a.b.c.d).
 #pragma once
 
+#include "protocol/port_address.h"
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -29,7 +31,5 @@ private:
     gid member_;
     unsigned gid_bits_; // how many leading bits all members share
 };
-
-bool is_ipv4(const ip_subnet::gid& address) noexcept;
 
 } // namespace mlx4

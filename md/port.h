@@ -4,8 +4,8 @@
 
 #include "md/device.h"
 #include "md/gid_choice.h"
-#include "md/port_address.h"
 #include "md/settings.h"
+#include "protocol/port_address.h"
 
 namespace mlx4 {
 

@@ -4,7 +4,7 @@
 
 #include "abi/ucx.h"
 #include "engine/endian.h"
-#include "md/wire.h"
+#include "protocol/wire.h"
 
 #include <array>
 

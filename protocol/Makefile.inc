@@ -11,8 +11,12 @@ protocol_sources = \
 	protocol/credit_balance.h \
 	protocol/eager_ring.cpp \
 	protocol/eager_ring.h \
+	protocol/port_address.cpp \
+	protocol/port_address.h \
 	protocol/rc_credits.h \
 	protocol/ring_policy.h \
+	protocol/wire.cpp \
+	protocol/wire.h \
 	protocol/xrc_credits.cpp \
 	protocol/xrc_credits.h \
 	protocol/xrc_join.h

@@ -43,8 +43,7 @@ doctor_unit.cpp: Makefile
 bin_PROGRAMS += uct-mlx4-doctor
 nodist_uct_mlx4_doctor_SOURCES = doctor_unit.cpp
 uct_mlx4_doctor_SOURCES = \
-	md/ip_subnet.cpp \
-	md/port_address.cpp \
+	protocol/port_address.cpp \
 	uct_mlx4/report/figures.cpp \
 	tools/doctor/json.cpp \
 	tools/uct/objects.cpp \

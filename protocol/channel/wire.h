@@ -2,7 +2,7 @@
 // The packets of the UD channel.
 #pragma once
 
-#include "md/port_address.h"
+#include "protocol/port_address.h"
 
 #include <bit>
 

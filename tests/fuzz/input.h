@@ -2,7 +2,7 @@
 // What the fuzz targets share: their input, and the interface under test.
 #pragma once
 
-#include "md/wire.h"
+#include "protocol/wire.h"
 #include "tests/uct/rank.h"
 
 #include <fuzzer/FuzzedDataProvider.h>

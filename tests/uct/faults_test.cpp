@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Dead peers, a failing fabric, exhausted limits and bad addresses, on every transport.
-#include "md/port_address.h"
+#include "protocol/port_address.h"
 #include "tests/uct/cluster.h"
 
 #include <thread>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/qp.h"
-#include "md/port_address.h"
+#include "protocol/port_address.h"
 #include "tools/doctor/report.h"
 
 #include <cerrno>

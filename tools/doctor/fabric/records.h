@@ -2,7 +2,7 @@
 // What the members of a test between nodes tell each other through the shared directory.
 #pragma once
 
-#include "md/port_address.h"
+#include "protocol/port_address.h"
 #include "tools/doctor/prober.h"
 
 namespace doctor::fabric {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Tells another version, a foreign address and a truncated one apart.
-#include "md/wire.h"
+#include "protocol/wire.h"
 
 #include "engine/error.h"
 

@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Decides from two addresses whether their ports can talk.
-#include "md/port_address.h"
+#include "protocol/port_address.h"
 
 #include "engine/error.h"
-#include "md/ip_subnet.h"
 
 #include <arpa/inet.h>
 
 #include <algorithm>
 
 namespace mlx4 {
+
+bool is_ipv4(const std::array<uint8_t, 16>& gid) noexcept {
+    constexpr uint8_t mapped_prefix[] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+    return std::equal(std::begin(mapped_prefix), std::end(mapped_prefix), gid.begin());
+}
 
 bool port_address::has_ipv4_gid() const noexcept {
     return is_ipv4(gid);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "engine/endian.h"
-#include "md/wire.h"
+#include "protocol/wire.h"
 
 #include <infiniband/verbs.h>
 
@@ -44,6 +44,8 @@ constexpr unsigned mtu_bytes(unsigned mtu) noexcept {
     return 128U << mtu;
 }
 
+// Whether it is an IPv4 address in its mapped form, ::ffff:a.b.c.d.
+bool is_ipv4(const std::array<uint8_t, 16>& gid) noexcept;
 std::string describe_gid(const std::array<uint8_t, 16>& gid);
 
 } // namespace mlx4
