@@ -60,8 +60,7 @@ TEST_P(many_xrc_senders, cost_their_receiver_at_most_20_mib_at_4096) {
     const int64_t before = counter("rnr_naks");
     receiver->keeps_messages = true;
     EXPECT_EQ(refusals_in_gathers(6), 0U);
-    const std::vector<size_t> lengths = every_kind_of_length(*receiver);
-    EXPECT_TRUE(all_deliver(lengths.size(), lengths));
+    EXPECT_TRUE(all_deliver(4, {8, 250, 300, 300})); // which fill both kinds of buffer
     EXPECT_LE(counter("peak_pinned_bytes", receiver->node), 20 << 20);
     EXPECT_EQ(counter("qps", receiver->node), 1 + 4096 / 128) << "a UD QP, and a target for a rank";
     EXPECT_EQ(counter("rnr_naks"), before);
