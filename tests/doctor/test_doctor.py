@@ -203,7 +203,8 @@ def test_self_test_runs_every_transport(settings):
     assert_found(lines, "ok mlx4_0:", "board MT_", "firmware 2.")
     assert_found(lines, "ok plug-in", "UCX 1.13.1")
     assert_found(lines, "ok mlx4_0:1", "0 of 200 round trips")
-    assert_found(lines, "ok rc_mlx4", "stream of 2000 messages", "is exact")
+    [in_ring] = re.findall(r"2000 messages of varied length is exact; (\d+) took", str(lines))
+    assert int(in_ring) > 1500  # the others are too long for it
     assert_found(lines, "ok mlx4_0:1", "the last byte landed last")
     assert_found(lines, "ok mlx4_0:1", "eight interfaces")
     assert_found(lines, "note mlx4_0:1", "arming a CQ behind an unread entry")
@@ -228,12 +229,24 @@ def test_self_test_sees_damaged_messages():
     assert_found(diagnose("bad_byte=2000", options=["--self-test"]), "problem rc_mlx4", "damaged")
 
 
+def self_test_where_the_last_byte_lands_first(env):
+    return findings(DEBIAN.run([DOCTOR, "--json", "--self-test"], check=False, env=env,
+                               sim=["--jitter", 1, "--set", "write_order=last-first"]))
+
+
 @pytest.mark.ci
-def test_self_test_sees_the_last_byte_of_a_write_land_early():
-    result = DEBIAN.run([DOCTOR, "--json", "--self-test"], check=False,
-                        sim=["--jitter", 1, "--set", "write_order=last-first"],
-                        env={"UCX_MLX4_EAGER_RINGS": 0})
-    assert_found(findings(result), "problem mlx4_0:1", "landed before", "UCX_MLX4_EAGER_RINGS=0")
+def test_self_test_sees_the_eager_ring_fail_where_the_last_byte_of_a_write_lands_early():
+    lines = self_test_where_the_last_byte_lands_first({})
+    assert_found(lines, "problem rc_mlx4", "stream of", "UCX_MLX4_EAGER_RINGS=0")
+    assert_found(lines, "problem mlx4_0:1", "landed before", "UCX_MLX4_EAGER_RINGS=0")
+
+
+@pytest.mark.full
+def test_its_cure_for_that_leaves_no_problem():
+    lines = self_test_where_the_last_byte_lands_first(NO_OSC_UCX | {"UCX_MLX4_EAGER_RINGS": 0})
+    assert_found(lines, "ok rc_mlx4", "is exact; 0 took an eager ring")
+    assert_found(lines, "note mlx4_0:1", "landed before")
+    assert complaints(lines) == []
 
 
 def test_self_test_of_a_limited_member_says_why_it_cannot_run():

@@ -135,14 +135,15 @@ private:
 
 } // namespace
 
-void check_assumptions(report& found, const std::string& port) {
+void check_assumptions(report& found, const std::string& port, bool uses_rings) {
     constexpr unsigned writes = 500;
     const verbs_port opened(port);
     if (bench(opened).last_byte_overtakes(writes)) {
-        found.add(level::problem, port,
+        found.add(uses_rings ? level::problem : level::note, port,
                   "the last byte of an RDMA write landed before the others, which an eager ring "
                   "cannot bear",
-                  "set UCX_MLX4_EAGER_RINGS=0, or turn off PCIe's relaxed ordering");
+                  uses_rings ? "set UCX_MLX4_EAGER_RINGS=0, or turn off PCIe's relaxed ordering"
+                             : "keep the eager rings off");
     } else {
         found.add(level::ok, port,
                   format("the last byte landed last in each of %u RDMA writes", writes));

@@ -51,7 +51,7 @@ ucs_status_t checked_messages::send(uint32_t peer, uct_ep_h ep) {
     return result >= 0 ? UCS_OK : static_cast<ucs_status_t>(result);
 }
 
-ucs_status_t checked_messages::receive(void* self, void* data, size_t length, unsigned) {
+ucs_status_t checked_messages::receive(void* self, void* data, size_t length, unsigned flags) {
     uint32_t sender = 0;
     std::memcpy(&sender, data, std::min(length, sizeof(sender)));
     tally& from = static_cast<checked_messages*>(self)->tallies_[sender];
@@ -59,6 +59,7 @@ ucs_status_t checked_messages::receive(void* self, void* data, size_t length, un
         length >= sizeof(sender) && message_for(sender, from.received, length) ==
                                         std::string_view(static_cast<char*>(data), length);
     ++from.received;
+    from.unbuffered += (flags & UCT_CB_PARAM_FLAG_DESC) == 0 ? 1 : 0;
     from.damaged += intact ? 0 : 1;
     return UCS_OK;
 }

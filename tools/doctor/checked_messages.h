@@ -14,7 +14,8 @@ public:
     struct tally {
         unsigned sent = 0;
         unsigned received = 0;
-        unsigned damaged = 0; // of those received: changed, or out of their order
+        unsigned damaged = 0;    // of those received: changed, or out of their order
+        unsigned unbuffered = 0; // of those received: in no receive buffer that we could keep
     };
 
     // Peers know each other by numbers of the caller's choosing; `self` is this one's.

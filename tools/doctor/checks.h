@@ -33,7 +33,8 @@ void check_open_mpi(report&);
 
 // The last two need a port that may reach itself, which a limited member may not.
 bool allows_loopback(report&, const std::string& port);
-void self_test(report&, const std::string& port);
-void check_assumptions(report&, const std::string& port);
+// Returns whether messages may take eager rings with the present settings.
+bool self_test(report&, const std::string& port);
+void check_assumptions(report&, const std::string& port, bool uses_rings);
 
 } // namespace doctor

@@ -54,8 +54,8 @@ report diagnose(const options& given) {
             bool possible = false;
             found.examine(port, [&] { possible = allows_loopback(found, port); });
             if (possible) {
-                self_test(found, port);
-                found.examine(port, [&] { check_assumptions(found, port); });
+                const bool uses_rings = self_test(found, port);
+                found.examine(port, [&] { check_assumptions(found, port, uses_rings); });
             }
         }
     }

@@ -31,7 +31,9 @@ void expect(bool condition, const std::string& what) {
 
 // Two interfaces of one port, connected to each other.
 struct loopback {
-    explicit loopback(const node& home) : local(home), remote(home), near(home), far(home) {
+    explicit loopback(const node& home, bool survives_failures = false)
+        : local(home), remote(home), near(home, 1, survives_failures),
+          far(home, 1, survives_failures) {
         ep = near.connect(far, true);
         const auto keep = [](void* self, void* data, size_t length, unsigned) {
             static_cast<loopback*>(self)->message.assign(static_cast<char*>(data), length);
@@ -42,6 +44,7 @@ struct loopback {
 
     void wait_until(const char* what, auto&& done) const {
         for (const auto deadline = clock::now() + patience; !done();) {
+            check(near.failure, what);
             if (near.progress() + far.progress() == 0 && clock::now() > deadline) {
                 throw std::runtime_error(std::string(what) + " did not complete");
             }
@@ -168,24 +171,43 @@ void test_operations(const node& home) {
                            uct_ep_atomic_cswap32);
 }
 
-// The sender earns an eager ring with the first few dozen, and the rest go round it many times.
-void test_stream(report& found, const node& home) {
-    constexpr unsigned count = 2000;
-    loopback l(home);
+struct stream_result {
+    bool is_exact = false;
+    bool took_ring = true; // unless the stream came to its end without
+};
+
+// The sender earns an eager ring with some empty messages, and the stream goes round it.
+// Over rc_mlx4, only a message in a ring comes without a receive buffer.
+stream_result test_stream(report& found, const node& home) {
+    constexpr unsigned empty_ones = 100, count = 2000;
+    constexpr const char* what = "a stream of messages";
+    constexpr const char* cure = "if UCX_MLX4_EAGER_RINGS=0 cures that, set it for all jobs";
+    loopback l(home, true);
     checked_messages sender(l.near.iface(), 0), receiver(l.far.iface(), 1);
-    for (unsigned i = 0; i < count; ++i) {
-        l.post("a stream of messages", [&] { return sender.send(1, l.ep); });
+    const checked_messages::tally& got = receiver.with(0);
+    try {
+        for (unsigned i = 0; i < empty_ones + count; ++i) {
+            l.post(what, [&] {
+                return i < empty_ones ? uct_ep_am_short(l.ep, rank::am_id, 0, nullptr, 0)
+                                      : sender.send(1, l.ep);
+            });
+            l.far.progress();
+            l.near.progress();
+        }
+        l.wait_until(what, [&] { return got.received >= count && l.near.is_flushed(); });
+    } catch (const std::runtime_error& failure) {
+        found.add(level::problem, home.transport, failure.what(), cure);
+        return {};
     }
-    l.wait_until("a stream of messages",
-                 [&] { return receiver.with(0).received >= count && l.near.is_flushed(); });
-    if (const unsigned damaged = receiver.with(0).damaged) {
+    if (got.damaged > 0) {
         found.add(level::problem, home.transport,
-                  format("%u of a stream of %u messages were damaged", damaged, count),
-                  "if UCX_MLX4_EAGER_RINGS=0 cures that, set it for all jobs");
+                  format("%u of a stream of %u messages were damaged", got.damaged, count), cure);
     } else {
         found.add(level::ok, home.transport,
-                  format("a stream of %u messages of varied length is exact", count));
+                  format("a stream of %u messages of varied length is exact; %u took an eager ring",
+                         count, got.unbuffered));
     }
+    return {.is_exact = got.damaged == 0, .took_ring = got.unbuffered > 0};
 }
 
 // Returns whether all datagrams arrive.
@@ -265,14 +287,17 @@ bool allows_loopback(report& found, const std::string& port) {
     return obstacle == nullptr;
 }
 
-void self_test(report& found, const std::string& port) {
+bool self_test(report& found, const std::string& port) {
     bool lossless = false;
+    stream_result stream;
     found.examine(port, [&] { lossless = test_loss(found, verbs_port(port)); });
+    found.examine("rc_mlx4", [&] { stream = test_stream(found, node("rc_mlx4", port)); });
+    const bool is_timed = lossless && stream.is_exact; // or it would time resends, or fail
     std::string times;
     for (const std::string transport : {"rc_mlx4", "xrc_mlx4", "ud_mlx4", "rc_verbs", "ud_verbs"}) {
         const bool ours = transport.ends_with("_mlx4");
         found.examine(transport, [&] {
-            if (!ours && (!lossless || find_component("ib") == nullptr)) {
+            if (!ours && (!is_timed || find_component("ib") == nullptr)) {
                 return;
             }
             const node home(transport, port);
@@ -283,15 +308,14 @@ void self_test(report& found, const std::string& port) {
                 test_operations(home);
                 found.add(level::ok, transport, "every operation is exact over " + port);
             }
-            if (lossless) { // or it would time the resends
+            if (is_timed) {
                 times += format(" %s %.2f", transport.c_str(), round_trip_microseconds(home));
             }
         });
     }
-    if (lossless) {
+    if (is_timed) {
         found.add(level::note, port, "loopback round trip, us (meaningless on mlx4sim):" + times);
     }
-    found.examine("rc_mlx4", [&] { test_stream(found, node("rc_mlx4", port)); });
 
     found.examine(port, [&] {
         test_blueflame_registers(node("rc_mlx4", port));
@@ -306,6 +330,7 @@ void self_test(report& found, const std::string& port) {
                           : "no masked 32-bit atomic was seen to undo a store beside it");
         }
     });
+    return stream.took_ring;
 }
 
 } // namespace doctor
