@@ -101,10 +101,10 @@ unsigned index_as_roce_v1(const device& adapter, uint8_t port_number, const ibv_
     return chosen.index;
 }
 
-std::optional<ip_subnet> own_subnet(const gid_entry& chosen, const roce_settings& roce) {
-    return roce.subnet_prefix_length == setting_auto
+std::optional<ip_subnet> own_subnet(const gid_entry& chosen, unsigned long prefix_length) {
+    return prefix_length == setting_auto
                ? ip_subnet::of_interface(chosen.gid, chosen.interface_index)
-               : ip_subnet(chosen.gid, roce.subnet_prefix_length);
+               : ip_subnet(chosen.gid, prefix_length);
 }
 
 // Stock UCX confines only RoCE v2 to the local subnet, and uses that version wherever a port has
@@ -117,7 +117,7 @@ std::optional<ip_subnet> reachable_subnet(const gid_entry& chosen,
     if (!confined || std::ranges::none_of(candidates, &gid_entry::roce_v2)) {
         return std::nullopt;
     }
-    return own_subnet(chosen, roce);
+    return own_subnet(chosen, roce.subnet_prefix_length);
 }
 
 std::array<uint8_t, 8> parse_subnet_prefix(const char* text) {
@@ -168,12 +168,15 @@ gid_choice choose_gid(const device& adapter, uint8_t port_number, const ibv_port
     const gid_entry& best = best_gid(adapter, port_number, candidates);
     const bool may_be_routed =
         attr.link_layer == IBV_LINK_LAYER_ETHERNET && roce.mode != roce_settings::reachability::all;
+    // Stock's prefix length only confines traffic, and does not say where a router begins.
+    const unsigned long link_prefix =
+        check.is_own("ROCE_SUBNET_PREFIX_LEN") ? roce.subnet_prefix_length : setting_auto;
     return {.index = best.index,
             .gid = best.gid,
             .roce_v2 = best.roce_v2,
             .datagram_index = index_as_roce_v1(adapter, port_number, attr, best),
             .peers = reachable_subnet(best, candidates, roce),
-            .link = may_be_routed ? own_subnet(best, roce) : std::nullopt};
+            .link = may_be_routed ? own_subnet(best, link_prefix) : std::nullopt};
 }
 
 bool is_on_allowed_subnet(const device& adapter, uint8_t port_number, const ibv_port_attr& attr,

@@ -29,6 +29,15 @@ unsigned length_of_mask(const sockaddr& mask) noexcept {
     return length;
 }
 
+ip_subnet::gid gid_of(const sockaddr& address) noexcept {
+    if (address.sa_family == AF_INET6) {
+        return std::to_array(reinterpret_cast<const sockaddr_in6&>(address).sin6_addr.s6_addr);
+    }
+    const auto bytes = std::bit_cast<std::array<uint8_t, 4>>(
+        reinterpret_cast<const sockaddr_in&>(address).sin_addr);
+    return {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
 } // namespace
 
 ip_subnet::ip_subnet(const gid& member, unsigned long prefix_length) noexcept : member_(member) {
@@ -62,10 +71,15 @@ std::optional<ip_subnet> ip_subnet::of_interface(const gid& member, unsigned int
     }
     const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(list, freeifaddrs);
     const int family = is_ipv4(member) ? AF_INET : AF_INET6;
+    // An interface may have several addresses, each with a mask of its own.
     for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-        if (entry->ifa_netmask != nullptr && entry->ifa_netmask->sa_family == family &&
+        if (entry->ifa_addr != nullptr && entry->ifa_netmask != nullptr &&
+            entry->ifa_addr->sa_family == family &&
             if_nametoindex(entry->ifa_name) == interface_index) {
-            return ip_subnet(member, length_of_mask(*entry->ifa_netmask));
+            const ip_subnet candidate(member, length_of_mask(*entry->ifa_netmask));
+            if (candidate.contains(gid_of(*entry->ifa_addr))) {
+                return candidate;
+            }
         }
     }
     return std::nullopt;

@@ -210,7 +210,7 @@ const char* port::why_cannot_reach(const port_address& peer) const noexcept {
     if (gid_.link && !gid_.link->contains(peer.gid)) {
         return "the peer is in another IP subnet, and this adapter's datagrams are RoCE v1, which "
                "crosses no router; if there is none between them, set "
-               "UCX_MLX4_ROCE_REACHABILITY_MODE=all";
+               "UCX_IB_ROCE_REACHABILITY_MODE=all";
     }
     return nullptr;
 }

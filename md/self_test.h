@@ -20,7 +20,6 @@ self_test_result tested_capabilities(device& adapter, const port& through);
 
 // Whether UD can be used on the port: it needs libmlx4's address vectors. Warns once if not.
 // `gid_index` is the setting GID_INDEX; every GID that it lets an interface choose is tried.
-bool can_address_datagrams(const device& adapter, uint8_t port_number,
-                           unsigned long gid_index = setting_auto);
+bool can_address_datagrams(const device& adapter, uint8_t port_number, unsigned long gid_index);
 
 } // namespace mlx4

@@ -35,7 +35,8 @@ link_manager::link_manager(const channel_parts& parts, link_sender& sender,
 engine::datagram_seg link_manager::destination_of(const channel_address& peer,
                                                   path_cache::use how) const {
     iface.check_reachable(peer.port);
-    engine::datagram_seg destination = paths_->resolve(iface.local_port().path_to(peer.port), how);
+    engine::datagram_seg destination =
+        paths_->resolve(iface.local_port().datagram_path_to(peer.port), how);
     destination.qpn = be32(peer.qpn.host() & engine::number_mask);
     destination.qkey = be32(queue.qkey());
     return destination;

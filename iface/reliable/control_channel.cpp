@@ -15,7 +15,8 @@ constexpr uint32_t control_qkey = 0x1ee7c0de;
 control_channel::control_channel(interface& iface, endpoint_table& endpoints,
                                  const control_options& options)
     : iface_(iface), endpoints_(endpoints), options_(options),
-      is_possible_(can_address_datagrams(iface.adapter(), iface.local_port().number())),
+      is_possible_(can_address_datagrams(iface.adapter(), iface.local_port().number(),
+                                         iface.domain().settings().ib.gid_index)),
       progress_check_(iface, [this](lock_proof held) { check_on_progress(held); }) {}
 
 void control_channel::open(lock_proof, request_handler* requests) {

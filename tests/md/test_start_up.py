@@ -6,7 +6,7 @@ import re
 
 import pytest
 from harness import BUILD, run, sim_settings
-from harness.jobs import OURS, RC, run_over
+from harness.jobs import OURS, RC, UD, run_over
 from harness.stack import DEBIAN
 
 LIMITED_MEMBER = "pkeys=0x0005"
@@ -101,13 +101,22 @@ def test_beside_a_gid_of_roce_v2_datagrams_use_its_v1_twin(tmp_path):
     assert gid_indexes(tmp_path / "trace") == {("RC", "3"), ("UD", "2")}
 
 
+def subnets_of(bits, transports=OURS):
+    return {f"UCX_{each.name.upper()}_ROCE_SUBNET_PREFIX_LEN": bits for each in transports}
+
+
 # The emulator's subnets differ in the second byte of their addresses.
 @pytest.mark.parametrize("transport", OURS, ids=str)
 def test_a_peer_behind_a_router_is_refused_at_once_with_the_reason(transport):
     result = DEBIAN.launch(2, ring(), check=False, timeout=60,
                            sim=sim_settings("port1=eth model=cx3-pro node1.subnet1=1"), env={
         "UCX_TLS": transport.tls, "OMPI_MCA_pml": "ucx", "UCX_IB_GID_INDEX": 3,
-        "UCX_MLX4_ROCE_SUBNET_PREFIX_LEN": 16, "UCX_LOG_LEVEL": "diag"})
+        "UCX_LOG_LEVEL": "diag", **subnets_of(16)})
     assert not result.timed_out and result.returncode != 0
-    assert "crosses no router" in result.output, str(result)
+    assert re.search("crosses no router.*UCX_IB_ROCE_REACHABILITY_MODE=all", result.output)
     assert result.total["timeouts"] == result.total["ud_dropped"] == 0
+
+
+def test_the_cure_for_that_joins_two_ip_subnets_of_one_link():
+    run_over(RC, 2, ring(), sim=sim_settings("port1=eth"), env={
+        "UCX_IB_ROCE_REACHABILITY_MODE": "all", **subnets_of(32, [RC, UD])})
