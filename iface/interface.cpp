@@ -56,7 +56,11 @@ const char* interface::why_unreachable(const abi::peer_address& peer) const noex
         ucs_diag("%s: cannot use a peer's address: %s", name(), why);
         return why;
     }
-    return port_.why_cannot_reach(read_address<port_address>(peer.iface, 0));
+    const char* why = port_.why_cannot_reach(read_address<port_address>(peer.iface, 0));
+    if (why != nullptr) { // older versions of UCP take no reason from us
+        ucs_diag("%s: cannot reach a peer: %s", name(), why);
+    }
+    return why;
 }
 
 bool interface::is_on_same_device(const abi::peer_address& peer) const noexcept {
@@ -123,15 +127,16 @@ std::string interface::describe(const peer_name& peer) const {
 
 // A fault of the local port is the administrator's business, whoever handles its consequences. And
 // where UCP says that it has handled every failure, a time-out may be all that is seen of a hang.
-bool interface::would_go_unnoticed(ucs_status_t status, const std::string& diagnosis) {
+bool interface::would_go_unnoticed(ucs_status_t status, const std::string& diagnosis,
+                                   bool was_checked) {
     if (!diagnosis.empty()) {
         return std::exchange(last_diagnosis_, diagnosis) != diagnosis;
     }
-    return abi::ucp_claims_every_failure && status == UCS_ERR_ENDPOINT_TIMEOUT;
+    return abi::ucp_claims_every_failure && status == UCS_ERR_ENDPOINT_TIMEOUT && !was_checked;
 }
 
 void interface::report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer,
-                               const char* why) noexcept {
+                               const char* why, bool was_checked) noexcept {
     counters_.endpoint_failures.add();
     const peer_name lost = peer; // which may be a part of the endpoint
     const ucs_status_t handled = handle_ep_error(ep, status);
@@ -139,7 +144,7 @@ void interface::report_failure(uct_ep_h ep, ucs_status_t status, const peer_name
         handled == UCS_OK ? failure_log_level(handled, status) : UCS_LOG_LEVEL_FATAL;
     try {
         const std::string diagnosis = port_.diagnose();
-        if (level > UCS_LOG_LEVEL_WARN && would_go_unnoticed(status, diagnosis)) {
+        if (level > UCS_LOG_LEVEL_WARN && would_go_unnoticed(status, diagnosis, was_checked)) {
             level = UCS_LOG_LEVEL_ERROR;
         }
         ucs_log(level, "%s: connection to %s failed: %s%s%s", name(), describe(lost).c_str(), why,

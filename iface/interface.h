@@ -91,9 +91,10 @@ public:
 
     // Tells the user that an endpoint has failed, and logs why. The endpoint may be destroyed
     // meanwhile. A failure that nobody handles ends the process, as with UCX's own transports:
-    // its peers would wait for ever.
-    void report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer,
-                        const char* why) noexcept;
+    // its peers would wait for ever. `was_checked`: the user has called uct_ep_check on it, as UCP
+    // does only where the application handles failures.
+    void report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer, const char* why,
+                        bool was_checked = false) noexcept;
 
     // Logs a caller's mistake and returns UCS_ERR_INVALID_PARAM.
     MLX4_COLD ucs_status_t refuse(const char* why) const noexcept;
@@ -133,7 +134,7 @@ private:
     };
 
     std::string describe(const peer_name& peer) const;
-    bool would_go_unnoticed(ucs_status_t status, const std::string& diagnosis);
+    bool would_go_unnoticed(ucs_status_t status, const std::string& diagnosis, bool was_checked);
 
     iface_counters counters_;
     device_listener listener_{*this};

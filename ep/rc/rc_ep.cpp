@@ -136,6 +136,7 @@ void rc_ep::watch() noexcept {
 
 // Here the user asks, so the write is not marked as ours. A failure goes to the error handler.
 ucs_status_t rc_ep::check() noexcept {
+    note_check();
     if (gate_.has(gate::peer_gone)) {
         fail_for_lost_peer();
     }

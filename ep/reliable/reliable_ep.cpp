@@ -295,10 +295,10 @@ void reliable_ep::post_probe(uint64_t address, be32 rkey, unsigned length,
     static constexpr std::array<std::byte, engine::wqe_chunk> zeros{};
     wqe_image image{};
     engine::write_remote(image.data(), address, rkey);
-    image.set_control(
-        engine::opcode::write,
-        engine::write_inline_one_chunk(image.data(), engine::atomic_offset, 0, zeros.data(), length),
-        words_.srqn_bits, immediate);
+    image.set_control(engine::opcode::write,
+                      engine::write_inline_one_chunk(image.data(), engine::atomic_offset, 0,
+                                                     zeros.data(), length),
+                      words_.srqn_bits, immediate);
     submit(image, nullptr);
 }
 
@@ -504,7 +504,8 @@ unsigned reliable_ep::wind_down() noexcept {
     if (life_.close()) {
         peer_name peer = channel::name_of(peer_);
         peer.qpn = peer_qpn_;
-        home.report_failure(this, life_.cause().status(), peer, life_.cause().reason());
+        home.report_failure(this, life_.cause().status(), peer, life_.cause().reason(),
+                            was_checked_);
         ++callbacks;
     }
     if (life_.current() == phase::destroyed) {

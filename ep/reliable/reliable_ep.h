@@ -144,6 +144,7 @@ protected:
     // A send or an RDMA write of ours, with its bytes inline.
     void post_note(control::kind kind, std::span<const std::byte> bytes, be32 immediate) noexcept;
     void post_probe(uint64_t address, be32 rkey, unsigned length, be32 immediate) noexcept;
+    void note_check() noexcept { was_checked_ = true; }
 
     void on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept override;
     bool can_probe() const noexcept final;
@@ -208,6 +209,7 @@ private:
     std::atomic<bool> has_news_{false};
     bool is_dispatching_ = false; // its oldest pending request, which may pass the gate
     bool was_refused_ = false;    // for want of credits or a connection, since the last watch()
+    bool was_checked_ = false;    // by uct_ep_check, so its user handles failures
     obstacle last_obstacle_ = obstacle::none; // of its pending requests, for the counters
 
     // Under the lock.

@@ -414,6 +414,7 @@ void xrc_ep::probe() noexcept {
 
 // Over the channel, since a request for a dead peer's SRQ would break the neighbours' queue.
 ucs_status_t xrc_ep::check() noexcept {
+    note_check();
     const async_guard guard(owner().lock());
     if (gate_.has(gate::peer_gone)) {
         fail_for_lost_peer();

@@ -6,7 +6,8 @@ import re
 
 import pytest
 from harness import BUILD, SOURCE
-from harness.stack import DEBIAN, OLDEST_AND_NEWEST, stack_of
+from harness.jobs import RC, assert_quiet
+from harness.stack import DEBIAN, NEWEST, OLDEST_AND_NEWEST, stack_of
 
 MANUAL = (SOURCE / "docs/transports.md").read_text()
 
@@ -35,6 +36,15 @@ def test_manuals_line_for_closing_stocks_transports_closes_them_all(version):
     [tls] = re.findall(r"UCX_TLS=(\^rc_v[^`]*)", MANUAL)
     result = stack.run([stack.tool("ucx_info"), "-p", "-u", "t"], env={"UCX_TLS": tls})
     assert "rc_mlx4/" in result.stdout and "_verbs" not in result.output
+
+
+@pytest.mark.ci
+def test_failure_of_an_endpoint_that_ucp_keeps_alive_is_quiet():
+    """This UCP says of every failure that it was handled, so only its keepalive tells."""
+    stack = stack_of(NEWEST)
+    assert_quiet(stack.run([stack.compile("tests/uct/ucp_survivors.cpp")], env={
+        "UCX_TLS": RC.tls, "UCX_KEEPALIVE_INTERVAL": "20ms", "UCX_RC_TIMEOUT": "100ms",
+        "UCX_RNDV_THRESH": "16k"}))
 
 
 def test_manuals_cure_keeps_one_nodes_atomics_off_the_adapter():
