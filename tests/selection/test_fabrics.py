@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import run, sim_settings
+from harness import SOURCE, run, sim_settings
 from harness.jobs import OURS, RC, assert_quiet, run_over
 from harness.perftest import free_port
 from harness.stack import DEBIAN, NEWEST, conda_stack
@@ -66,6 +66,14 @@ def test_large_messages_use_both_cards(version):
     result, lanes = run_ring("adapters=2", version=version)
     assert lanes == {"rc_mlx4/mlx4_0:1", "rc_mlx4/mlx4_1:1"}
     assert min(bytes_sent(result, 0, 1), bytes_sent(result, 1, 1)) > 2 << 20
+
+
+@pytest.mark.parametrize("version", STACKS)
+@pytest.mark.parametrize("setting", ["UCX_NET_DEVICES", "UCX_MAX_RNDV_RAILS"])
+def test_with_four_ports_cabled_the_manuals_settings_use_both_cards(version, setting):
+    [value] = re.findall(rf"{setting}=(\S+)", (SOURCE / "docs/tuning.md").read_text())
+    result, _ = run_ring("adapters=2 port2=ib", {**BETWEEN_NODES, setting: value}, version)
+    assert min(card["sent_bytes"] for card in result.stats["nodes"][0]["adapters"]) > 2 << 20
 
 
 def lanes_when_bound(near, version=None):
