@@ -34,6 +34,7 @@ public:
     // Readable after raise(), if the user said that it would sleep. Made at the first call, since
     // UCP takes the callback instead. Throws.
     int descriptor();
+    bool has_callback() const noexcept { return callback_.has_value(); }
 
     // With the lock. False if there is work, and the user must not sleep.
     bool prepare_to_sleep() noexcept;

@@ -82,8 +82,10 @@ void interface::query_common(uct_iface_attr_t& attr) const noexcept {
     attr.cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
                      UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_EP_CHECK |
                      UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | abi::iface_flag_inter_node;
-    attr.cap.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV |
-                           UCT_IFACE_FLAG_EVENT_FD | UCT_IFACE_FLAG_EVENT_ASYNC_CB;
+    // UCT's users expect one way of being woken. The descriptor works beside a callback too.
+    attr.cap.event_flags =
+        UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV |
+        (attention_.has_callback() ? UCT_IFACE_FLAG_EVENT_ASYNC_CB : UCT_IFACE_FLAG_EVENT_FD);
     attr.cap.am.opt_zcopy_align = attr.cap.put.opt_zcopy_align = attr.cap.get.opt_zcopy_align =
         pcie_payload;
     attr.cap.am.align_mtu = attr.cap.put.align_mtu = attr.cap.get.align_mtu =

@@ -9,6 +9,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
+#include <string_view>
 
 namespace mlx4 {
 namespace {
@@ -17,6 +19,7 @@ using abi::end_of_table;
 using abi::nested_table;
 
 using rows = std::initializer_list<ucs_config_field_t>;
+using name = std::array<char, 48>;
 
 // Holds every table that is put together here. UCX reads them until the process ends, and
 // registering a component must not fail for want of heap.
@@ -25,9 +28,16 @@ public:
     ucs_config_field_t* next() noexcept { return rows_.data() + used_; }
 
     void add(const ucs_config_field_t& row) noexcept { rows_.at(used_++) = row; }
+    void add_as(const name& full_name, ucs_config_field_t row) noexcept {
+        row.name = (names_.at(used_) = full_name).data();
+        add(row);
+    }
 
 private:
-    std::array<ucs_config_field_t, 256> rows_{};
+    static constexpr size_t most_rows = 384;
+
+    std::array<ucs_config_field_t, most_rows> rows_{};
+    std::array<name, most_rows> names_{};
     size_t used_ = 0;
 };
 
@@ -56,6 +66,20 @@ void add_strict_aliases(const ucs_config_field_t& row) {
     }
 }
 
+// uct_config_get names a row by all the prefixes above it. For stock's transports that is, say,
+// UD_IB_TX_QUEUE_LEN, so the same name must find ours, whatever it is nested under here.
+void add_stocks_paths(const ucs_config_field_t& row, const char* above) {
+    name path{};
+    std::snprintf(path.data(), path.size(), "%s%s", above, row.name);
+    const auto* inner = abi::nested_rows(row);
+    if (inner == nullptr) {
+        store.add_as(path, abi::alias_row(row, row.parser));
+    }
+    for (; inner && inner->name; ++inner) {
+        add_stocks_paths(*inner, path.data());
+    }
+}
+
 // An inherited row reads our own variable as loosely as stock's. So each gets an alias in the
 // outermost table, where only our own variable reaches it, and is read strictly.
 ucs_config_field_t* outermost_table(rows fields, rows more = {}) {
@@ -65,6 +89,11 @@ ucs_config_field_t* outermost_table(rows fields, rows more = {}) {
     }
     std::ranges::for_each(fields, add_strict_aliases);
     std::ranges::for_each(more, add_strict_aliases);
+    for (const ucs_config_field_t& row : fields) {
+        if (std::string_view(row.name).ends_with("_VERBS_")) {
+            add_stocks_paths(*abi::nested_rows(row), "");
+        }
+    }
     store.add(end_of_table);
     return table;
 }

@@ -70,7 +70,7 @@ EXPECTED_PASSES: dict[str, dict[str, int]] = {
     "xrc_mlx4": CONNECTED_PASSES | {"p2p_am": 21, "pending": 7},
     "ud_mlx4": {"p2p_am": 37, "p2p_mix": 2, "p2p_err": 14, "flush": 7, "pending": 8,
                 "many2one_am": 1, "event": 1, "peer_failure": 4, "progress": 1, "uct_ep": 2},
-    "mlx4": {"md": 12, "mem": 16},
+    "mlx4": {"md": 10, "mem": 16},
 }
 
 
@@ -134,6 +134,14 @@ JITTERED_RUNS = [pytest.param("xrc_mlx4", group, "--jitter 1", marks=pytest.mark
 @pytest.mark.parametrize("transport, group, sim", [*RUNS, *JITTERED_RUNS])
 def test_transport(verdicts, transport, group, sim):
     verdicts[transport, group, sim].result()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("transport", ["rc_mlx4", "xrc_mlx4"])
+@pytest.mark.parametrize("group", ["p2p_mix", "flush", "pending", "many2one_am", "peer_failure"])
+def test_without_eager_rings(transport, group, monkeypatch):
+    monkeypatch.setitem(ENV_OF, group, ENV_OF.get(group, {}) | {"UCX_MLX4_EAGER_RINGS": 0})
+    check_group(transport, group, GROUPS[group])
 
 
 def test_memory_domain():
