@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // What the endpoints of rc_mlx4 and xrc_mlx4 share.
 //
-// An operation passes one gate. While that is open and resources are plentiful, it writes its WQE
+// An operation passes one gate. While that is open and no resource is short, it writes its WQE
 // straight into the send queue (send_path.h). Otherwise it goes through admit() and submit(), which
 // know every reason to wait. Whatever cannot be done at once is done in serve(), from progress,
 // which is also the only place that calls the user back.

@@ -55,6 +55,14 @@ def test_under_jitter(transport, program, seed):
     run_checks(transport, program, ranks=3, sim=["--jitter", seed])
 
 
+@pytest.mark.parametrize("transport", [RC, XRC], ids=str)
+@pytest.mark.parametrize("program", [
+    "mpi_p2p", *(pytest.param(name, marks=pytest.mark.full)
+                 for name in ("mpi_collectives", "mpi_late_receiver", "mpi_threads"))])
+def test_without_eager_rings_under_jitter(transport, program):
+    run_checks(transport, program, ranks=2, sim=["--jitter", 1], env={"UCX_MLX4_EAGER_RINGS": 0})
+
+
 @pytest.mark.parametrize("transport", [RC, *(pytest.param(t, marks=pytest.mark.ci)
                                              for t in (UD, XRC))], ids=str)
 @pytest.mark.parametrize("cqe_size", [32, 64])

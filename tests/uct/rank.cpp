@@ -48,6 +48,9 @@ uct_component_h our_component() {
 
 scoped_settings::scoped_settings(settings chosen) : chosen_(std::move(chosen)) {
     for (const auto& [name, value] : chosen_) {
+        if (const char* old = getenv(("UCX_" + name).c_str())) {
+            earlier_[name] = old;
+        }
         setenv(("UCX_" + name).c_str(), value.c_str(), 1);
     }
 }
@@ -55,6 +58,9 @@ scoped_settings::scoped_settings(settings chosen) : chosen_(std::move(chosen)) {
 scoped_settings::~scoped_settings() {
     for (const auto& setting : chosen_) {
         unsetenv(("UCX_" + setting.first).c_str());
+    }
+    for (const auto& [name, value] : earlier_) {
+        setenv(("UCX_" + name).c_str(), value.c_str(), 1);
     }
 }
 

@@ -234,6 +234,7 @@ public:
 
 private:
     settings chosen_;
+    settings earlier_;
 };
 
 } // namespace uct_test

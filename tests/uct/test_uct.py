@@ -12,6 +12,9 @@ BINARY = "tests/uct/uct_test"
 
 test_stepped = gtest_cases(BINARY, sim=["--stepped"], filter="-live*", timeout=400)
 test_live = gtest_cases(BINARY, sim=[], filter="live*", timeout=200)
+test_without_eager_rings = pytest.mark.full(
+    gtest_cases(BINARY, sim=["--stepped"], filter="*rc_mlx4-live*", timeout=400,
+                env={"UCX_MLX4_EAGER_RINGS": 0}))
 
 
 @pytest.mark.parametrize("transport", OURS, ids=str)
