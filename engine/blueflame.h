@@ -29,7 +29,7 @@ public:
         auto* to = reinterpret_cast<volatile wide*>(half_);
         const auto* from = reinterpret_cast<const wide*>(wqe);
         fence_write_combining();
-#pragma GCC unroll 2
+#pragma GCC unroll 4
         for (unsigned i = 0; i < chunks; ++i, to += per_chunk, from += per_chunk) {
             to[0] = from[0];
             to[1] = from[1];

@@ -33,7 +33,9 @@ constexpr bool is_one_or_two_words(unsigned length) noexcept {
 MLX4_INLINE void copy_short(void* target, const void* source, unsigned length) noexcept {
     auto* to = static_cast<std::byte*>(target);
     const auto* from = static_cast<const std::byte*>(source);
-    if (length > 16) {
+    if (__builtin_constant_p(length)) {
+        std::memcpy(to, from, length);
+    } else if (length > 16) {
         if (length > 32) {
             copy_both_ends<32>(to, from, length);
         } else {

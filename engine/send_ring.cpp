@@ -38,7 +38,7 @@ void send_ring::turn_lap() noexcept {
 
 void send_ring::stamp(unsigned count) noexcept {
     const size_t step = stride();
-    const auto stamp_each = [step](std::byte* chunk, unsigned slots) {
+    const auto stamp_each = [step](std::byte* chunk, unsigned slots) MLX4_INLINE_LAMBDA {
 #pragma GCC unroll 8
         for (; slots > 0; --slots, chunk += step) {
             store_once(segment_at<be32>(chunk, 0), be32(chunk_stamp));
@@ -51,7 +51,9 @@ void send_ring::stamp(unsigned count) noexcept {
             break;
         }
         stamp_each(slot(stamped_) + offset, std::min(dirty, until_wrap));
-        stamp_each(base_ + offset, dirty - std::min(dirty, until_wrap));
+        if (dirty > until_wrap) {
+            stamp_each(base_ + offset, dirty - until_wrap);
+        }
     }
     for (unsigned& left : unstamped_) {
         left = std::clamp<unsigned>(left, count, slots_) - count;

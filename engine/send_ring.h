@@ -44,10 +44,10 @@ public:
     std::byte* next_slot() const noexcept { return next_; }
 
     // Stamps the headroom that the next `posts` WQEs need; `posts` is at most room().
-    void prepare(unsigned posts) noexcept {
+    MLX4_INLINE void prepare(unsigned posts) noexcept {
         const uint16_t wanted = head() + posts + headroom_;
         if (const auto missing = static_cast<int16_t>(wanted - stamped_); missing > 0) {
-            stamp(missing);
+            unstamped_[0] != 0 ? stamp(missing) : void(stamped_ += missing);
         }
     }
 

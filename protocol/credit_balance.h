@@ -6,6 +6,7 @@
 #include "engine/compiler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace mlx4 {
 
@@ -19,6 +20,14 @@ public:
 
     int total() const noexcept { return quick_ + others_; }
     bool has_quick() const noexcept { return quick_ > 0; }
+    // False if there are quick credits anyway, or none at all.
+    MLX4_INLINE bool make_rest_quick() noexcept {
+        if (has_quick() || others_ == 0) {
+            return false;
+        }
+        quick_ = std::exchange(others_, 0);
+        return true;
+    }
 
     void set(int total, int quick) noexcept {
         MLX4_ASSERT(total >= 0);

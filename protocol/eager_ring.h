@@ -42,6 +42,10 @@ constexpr uint32_t little_endian(uint32_t value) noexcept {
     return std::endian::native == std::endian::little ? value : __builtin_bswap32(value);
 }
 
+constexpr uint32_t last_word(uint8_t id, unsigned length) noexcept {
+    return little_endian(footer::valid | uint32_t{id} << footer::id_shift | length);
+}
+
 // What a message takes of its segment.
 constexpr unsigned slot_size(unsigned length) noexcept {
     return (length + sizeof(footer) + 7) & ~7U;
@@ -80,9 +84,15 @@ public:
     MLX4_INLINE void count_send() noexcept { ++sends_; }
     MLX4_INLINE be32 rkey() const noexcept { return rkey_; }
     MLX4_INLINE eager_ring::footer footer_for(uint8_t id, unsigned length) const noexcept {
-        using namespace eager_ring;
-        return {little_endian(sends_),
-                little_endian(footer::valid | uint32_t{id} << footer::id_shift | length)};
+        return {eager_ring::little_endian(sends_), eager_ring::last_word(id, length)};
+    }
+    // Before `end`. As two words, or the compiler would first gather them in a vector register.
+    MLX4_INLINE void write_footer(std::byte* end, uint8_t id, unsigned length) const noexcept {
+        const uint32_t sends = eager_ring::little_endian(sends_);
+        const uint32_t last = eager_ring::last_word(id, length);
+        std::memcpy(end - sizeof(eager_ring::footer), &sends, sizeof sends);
+        forget_memory();
+        std::memcpy(end - sizeof last, &last, sizeof last);
     }
     // Returns where the write starts. If that leaves no room, call enter_next_segment().
     MLX4_INLINE uint64_t claim(unsigned slot) noexcept {
@@ -124,18 +134,19 @@ public:
     // Any thread may ask.
     MLX4_INLINE bool has_landed() const noexcept { return has_landed_at(top()); }
 
-    // Checks what has landed. If it is ready, `next` is the message.
+    // If the head is ready, `next` is the message.
     MLX4_INLINE head peek(message& next) const noexcept {
+        return has_landed() ? check_landed(next) : head::empty;
+    }
+    // The same after has_landed() was true.
+    MLX4_INLINE head check_landed(message& next) const noexcept {
         using namespace eager_ring;
+        engine::order_dma_reads();
         std::byte* const end = top();
         const auto& last = *(reinterpret_cast<const footer*>(end) - 1);
         const uint32_t word = little_endian(engine::load_once(last.valid_id_length));
-        if ((word & footer::valid) == 0) {
-            return head::empty;
-        }
-        engine::order_dma_reads();
         const uint32_t ahead = little_endian(last.sends_before) - sends_;
-        if ((word & ~footer::variable_bits) != footer::valid || ahead != 0) [[unlikely]] {
+        if ((word & ~(footer::valid | footer::variable_bits)) != 0 || ahead != 0) [[unlikely]] {
             constexpr uint32_t most_ahead = 1U << 24;
             return ahead - 1 < most_ahead ? head::behind_a_send : head::malformed;
         }
@@ -166,13 +177,15 @@ public:
     // A send that is marked behind_ring has come, and all that was ready has been consumed.
     void count_send() noexcept { ++sends_; }
 
+    std::span<std::byte> memory() const noexcept { return memory_; }
     uint64_t messages() const noexcept { return messages_; }
     uint32_t segments_read() const noexcept { return segments_read_; }
 
 private:
     MLX4_INLINE std::byte* top() const noexcept { return top_.load(std::memory_order_relaxed); }
     MLX4_INLINE static bool has_landed_at(const std::byte* end) noexcept {
-        return engine::load_once(*reinterpret_cast<const int8_t*>(end - 1)) < 0;
+        forget_memory(); // a volatile load would do, but takes two instructions for one
+        return *reinterpret_cast<const int8_t*>(end - 1) < 0;
     }
     std::byte* segment_end() const noexcept {
         return memory_.data() + memory_.size() / 2 * (segments_read_ % 2 + 1);

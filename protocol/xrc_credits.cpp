@@ -30,15 +30,6 @@ void xrc_credit_sender::on_grant(const credit_grant& grant) noexcept {
     balance_.set(total, total > grant.mark ? total - grant.mark - 1 : total);
 }
 
-bool xrc_credit_sender::pass_mark() noexcept {
-    if (balance_.has_quick() || !balance_.has_any()) {
-        return false;
-    }
-    state_ = state::below_mark;
-    balance_.set(balance_.total(), balance_.total());
-    return true;
-}
-
 void xrc_credit_sender::spend() noexcept {
     MLX4_ASSERT(balance_.has_any());
     pass_mark();
@@ -110,14 +101,18 @@ bool credit_budget::top_up_large(allowance& sender, unsigned window) noexcept {
 void credit_budget::admit(allowance& sender) noexcept {
     MLX4_ASSERT(has_seat());
     ++senders_;
+    ++division_;
     top_up_small(sender);
     top_up_large(sender, beyond(limits_.large - limits_.large / 4, large_lent_) / 3);
 }
 
 // The window of large credits doubles each time that they are used, up to a fair share.
 void credit_budget::replenish(allowance& sender, const credit_use& used) noexcept {
-    hold_small(sender, beyond(sender.small_, used.messages));
+    const unsigned before = sender.small_;
+    hold_small(sender, beyond(before, used.messages));
     top_up_small(sender);
+    division_ += sender.small_ != before ? 1 : 0;
+    sender.settled_in_ = sender.small_ == small_window_for(sender) ? division_ : 0;
     if (used.large == 0 && !used.lacked_large) {
         return;
     }
@@ -154,6 +149,7 @@ void credit_budget::dismiss(allowance& sender) noexcept {
     hold_small(sender, 0);
     hold_large(sender, 0);
     --senders_;
+    ++division_;
 }
 
 } // namespace mlx4

@@ -46,7 +46,13 @@ public:
 
     // The quick credits end at the mark. From there a grant is expected, and the rest are quick.
     // False if there are quick credits anyway, or none at all.
-    bool pass_mark() noexcept;
+    MLX4_INLINE bool pass_mark() noexcept {
+        if (!balance_.make_rest_quick()) {
+            return false;
+        }
+        state_ = state::below_mark;
+        return true;
+    }
     // There must be a credit.
     void spend() noexcept;
     bool expects_grant() const noexcept { return state_ != state::above_mark; }
@@ -97,6 +103,7 @@ private:
     unsigned large_window_ = 0;
     unsigned last_large_use_ = 0; // in ticks
     bool is_recalled_ = false;    // and the repayment has not come
+    uint64_t settled_in_ = 0;     // the division in which it had just its window of small credits
 };
 
 // What a sender has used since it was last replenished.
@@ -139,6 +146,16 @@ public:
     void admit(allowance& sender) noexcept;
     // The buffers of what it has used must be posted again by now.
     void replenish(allowance& sender, const credit_use& used) noexcept;
+    // The same for small messages, if no window has changed: it gets back what it has used.
+    // `stock` is what buffer_supply::small_buffers() would return.
+    MLX4_INLINE bool try_renew(allowance& sender, unsigned messages,
+                               unsigned stock) const noexcept {
+        if (sender.settled_in_ != division_ || messages > sender.small_ || stock < small_lent_) {
+            return false;
+        }
+        sender.grant_.small += messages;
+        return true;
+    }
     void on_repayment(allowance& sender, unsigned credits) noexcept;
     // None of its messages is left in the SRQs or on the way.
     void dismiss(allowance& sender) noexcept;
@@ -154,6 +171,8 @@ private:
 
     buffer_supply& supply_;
     sizes limits_;
+    uint64_t division_ =
+        1; // rises whenever a sender comes, goes, or holds another number of small credits
     unsigned senders_ = 0;
     unsigned small_lent_ = 0;
     unsigned above_least_ = 0; // of small_lent_, what senders hold beyond least_window

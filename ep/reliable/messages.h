@@ -40,13 +40,12 @@ MLX4_INLINE void write_to_ring(const auto& slot, unsigned size, auto&& post) noe
 
 // Sends the message that lies in the next free send buffer, by the best path there is.
 template <typename Slot>
-MLX4_INLINE void post_message(const Slot& slot, uint8_t id, std::byte* message,
-                              unsigned length) noexcept {
+MLX4_INLINE void post_message(const Slot& slot, uint8_t id, unsigned length) noexcept {
     auto& ep = slot.ep;
+    std::byte* const message = slot.iface.tx().next_buffer();
     if (ep.ring().has_room() && length <= eager_ring::max_message) {
         const unsigned size = eager_ring::slot_size(length);
-        const eager_ring::footer footer = ep.ring().footer_for(id, length);
-        std::memcpy(message + size - sizeof footer, &footer, sizeof footer);
+        ep.ring().write_footer(message + size, id, length);
         write_to_ring(slot, size, [&]() MLX4_INLINE_LAMBDA {
             post_from_buffer<after_remote>(slot, message - eager_ring::lead,
                                            size + eager_ring::lead, {.opcode = opcode::write});
@@ -66,12 +65,21 @@ MLX4_INLINE void post_message(const Slot& slot, uint8_t id, std::byte* message,
     post_from_buffer<after_control>(slot, message, length, plan);
 }
 
+// The same, and what UCT returns for it. The slot is found again, which costs less than saving its
+// registers around the call that packs.
+template <typename Result, typename Slot>
+MLX4_INLINE Result post_packed(const Slot& slot, uint8_t id, unsigned length) noexcept {
+    post_message(slot.found_again(), id, length);
+    return std::is_same_v<Result, ssize_t> ? static_cast<Result>(length) : Result{UCS_OK};
+}
+
+// For a message that is built in the WQE. am_short() has seen to its length.
 struct short_message {
     using result = ucs_status_t;
 
     MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, uint8_t id,
-                                          uint64_t header, const void*, unsigned length) noexcept {
-        return check_short(verdict, id, sizeof header + size_t{length});
+                                          auto...) noexcept {
+        return check_am_id(verdict, id);
     }
 };
 
@@ -94,60 +102,85 @@ struct am_inline : short_message {
     }
 };
 
-// A write to the eager ring, for a payload of one word. It just fills one chunk.
-struct am_word_to_ring : short_message {
+// A write to the eager ring that is built in the WQE, of one chunk or two.
+template <unsigned Chunks>
+struct am_to_ring : short_message {
     static constexpr wqe_class kind = wqe_class::transfer;
     static constexpr records needs = records::none;
+    static constexpr unsigned start = after_remote + engine::inline_header + eager_ring::lead;
+    static constexpr unsigned in_first_chunk = engine::wqe_chunk - start; // of the slot
+    static constexpr unsigned longest = Chunks == 1 ? 8 : 64;
+    static_assert(eager_ring::lead + eager_ring::slot_size(sizeof(uint64_t) + longest) <=
+                  engine::inline_capacity(after_remote, Chunks* engine::wqe_chunk));
 
     MLX4_INLINE static result run(const auto& slot, uint8_t id, uint64_t header,
-                                  const void* payload, unsigned) noexcept {
-        constexpr unsigned length = 2 * sizeof(uint64_t);
-        constexpr unsigned size = eager_ring::slot_size(length);
-        constexpr std::array start{be32(engine::inline_flag | (eager_ring::lead + size)), be32(0)};
-        static_assert(after_remote + sizeof start + size == engine::wqe_chunk);
-        std::byte* const message = slot.wqe + after_remote + sizeof start;
-        const eager_ring::footer footer = slot.ep.ring().footer_for(id, length);
-        std::memcpy(message - sizeof start, &start, sizeof start);
+                                  const void* payload, unsigned length) noexcept {
+        // Whatever lies in the second chunk comes after that chunk's inline header.
+        constexpr unsigned gap = (Chunks - 1) * engine::inline_header;
+        constexpr unsigned first_part = in_first_chunk - sizeof header;
+        const unsigned size = eager_ring::slot_size(sizeof header + length);
+        const std::array opening{
+            be32(engine::inline_flag | (eager_ring::lead + (Chunks == 1 ? size : in_first_chunk))),
+            be32(0)};
+        std::byte* const message = slot.wqe + start;
+        std::memcpy(message - sizeof opening, &opening, sizeof opening);
         std::memcpy(message, &header, sizeof header);
-        std::memcpy(message + sizeof header, payload, sizeof(uint64_t));
-        std::memcpy(message + length, &footer, sizeof footer);
+        if (Chunks == 1 || length < first_part) {
+            engine::copy_short(message + sizeof header, payload, length);
+        } else {
+            std::memcpy(message + sizeof header, payload, first_part);
+            engine::copy_short(message + in_first_chunk + gap,
+                               static_cast<const std::byte*>(payload) + first_part,
+                               length - first_part);
+        }
+        slot.ep.ring().write_footer(message + gap + size, id, sizeof header + length);
+        if constexpr (Chunks == 2) {
+            engine::close_inline(slot.wqe + engine::wqe_chunk, size - in_first_chunk);
+        }
         write_to_ring(slot, size, [&]() MLX4_INLINE_LAMBDA {
-            slot.post(units_per_chunk, 1, {.opcode = opcode::write});
+            slot.post(engine::units_for(start + gap + size), Chunks, {.opcode = opcode::write});
         });
         return UCS_OK;
     }
 };
 
 // Any other short message is copied to a send buffer.
-struct am_copied : short_message {
+struct am_copied {
+    using result = ucs_status_t;
     static constexpr wqe_class kind = wqe_class::packed;
     static constexpr records needs = records::buffer;
+
+    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, uint8_t id,
+                                          uint64_t header, const void*, unsigned length) noexcept {
+        return check_short(verdict, id, sizeof header + size_t{length});
+    }
 
     MLX4_INLINE static result run(const auto& slot, uint8_t id, uint64_t header,
                                   const void* payload, unsigned length) noexcept {
         std::byte* const message = slot.iface.tx().next_buffer();
         std::memcpy(message, &header, sizeof header);
-        if (length <= engine::wqe_chunk) {
-            engine::copy_short(message + sizeof header, payload, length);
-        } else {
-            std::memcpy(message + sizeof header, payload, length);
-        }
-        post_message(slot, id, message, sizeof header + length);
-        return UCS_OK;
+        std::memcpy(message + sizeof header, payload, length);
+        return post_packed<result>(slot, id, sizeof header + length);
     }
 };
 
 template <typename Ep>
 ucs_status_t am_short(uct_ep_h handle, uint8_t id, uint64_t header, const void* payload,
                       unsigned length) noexcept {
-    if (Ep::from(handle).ring().has_room()) {
-        if (length == sizeof(uint64_t)) [[likely]] {
-            return perform_inline<am_word_to_ring, Ep>(handle, id, header, payload, length);
-        }
-    } else if (length <= am_inline::longest) {
-        return perform<am_inline, Ep>(handle, id, header, payload, length);
+    const auto out_of_line = [&]<typename Op>(Op) MLX4_INLINE_LAMBDA {
+        return perform_any<Op, Ep>(handle, id, header, payload, length);
+    };
+    if (!Ep::from(handle).ring().has_room()) {
+        return length == sizeof(uint64_t)
+                   ? perform_inline<am_inline, Ep>(handle, id, header, payload, length)
+               : length <= am_inline::longest ? out_of_line(am_inline{})
+                                              : out_of_line(am_copied{});
     }
-    return perform_any<am_copied, Ep>(handle, id, header, payload, length);
+    return length == sizeof(uint64_t)
+               ? perform_inline<am_to_ring<1>, Ep>(handle, id, header, payload, length)
+           : length > am_to_ring<2>::longest ? out_of_line(am_copied{})
+           : length > am_to_ring<1>::longest ? out_of_line(am_to_ring<2>{})
+                                             : out_of_line(am_to_ring<1>{});
 }
 
 struct am_short_iov {
@@ -162,10 +195,8 @@ struct am_short_iov {
 
     MLX4_INLINE static result run(const auto& slot, uint8_t id, const uct_iov_t* iov,
                                   size_t count) noexcept {
-        std::byte* const message = slot.iface.tx().next_buffer();
-        flatten(message, {iov, count});
-        post_message(slot, id, message, length_of({iov, count}));
-        return UCS_OK;
+        flatten(slot.iface.tx().next_buffer(), {iov, count});
+        return post_packed<result>(slot, id, length_of({iov, count}));
     }
 };
 
@@ -181,10 +212,7 @@ struct am_bcopy {
 
     MLX4_INLINE static result run(const auto& slot, uint8_t id, uct_pack_callback_t pack, void* arg,
                                   unsigned) noexcept {
-        std::byte* const message = slot.iface.tx().next_buffer();
-        const size_t length = pack(message, arg);
-        post_message(slot, id, message, length);
-        return static_cast<ssize_t>(length);
+        return post_packed<result>(slot, id, pack(slot.iface.tx().next_buffer(), arg));
     }
 };
 
@@ -237,8 +265,7 @@ struct am_flattened : gathered_message {
         std::byte* const message = slot.iface.tx().next_buffer();
         flatten(std::copy_n(static_cast<const std::byte*>(header), header_length, message),
                 {iov, count});
-        post_message(slot, id, message, header_length + length_of({iov, count}));
-        return UCS_OK;
+        return post_packed<result>(slot, id, header_length + length_of({iov, count}));
     }
 };
 

@@ -131,6 +131,8 @@ protected:
     // The control channel is polled for as long as some endpoint expects a reply.
     void expect_transport_reply(lock_proof held, bool expects) noexcept;
 
+    void update_watch() noexcept;
+
     ucs_status_t pass_gate(uint8_t ignored) noexcept;
     void note_refusal(wait_reason what) noexcept;
     bool may_post() const noexcept { return obstacle_for_wqe() == obstacle::none; }
@@ -200,7 +202,6 @@ private:
     bool dispatch_pending() noexcept;
     unsigned read_all_news() noexcept;
     void update_expectation(lock_proof held) noexcept;
-    void update_watch() noexcept;
     ucs_status_t attach_to_channel(lock_proof held) noexcept;
 
     ucs_status_t cancel(uct_completion_t* completion) noexcept;

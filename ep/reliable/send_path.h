@@ -69,6 +69,8 @@ public:
     MLX4_INLINE queue_slot(Ep& sender, reliable_iface& home, send_queue& queue) noexcept
         : ep(sender), iface(home), wqe(queue.ring().next_slot()), queue_(queue) {}
 
+    MLX4_INLINE queue_slot found_again() const noexcept { return {ep, ep.owner(), ep.queue()}; }
+
     MLX4_INLINE void post(unsigned units, unsigned chunks, const wqe_plan& plan) const noexcept {
         const uint64_t words = control_words(ep, plan, plan.op != nullptr);
         std::memcpy(wqe + offsetof(engine::ctrl_seg, srqn_flags), &words, sizeof words);
@@ -108,6 +110,8 @@ public:
     image_slot(Ep& sender, wqe_image& image) noexcept
         : ep(sender), iface(sender.owner()), wqe(image.data()), image_(image) {}
 
+    const image_slot& found_again() const noexcept { return *this; }
+
     void post(unsigned units, unsigned /*chunks*/, wqe_plan plan) const noexcept {
         if constexpr (Class == wqe_class::message) {
             plan.immediate = plan.immediate | ep.spend_credit();
@@ -128,17 +132,9 @@ private:
 };
 
 template <typename Op, typename Ep, typename... Arguments>
-typename Op::result perform_any(uct_ep_h handle, Arguments... arguments) noexcept;
-
-template <typename Op, typename Ep, typename... Arguments>
 MLX4_NOINLINE typename Op::result perform_carefully(uct_ep_h handle,
                                                     Arguments... arguments) noexcept {
     Ep& ep = Ep::from(handle);
-    if constexpr (Op::kind == wqe_class::message && Ep::shares_queue) {
-        if (ep.pass_credit_mark()) {
-            return perform_any<Op, Ep>(handle, arguments...);
-        }
-    }
     if (const ucs_status_t status = Op::check(loud_verdict{ep.owner()}, ep, arguments...)) {
         return status;
     }
@@ -155,6 +151,22 @@ MLX4_NOINLINE typename Op::result perform_carefully(uct_ep_h handle,
 }
 
 template <typename Op, typename Ep, typename... Arguments>
+MLX4_NOINLINE typename Op::result perform(uct_ep_h handle, Arguments... arguments) noexcept;
+
+// With many senders, XRC's fast path stops at the credits' mark every few messages.
+template <typename Op, typename Ep, typename... Arguments>
+MLX4_NOINLINE typename Op::result perform_past_mark(uct_ep_h handle,
+                                                    Arguments... arguments) noexcept {
+    Ep& ep = Ep::from(handle);
+    if (!ep.pass_credit_mark()) {
+        return perform_carefully<Op, Ep>(handle, arguments...);
+    }
+    const typename Op::result result = perform<Op, Ep>(handle, arguments...);
+    ep.expect_grant();
+    return result;
+}
+
+template <typename Op, typename Ep, typename... Arguments>
 MLX4_INLINE typename Op::result perform_inline(uct_ep_h handle, Arguments... arguments) noexcept {
     Ep& ep = Ep::from(handle);
     if (Op::check(silent_verdict{}, ep, arguments...) == UCS_OK && ep.is_open()) [[likely]] {
@@ -166,7 +178,11 @@ MLX4_INLINE typename Op::result perform_inline(uct_ep_h handle, Arguments... arg
             return Op::run(queue_slot<Ep>(ep, home, queue), arguments...);
         }
     }
-    return perform_carefully<Op, Ep>(handle, arguments...);
+    if constexpr (Op::kind == wqe_class::message && Ep::shares_queue) {
+        return perform_past_mark<Op, Ep>(handle, arguments...);
+    } else {
+        return perform_carefully<Op, Ep>(handle, arguments...);
+    }
 }
 
 template <typename Op, typename Ep, typename... Arguments>

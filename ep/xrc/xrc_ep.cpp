@@ -128,6 +128,13 @@ void xrc_ep::on_reply(lock_proof held, control::kind kind,
     }
     if (kind == control::kind::grant) {
         take_grant(word->value);
+        // If nothing waits for it, it needs no turn in progress.
+        if (owner().control().is_in_progress(held) && is_open() && !ring_.owes_note()) {
+            allowance_.on_grant(newest_grant_);
+            update_expectation(held);
+            update_watch();
+            return;
+        }
     } else if (kind == control::kind::ring_room) {
         replies_.ring_room = word->value.host();
     } else if (kind == control::kind::ring_status) {
@@ -203,17 +210,15 @@ void xrc_ep::update_expectation(lock_proof held) noexcept {
 
 // Credits.
 
-bool xrc_ep::pass_credit_mark() noexcept {
-    if (!allowance_.pass_mark()) {
-        return false;
-    }
-    update_expectation(async_guard(owner().lock()));
+void xrc_ep::expect_grant() noexcept {
     owner().turns().set_watched(*this, true);
-    return true;
+    expect_transport_reply(async_guard(owner().lock()), !gate_.has(gate::ended | gate::peer_gone));
 }
 
 be32 xrc_ep::spend_credit_slowly() noexcept {
-    pass_credit_mark();
+    if (pass_credit_mark()) {
+        expect_grant();
+    }
     allowance_.spend();
     return be32(0);
 }

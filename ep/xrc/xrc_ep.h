@@ -23,8 +23,10 @@ public:
     // For send_path.h and the operations. These two let a few atomics wait for the connection.
     ucs_status_t admit(wqe_class kind) noexcept;
     void submit(wqe_image& image, tx_op* op) noexcept;
-    // True if the fast path stopped only at the credits' mark, and may be tried again.
-    bool pass_credit_mark() noexcept;
+    // True if the fast path stopped at the credits' mark. It may be tried again, and expect_grant()
+    // must follow.
+    MLX4_INLINE bool pass_credit_mark() noexcept { return allowance_.pass_mark(); }
+    void expect_grant() noexcept;
     MLX4_INLINE bool has_large_credit() noexcept {
         return allowance_.has_large() || finds_large_credit();
     }

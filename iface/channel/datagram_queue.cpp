@@ -66,7 +66,7 @@ uint32_t datagram_queue::start_run() noexcept {
         last_signalled_ = sends_.head();
         since_signal = 0;
     }
-    run_ = std::min({period - since_signal, sends_.room(), sends_.left_in_lap() + 1});
+    run_ = std::min({period - since_signal, sends_.room(), std::max(sends_.left_in_lap(), 1U)});
     sends_.prepare(run_);
     return signal ? engine::ctrl_seg::signal : 0;
 }

@@ -42,7 +42,7 @@ public:
 
     // The fast path, for what fits into one chunk, in the middle of a run. `write` gets the WQE,
     // writes an inline segment at payload_offset, and returns the WQE's length in units.
-    MLX4_INLINE bool is_within_run() const noexcept { return run_ > 1; }
+    MLX4_INLINE bool is_within_run() const noexcept { return run_ > 0; }
     MLX4_INLINE void send_within_run(const engine::datagram_seg& to, auto&& write) noexcept {
         --run_;
         std::byte* const wqe = sends_.next_slot();
@@ -121,7 +121,7 @@ public:
 private:
     std::byte* begin(const engine::datagram_seg& to, uint32_t& flags) noexcept;
     void finish(std::byte* wqe, unsigned units, uint32_t flags) noexcept;
-    // Prepares a run of posts, of which only the last may turn the lap. Returns the first's flags.
+    // Prepares a run of posts, or the one that turns the lap. Returns the first's flags.
     uint32_t start_run() noexcept;
     void start_qp();
     void top_up(unsigned wanted) noexcept;

@@ -46,12 +46,6 @@ void control_channel::close(lock_proof held) noexcept {
     }
 }
 
-void control_channel::expect_replies(lock_proof, int change) noexcept {
-    expected_replies_ += change;
-    MLX4_ASSERT(expected_replies_ >= 0);
-    iface_.signal().keep_polling(expected_replies_ > 0);
-}
-
 unsigned control_channel::poll(lock_proof held) noexcept {
     if (expected_replies_ == 0) {
         return 0;
@@ -60,7 +54,10 @@ unsigned control_channel::poll(lock_proof held) noexcept {
     if (atomics_ == atomics_come::lately) {
         poll_for_atomics(held);
     }
-    return channel_->poll();
+    is_in_progress_ = true;
+    const unsigned packets = channel_->poll();
+    is_in_progress_ = false;
+    return packets;
 }
 
 bool control_channel::prepare_to_sleep(lock_proof held) noexcept {

@@ -51,9 +51,17 @@ public:
     }
 
     // Counts those who want progress to poll.
-    void expect_replies(lock_proof, int change) noexcept;
+    void expect_replies(lock_proof, int change) noexcept {
+        expected_replies_ += change;
+        MLX4_ASSERT(expected_replies_ >= 0);
+        if (expected_replies_ <= 1) {
+            iface_.signal().keep_polling(expected_replies_ > 0);
+        }
+    }
     // From progress.
     unsigned poll(lock_proof held) noexcept;
+    // Whether a message is being handled by that poll, and so in the worker's thread.
+    bool is_in_progress(lock_proof) const noexcept { return is_in_progress_; }
     // False if packets kept coming.
     bool prepare_to_sleep(lock_proof held) noexcept;
 
@@ -81,6 +89,7 @@ private:
     request_handler* requests_ = nullptr;
     control_options options_;
     bool is_possible_;
+    bool is_in_progress_ = false;
     int expected_replies_ = 0;
     atomics_come atomics_ = atomics_come::by_event;
     bool progress_has_polled_ = false; // since the last check_on_progress()

@@ -123,10 +123,6 @@ bool reliable_iface::adopt_queues(lock_proof) noexcept {
     return has_adopted_queues_;
 }
 
-MLX4_NOINLINE unsigned reliable_iface::poll_rings() noexcept {
-    return rings_.poll(*this);
-}
-
 void reliable_iface::on_error(const engine::cqe& entry) noexcept {
     if (entry.is_send()) {
         tx().on_error(entry);
@@ -145,7 +141,7 @@ unsigned reliable_iface::attend() noexcept {
     if (turns_.is_running()) {
         return 0;
     }
-    unsigned events = rings_.empty() ? 0 : poll_rings();
+    unsigned events = rings_.empty() ? 0 : rings_.poll();
     bool is_active = false;
     {
         const async_guard guard(lock());

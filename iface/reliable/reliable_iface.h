@@ -49,7 +49,7 @@ public:
         if (wanted == 0) {
             return 0;
         }
-        return wanted == attention::has_rings ? poll_rings() : attend();
+        return wanted == attention::has_rings ? rings_.poll() : attend();
     }
 
     ucs_status_t flush(unsigned flags, uct_completion_t* completion) noexcept;
@@ -110,12 +110,11 @@ private:
             publish();
         }
         if (const uint8_t wanted = attention_.state(); wanted != 0) [[unlikely]] {
-            return count + (wanted == attention::has_rings ? poll_rings() : attend());
+            return count + (wanted == attention::has_rings ? rings_.poll() : attend());
         }
         return count;
     }
 
-    unsigned poll_rings() noexcept;
     void on_error(const engine::cqe& entry) noexcept;
     void publish() noexcept;
     unsigned attend() noexcept;

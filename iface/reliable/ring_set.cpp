@@ -19,12 +19,11 @@ std::span<std::byte> map_ring(const device& adapter, size_t bytes) {
 
 } // namespace
 
-ring_set::ring::ring(const device& adapter, size_t bytes)
-    : pages(map_ring(adapter, bytes)), reader(pages) {}
+ring_set::ring::ring(const device& adapter, size_t bytes) : reader(map_ring(adapter, bytes)) {}
 
 ring_set::ring::~ring() {
     memory = {};
-    munmap(pages.data(), pages.size());
+    munmap(reader.memory().data(), reader.memory().size());
 }
 
 ring_set::ring_set(interface& iface, const ring_sizes& sizes)
@@ -49,6 +48,19 @@ ring_set::ring* ring_set::find(auto&& matches) const noexcept {
 
 ring_set::ring* ring_set::of(source from) const noexcept {
     return find([from](const ring& each) { return each.from == from; });
+}
+
+// A lone message needs no loop, and so no register is saved for it.
+MLX4_NOINLINE unsigned ring_set::deliver_landed(ring& source_ring) noexcept {
+    cursor_ = source_ring.next;
+    ring_reader::message first;
+    if (source_ring.reader.check_landed(first) != ring_reader::head::ready ||
+        !source_ring.reader.is_alone(first)) [[unlikely]] {
+        return deliver(source_ring, sizes_.max_poll);
+    }
+    source_ring.reader.consume(first);
+    iface_.invoke_am(first.id, first.data, first.length, 0);
+    return 1;
 }
 
 // A handler may abandon the ring, but nothing frees it meanwhile.
@@ -124,8 +136,9 @@ void ring_set::offer(ring_sender& sender, source from) noexcept {
     std::unique_ptr<ring> made;
     try {
         made = std::make_unique<ring>(iface_.adapter(), sizes_.bytes);
-        made->memory = iface_.adapter().register_memory(
-            made->pages.data(), sizes_.bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+        made->memory =
+            iface_.adapter().register_memory(made->reader.memory().data(), sizes_.bytes,
+                                             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     } catch (const std::exception& refused) {
         ucs_diag("%s: no eager ring for now: %s", iface_.name(), refused.what());
         iface_.counters().refused_registrations.add();
@@ -134,7 +147,7 @@ void ring_set::offer(ring_sender& sender, source from) noexcept {
     ring& fresh = *made.release();
     fresh.from = from;
     fresh.sender = &sender;
-    fresh.status.address = be64(reinterpret_cast<uintptr_t>(fresh.pages.data()));
+    fresh.status.address = be64(reinterpret_cast<uintptr_t>(fresh.reader.memory().data()));
     fresh.status.rkey = fresh.memory.key;
     fresh.status.size = be32(sizes_.bytes);
     fresh.status.serial = be32(++last_serial_);

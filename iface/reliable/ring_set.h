@@ -39,15 +39,15 @@ public:
 
     // There must be a ring. Delivers from the first that has a message, and the next call starts
     // behind it. Returns the number of messages.
-    MLX4_INLINE unsigned poll(const abi::base_iface& iface) noexcept {
-        ring* at = cursor_;
+    MLX4_INLINE unsigned poll() noexcept {
+        ring* const first = cursor_;
+        ring* at = first;
         do {
             if (at->reader.has_landed()) {
-                cursor_ = at->next;
-                return deliver_some(iface, *at);
+                return deliver_landed(*at);
             }
             at = at->next;
-        } while (at != cursor_);
+        } while (at != first);
         return 0;
     }
     bool empty() const noexcept { return cursor_ == nullptr; }
@@ -79,7 +79,6 @@ private:
         ring(const ring&) = delete;
         ring& operator=(const ring&) = delete;
 
-        std::span<std::byte> pages;
         ring_reader reader;
         ring* next = this;
         source from = 0;
@@ -92,16 +91,7 @@ private:
         registration memory;
     };
 
-    MLX4_INLINE unsigned deliver_some(const abi::base_iface& iface, ring& source_ring) noexcept {
-        ring_reader::message first;
-        if (source_ring.reader.peek(first) != ring_reader::head::ready ||
-            !source_ring.reader.is_alone(first)) [[unlikely]] {
-            return deliver(source_ring, sizes_.max_poll);
-        }
-        source_ring.reader.consume(first);
-        iface.invoke_am(first.id, first.data, first.length, 0);
-        return 1;
-    }
+    unsigned deliver_landed(ring& source_ring) noexcept;
     unsigned deliver(ring& source_ring, unsigned most) noexcept;
 
     ring* find(auto&& matches) const noexcept;

@@ -48,7 +48,8 @@ endpoint* send_queue::unfenced_fetcher() noexcept {
 
 // A write may overtake a read. If that read then fails, nobody could tell whether the write ran,
 // so another endpoint's request always waits for it. An endpoint's own fences come in its WQEs.
-uint32_t send_queue::fence_flag_for(const ctrl_seg& model, const endpoint* owner) noexcept {
+MLX4_INLINE uint32_t send_queue::fence_flag_for(const ctrl_seg& model,
+                                                const endpoint* owner) noexcept {
     const endpoint* fetcher = unfenced_fetcher();
     if ((model.qpn_size.host() & ctrl_seg::fence) == 0 &&
         (fetcher == nullptr || fetcher == owner || model.op() == engine::opcode::nop)) {
@@ -59,7 +60,7 @@ uint32_t send_queue::fence_flag_for(const ctrl_seg& model, const endpoint* owner
 }
 
 // All but the control segment. Rule: the word that opens a later chunk is written last.
-void send_queue::copy_in(wqe_image& image, unsigned chunks) noexcept {
+MLX4_INLINE void send_queue::copy_in(wqe_image& image, unsigned chunks) noexcept {
     std::byte* const wqe = ring_.next_slot();
     for (unsigned start = engine::wqe_chunk; start < chunks * engine::wqe_chunk;
          start += engine::wqe_chunk) {
@@ -117,15 +118,14 @@ void send_queue::post(wqe_image& image, endpoint* owner, tx_op* op) noexcept {
         run_ = 0;
         return;
     }
-    announce_last();
+    announce(wqe, model.units());
     start_run();
 }
 
 // No driver pushes a WQE of a single unit by BlueFlame, so neither do we.
-void send_queue::announce_last() noexcept {
-    const uint16_t last = ring_.head() - 1;
-    if (const unsigned units = ctrl_at(last).units(); units > 1) {
-        ring_.announce(resources_.blueflame(), ring_.slot(last), chunks_for(units));
+MLX4_INLINE void send_queue::announce(const std::byte* wqe, unsigned units) noexcept {
+    if (units > 1) {
+        ring_.announce(resources_.blueflame(), wqe, chunks_for(units));
     } else {
         ring_.ring_doorbell();
     }
@@ -133,16 +133,17 @@ void send_queue::announce_last() noexcept {
 
 void send_queue::ring_deferred() noexcept {
     if (std::exchange(deferred_, 0) == 1) {
-        announce_last();
+        const uint16_t last = ring_.head() - 1;
+        announce(ring_.slot(last), ctrl_at(last).units());
     } else {
         ring_.ring_doorbell();
     }
     start_run();
 }
 
-void send_queue::start_run() noexcept {
-    run_ = std::min(
-        {resources_.sizes().signal_period - 1 - unsignalled(), ring_.room(), ring_.left_in_lap()});
+MLX4_INLINE void send_queue::start_run() noexcept {
+    const unsigned until_signal = resources_.sizes().signal_period - 1 - unsignalled();
+    run_ = static_cast<int>(std::min(until_signal, std::min(ring_.room(), ring_.left_in_lap())));
     ring_.prepare(run_);
 }
 

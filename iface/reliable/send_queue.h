@@ -143,10 +143,11 @@ private:
     uint16_t user_head() const noexcept {
         return ring_.head() == housekeeping_end_ ? housekeeping_begin_ : ring_.head();
     }
-    void copy_in(wqe_image& image, unsigned chunks) noexcept;
-    uint32_t fence_flag_for(const engine::ctrl_seg& model, const endpoint* owner) noexcept;
-    void announce_last() noexcept;
-    void start_run() noexcept;
+    MLX4_INLINE void copy_in(wqe_image& image, unsigned chunks) noexcept;
+    MLX4_INLINE uint32_t fence_flag_for(const engine::ctrl_seg& model,
+                                        const endpoint* owner) noexcept;
+    MLX4_INLINE void announce(const std::byte* wqe, unsigned units) noexcept;
+    MLX4_INLINE void start_run() noexcept;
 
     engine::send_ring ring_;
     int run_ = 0;

@@ -64,12 +64,16 @@ void xrc_session::replenish(lock_proof held) noexcept {
         }
     }
     if (unreported_ >= ring_policy::least_report) {
-        // If it has a ring, it may be using the SRQ because it missed that there is room.
-        if (may_have_ring_) {
-            iface_.rings().remind(name_.index);
-        }
-        iface_.rings().on_report(*this, name_.index, std::exchange(unreported_, 0), true);
+        report_to_rings();
     }
+}
+
+void xrc_session::report_to_rings() noexcept {
+    // If it has a ring, it may be using the SRQ because it missed that there is room.
+    if (may_have_ring_) {
+        iface_.rings().remind(name_.index);
+    }
+    iface_.rings().on_report(*this, name_.index, std::exchange(unreported_, 0), true);
 }
 
 void xrc_session::send_recall() noexcept {

@@ -67,6 +67,23 @@ public:
     bool release_held() noexcept;
     // What it has used must be published.
     void replenish(lock_proof held) noexcept;
+    // Does that in the common case. With many senders it is due every few messages.
+    MLX4_INLINE bool try_renew(lock_proof held) noexcept {
+        const unsigned messages = period_ - slot_.until_due;
+        link* const peer = attached_link();
+        if (peer == nullptr || used_.large > 0 || used_.lacked_large || must_grant_reliably_ ||
+            messages == 0 ||
+            !bank_.budget(held).try_renew(*this, messages, bank_.small().stock())) {
+            return false;
+        }
+        slot_.until_due = period_;
+        iface_.control().send_unreliably(held, *peer, control::kind::grant, name_.endpoint,
+                                         grant().packed());
+        if ((unreported_ += messages) >= ring_policy::least_report) {
+            report_to_rings();
+        }
+        return true;
+    }
     // Gives up its seat.
     void finish(lock_proof held) noexcept;
     // Whether what it still sends can be delivered in order.
@@ -80,6 +97,7 @@ private:
         std::vector<std::byte> bytes;
     };
 
+    void report_to_rings() noexcept;
     bool is_due() const noexcept;
     bool must_hold(uint8_t flags) noexcept;
     void hold(uint8_t flags, std::span<const std::byte> bytes) noexcept;

@@ -58,7 +58,9 @@ srq_feeder* xrc_sessions::feeder_of(const engine::cqe& entry) const noexcept {
 }
 
 void xrc_sessions::make_due(xrc_session& sender) noexcept {
-    due_.push_back(sender);
+    if (!due_.holds(sender)) {
+        due_.push_back(sender);
+    }
     iface_.publish_soon();
 }
 
@@ -120,6 +122,9 @@ void xrc_sessions::publish() noexcept {
     const async_guard guard(iface_.lock());
     while (!due_.empty()) {
         xrc_session& sender = due_.pop_front();
+        if (sender.try_renew(guard)) [[likely]] {
+            continue;
+        }
         sender.replenish(guard);
         if (sender.small_held() == 0 && sender.attached_link() != nullptr) [[unlikely]] {
             waiting_.push_back(sender);
