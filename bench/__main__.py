@@ -17,7 +17,7 @@ from harness.process import end_commands_on_interrupt
 
 from . import chart, gate, measure, report
 from .rows import (BUS_ROWS, CONNECTED, DEBIANS, JOB_SIZES, MPI_ROWS, MPI_STACKS, OPENIB, ROWS,
-                   SWEEP_ROWS, TIMED_ROWS, TRANSPORTS, Row, applies)
+                   STOCK_OF, SWEEP_ROWS, TIMED_ROWS, TRANSPORTS, Row, applies)
 
 METHODS = ("instructions", "time", "bus", "commands", "memory")
 CHECKED_METHODS = ["instructions", "bus", "commands"]
@@ -127,7 +127,8 @@ def measure_all(options: argparse.Namespace) -> report.Results:
             untimed += long_tasks(transport, options)
         if transport == OPENIB:
             continue
-        rows = [row for row in chosen_of(ROWS, options) if applies(row, transport)]
+        rows = [row for row in chosen_of(ROWS, options) if applies(row, transport)
+                and not (options.check and ROWS[row].like and transport not in STOCK_OF)]
         untimed += untimed_tasks(transport, rows, options)
         if "time" in options.method and (chosen := [row for row in TIMED_ROWS if row in rows]):
             timed.append(task(("nanoseconds", transport), measure.nanoseconds, transport, chosen))

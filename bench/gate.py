@@ -3,7 +3,7 @@
 
 from typing import Any
 
-from .rows import CONNECTED, MPI_STACKS, STOCK_OF, SWEEP_COSTS
+from .rows import CONNECTED, MPI_STACKS, ROWS, STOCK_OF, SWEEP_COSTS
 
 TOLERANCE = 0.05
 # Lets a count that is nearly zero have one event more or less in a hundred operations.
@@ -15,7 +15,9 @@ Table = dict[str, dict[str, float]]
 def ratios(results: dict[str, Any]) -> Table:
     """The peer's instructions over ours, by transport and row. Of two peers, the better one's."""
     counts = results["instructions"]
-    table = {ours: {row: counts[stock][row] / count for row, count in counts[ours].items()}
+    # Stock's timers fire in a row with 1,024 endpoints, so its row with one stands in.
+    table = {ours: {row: counts[stock][ROWS[row].like or row] / count
+                    for row, count in counts[ours].items()}
              for ours, stock in STOCK_OF.items()}
     compared = [(f"UCX {version}: ", figures, MPI_STACKS[version].peers)
                 for version, figures in results["mpi"].items()]

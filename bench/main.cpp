@@ -67,12 +67,13 @@ meter repeat(const row& chosen, rig& r) {
 void warm_up(const row& chosen, rig& r) {
     using namespace std::chrono_literals;
     std::this_thread::sleep_for(chosen.endpoints > 1 ? 400ms : 20ms);
-    repeat(chosen, r);
-    std::this_thread::sleep_for(20ms);
-    r.settle();
     if (chosen.prepare != nullptr) {
         chosen.prepare(r);
+    } else {
+        repeat(chosen, r);
     }
+    std::this_thread::sleep_for(20ms);
+    r.settle();
 }
 
 void count_row(const row& chosen, rig& r) {

@@ -21,8 +21,8 @@ Figures = dict[str, dict[str, float]]  # by row and name
 
 # Resolves symbols at the start, and not inside a measured call.
 COUNTING = {"LD_BIND_NOW": "1"}
-# Open MPI would otherwise yield the CPU, and poll its sockets whenever 10 ms have passed.
-QUIET_MPI = {"OMPI_MCA_mpi_yield_when_idle": "0", "OMPI_MCA_mpi_event_tick_rate": "2000000000"}
+# Open MPI would otherwise yield the CPU when there are more ranks than cores.
+QUIET_MPI = {"OMPI_MCA_mpi_yield_when_idle": "0"}
 OVER_OPENIB = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "openib,self",
                "OMPI_MCA_btl_openib_allow_ib": "1"}
 

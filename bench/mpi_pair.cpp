@@ -37,16 +37,19 @@ public:
         }
     }
 
-    void give() const {
-        if (write(pipes_[peer], "!", 1) != 1) {
+    // The other rank's await() returns `is_done`.
+    void give(bool is_done = false) const {
+        if (write(pipes_[peer], &is_done, 1) != 1) {
             throw std::runtime_error("cannot reach the other rank");
         }
     }
 
-    void await() const {
-        if (char token = 0; read(pipes_[rank], &token, 1) != 1) {
+    bool await() const {
+        bool is_done = false;
+        if (read(pipes_[rank], &is_done, 1) != 1) {
             throw std::runtime_error("cannot hear the other rank");
         }
+        return is_done;
     }
 
     void pass() const {
@@ -85,6 +88,26 @@ void round_trip(const turns& turn, bench::meter& m, std::span<char> message) {
     ++m.operations;
 }
 
+// Takes turns until both ranks' requests are complete: a window may not fit a transport's queues.
+void complete(const turns& turn, bench::meter& m, std::span<MPI_Request> requests) {
+    for (bool peer_is_done = false; !requests.empty() || !peer_is_done;) {
+        peer_is_done = rank == 1 && turn.await();
+        m.measure([&] {
+            for (int is_done = 1; is_done != 0 && !requests.empty();) {
+                MPI_Test(requests.data(), &is_done, MPI_STATUS_IGNORE);
+                requests = requests.subspan(is_done != 0 ? 1 : 0);
+            }
+        });
+        if (requests.empty()) {
+            bench::settle_open_mpi();
+        }
+        while (bench::step_adapter() != 0) {
+        }
+        turn.give(requests.empty());
+        peer_is_done = rank == 0 ? turn.await() : peer_is_done;
+    }
+}
+
 // Both ranks send a window and receive one. An operation is a message's send and its receipt.
 void exchange_window(const turns& turn, bench::meter& m) {
     std::array<long, window> out{}, in{};
@@ -105,15 +128,9 @@ void exchange_window(const turns& turn, bench::meter& m) {
     });
     while (bench::step_adapter() != 0) {
     }
-    if (rank == 0) {
-        turn.pass();
-    }
-    m.measure([&] { MPI_Waitall(requests.size(), requests.data(), MPI_STATUSES_IGNORE); });
-    bench::settle_open_mpi();
+    rank == 0 ? turn.pass() : turn.give();
+    complete(turn, m, requests);
     m.operations += window;
-    if (rank == 1) {
-        turn.give();
-    }
 }
 
 // While the adapter still runs by itself, and with naps for UCX's asynchronous thread.
@@ -152,7 +169,9 @@ int main(int argc, char** argv) try {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     peer = 1 - rank;
     const turns turn(argv[1]);
+    alarm(patience_seconds);
     connect();
+    bench::stop_polling_sockets();
     // The adapter is held from its first step, so both must have left the last barrier by then.
     turn.pass();
     if (rank == 0) {

@@ -6,7 +6,15 @@
 
 #include <dlfcn.h>
 
+#include <climits>
+
 namespace bench {
+
+// Open MPI would poll its sockets whenever 10 ms have passed. openib needs that to connect.
+inline void stop_polling_sockets() {
+    reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "opal_progress_set_event_poll_rate"))(
+        INT_MAX);
+}
 
 // Lets this rank and the adapter work until the adapter has nothing left to do.
 inline void settle_open_mpi() {

@@ -157,6 +157,18 @@ void earn_rings(rig& r) {
     }
 }
 
+// XRC's first senders get deep windows, and the last ones their share only once those are spent.
+void spend_first_windows(rig& r) {
+    constexpr size_t first_senders = 40;
+    for (size_t i = 0; i < r.endpoints(); ++i) {
+        uct_ep_h ep = r.next_endpoint();
+        for (int burst = 0; burst < 2 && i < first_senders; ++burst) {
+            post_burst(ep, 144);
+            r.settle();
+        }
+    }
+}
+
 // `count` messages from each of the next `senders` endpoints, or from the first one.
 template <int count, int senders = 1>
 void receive(rig& r, meter& m) {
@@ -176,22 +188,34 @@ void posts_in_a_row(rig& r, meter& m) {
 }
 
 // The receiver runs before the sender reaps, so that its credits are part of what is reaped.
-void send_and_reap(rig& r, meter& m) {
-    const int posted = measure_burst(r, m, 64);
+void reap(rig& r, meter& m) {
     while (step_adapter() + r.receiver.progress() > 0 || step_adapter() > 0) {
     }
     m.measure([worker = r.sender.worker()] {
         while (uct_worker_progress(worker) > 0) {
         }
     });
+}
+
+void send_and_reap(rig& r, meter& m) {
+    const int posted = measure_burst(r, m, 64);
+    reap(r, m);
     finish(r, m, posted);
+}
+
+void send_and_reap_scattered(rig& r, meter& m) {
+    for (int i = 0; i < scattered; ++i) {
+        post(r, m, [](uct_ep_h ep) { return am_short<8>(ep); });
+    }
+    reap(r, m);
+    finish(r, m, scattered);
 }
 
 // Multiples of every queue length and batch size, so that rare paths get their true share.
 constexpr int singles = 1024;
 constexpr int bursts = 64;
 constexpr int many = many_endpoints;
-constexpr int laps = 32 * many / scattered; // past the renewal of every sender's credits
+constexpr int laps = 16 * many / scattered; // two renewals of each XRC sender's credits
 constexpr int most_rings = 12;
 constexpr uint64_t messages = UCT_IFACE_FLAG_AM_SHORT;
 
@@ -220,8 +244,10 @@ constexpr row rows[] = {
     {"am_short_8_among_idle", scattered_messages<false>, bursts, messages, many},
     {"receive_16_among_idle", receive<16>, bursts, messages, many},
     {"put_short_8_many", put_short<scattered>, laps / 4, UCT_IFACE_FLAG_GET_ZCOPY, many},
-    {"am_short_8_many", scattered_messages<true>, laps, messages, many},
-    {"receive_16_many", receive<1, scattered>, laps, messages, many},
+    {"am_short_8_many", scattered_messages<true>, laps, messages, many, true, spend_first_windows},
+    {"receive_16_many", receive<1, scattered>, laps, messages, many, true, spend_first_windows},
+    {"send_and_reap_many", send_and_reap_scattered, laps, messages, many, true,
+     spend_first_windows},
 };
 
 } // namespace

@@ -57,6 +57,8 @@ ROWS = {
                            allowance=BUSY_ALLOWANCE),
     "receive_16_many": Row("receive 16, 1,024 busy", like="receive_16_no_ring",
                            allowance=BUSY_ALLOWANCE),
+    "send_and_reap_many": Row("send and reap, 1,024 busy", like="send_and_reap_64",
+                              allowance=BUSY_ALLOWANCE),
     "mpi_send_recv": Row("MPI_Send + MPI_Recv, 8 B", {"rc_mlx4": 1.7}, whole_stack=True),
     "shmem_long_p": Row("shmem_long_p", {"rc_mlx4": 2}, whole_stack=True, needs_rdma=True),
 }

@@ -27,6 +27,7 @@ void send_and_receive(bench::meter& m) {
 }
 
 void count(const char* row, auto&& iteration) {
+    bench::stop_polling_sockets();
     const bench::async_pause pause;
     bench::count_instructions(row, iterations, iteration);
 }
