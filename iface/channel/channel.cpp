@@ -103,8 +103,9 @@ bool channel::is_waiting(const link_user* user, bool hurry) noexcept {
     bool waits =
         packets_.draining().find([&](const packet& item) { return is_awaited(item, user); });
     if (user == nullptr) {
-        links_.busy().for_each(
-            [&](traffic& flow) { waits |= is_waiting_on(flow, nullptr, hurry); });
+        links_.busy().for_each([&](traffic& flow) {
+            waits |= is_waiting_on(flow, nullptr, hurry) || !flow.waiters.empty();
+        });
     } else if (traffic* flow = traffic_of(*user)) {
         waits |= is_waiting_on(*flow, user, hurry);
     }

@@ -244,7 +244,9 @@ ucs_status_t ud_iface::flush(unsigned, uct_completion_t* completion) noexcept {
     }
     const async_guard held(lock());
     const bool waiting = channel_.is_waiting(nullptr, true);
-    return waiting || !due_.empty() || !ready_.empty() ? UCS_INPROGRESS : UCS_OK;
+    const bool has_pending =
+        !ready_.empty() || !left_to_progress_.empty() || !lacking_packets_.empty();
+    return waiting || has_pending || !due_.empty() ? UCS_INPROGRESS : UCS_OK;
 }
 
 // The asynchronous thread gets the adapter's event, and wakes the user if there is work for it.

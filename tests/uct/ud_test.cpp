@@ -282,6 +282,21 @@ TEST_P(ud, lets_a_sender_sleep_while_it_waits_for_buffers_and_tries_again_by_tim
     EXPECT_EQ(flush(ep), UCS_OK);
 }
 
+// UCP takes that for the end of a get that it emulates, and has yet to send.
+TEST_P(ud, does_not_call_the_interface_flushed_while_a_request_is_left_to_progress) {
+    open();
+    sender->doing = rank::activity::computing;
+    const unsigned sent = fill_window();
+    request waiting([&] { return send_short(ep, pattern(sent)); });
+    ASSERT_EQ(uct_ep_pending_add(ep, &waiting, 0), UCS_OK);
+    run_for(1s);
+    ASSERT_THAT(receiver->received, SizeIs(sent));
+    EXPECT_EQ(uct_iface_flush(sender->iface(), 0, nullptr), UCS_INPROGRESS);
+    sender->doing = rank::activity::running;
+    EXPECT_TRUE(run_until([&] { return uct_iface_flush(sender->iface(), 0, nullptr) == UCS_OK; }));
+    EXPECT_THAT(receiver->received, SizeIs(sent + 1));
+}
+
 TEST_P(ud, has_unexpected_messages_copied_once_it_cannot_spare_their_buffers) {
     for (const bool can_register : {true, false}) {
         for (const rank::activity doing : {rank::activity::running, rank::activity::computing}) {
