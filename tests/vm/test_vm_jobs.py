@@ -22,7 +22,9 @@ ours = pytest.mark.parametrize("transport", OURS, ids=str)
 
 def in_guest(command, *, sim=(), **options):
     result = DEBIAN.run(command, verb="vm", sim=sim, timeout=TIME_LIMIT, **options)
-    result.stderr = re.sub("mlx4sim: unpacking.*\n", "", result.stderr)
+    # The kernel says the second when UCP asks for huge pages without privileges, over stock too.
+    result.stderr = re.sub("mlx4sim: (unpacking|kernel: .*ulimits for SHM_HUGETLB).*\n", "",
+                           result.stderr)
     return result
 
 

@@ -10,6 +10,7 @@
 
 #include <array>
 #include <csignal>
+#include <map>
 #include <vector>
 
 namespace {
@@ -48,14 +49,17 @@ public:
                             UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
         params.address = reinterpret_cast<ucp_address_t*>(address.data());
         params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-        params.err_handler = {
-            [](void* count, ucp_ep_h, ucs_status_t) { ++*static_cast<int*>(count); }, &failures};
+        params.err_handler = {note_failure, this};
         ucp_ep_h ep = nullptr;
         check(ucp_ep_create(self.worker, &params, &ep) == UCS_OK, "connect");
         return ep;
     }
 
+    // UCP 1.13 never completes a synchronous send that starts on an endpoint that has failed.
     ucs_status_t send(ucp_ep_h ep, uint64_t round) {
+        if (const auto known = failed_.find(ep); known != failed_.end()) {
+            return known->second;
+        }
         const std::vector<uint64_t> words = message(round);
         return self.await(
             ucp_tag_send_sync_nbx(ep, words.data(), words.size() * sizeof words[0], 0, &plain));
@@ -96,7 +100,13 @@ private:
         return open_context(UCP_FEATURE_TAG);
     }
 
+    static void note_failure(void* self, ucp_ep_h ep, ucs_status_t status) {
+        ++static_cast<process*>(self)->failures;
+        static_cast<process*>(self)->failed_[ep] = status;
+    }
+
     ucp_context_h context_;
+    std::map<ucp_ep_h, ucs_status_t> failed_;
 
 public:
     side self;
