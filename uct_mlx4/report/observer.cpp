@@ -4,6 +4,7 @@
 
 #include "uct_mlx4/report/process_report.h"
 
+#include <algorithm>
 #include <span>
 
 namespace mlx4::report {

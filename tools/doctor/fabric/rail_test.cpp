@@ -3,6 +3,7 @@
 // answers. So the first answer says that messages may follow.
 #include "tools/doctor/fabric/rail_test.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 #include <utility>

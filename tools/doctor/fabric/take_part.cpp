@@ -12,6 +12,7 @@
 
 #include <ucp/api/ucp.h>
 
+#include <algorithm>
 #include <list>
 #include <thread>
 #include <utility>
