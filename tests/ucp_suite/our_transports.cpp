@@ -39,6 +39,13 @@ ucs_status_t modify_own(ucp_config_t*, const char*, const char*)
 int real_list_addresses(ifaddrs**) REAL("getifaddrs");
 int list_addresses(ifaddrs**) WRAPPER("getifaddrs");
 bool has_rdmacm(const char*) WRAPPER("_ZN3ucs16is_rdmacm_netdevEPKc"); // ucs::is_rdmacm_netdev
+int slowness() WRAPPER("_ZN3ucs20test_time_multiplierEv");             // ucs::test_time_multiplier
+
+// The suite divides its counts and sizes by this, and multiplies its time-outs. Under Valgrind it
+// takes 20. With 1, single cases put 39 GB through the emulator in datagrams.
+int slowness() {
+    return 10;
+}
 
 // The emulator has no rdmacm. With UCP_SUITE_CM set, a client finds its server through UCX's TCP
 // connection manager instead, and UCP then moves the connection to the adapter.

@@ -20,8 +20,8 @@ from harness.ucp_suite import ucp_gtest
 TIMEOUT = 1800
 CASE_TIMEOUT = 300
 SAMPLE_ONE_IN = 17  # a prime, so that the sample moves through each case's variants
-# These take from 3 to 30 seconds each, so the sample leaves them out.
-SLOW = re.compile(r"stress_connect|huge|bidir_multi|test_ucp_rma\.")
+# These take seconds or minutes each, so the sample leaves them out.
+SLOW = re.compile(r"stress_connect|huge|bidir_multi|len_offset|test_ucp_rma\.")
 # Other topics post at least 20 work requests, which is more than a port's self-test does.
 LEAST_WQES = {"wakeup": 1, "memory_mapping": 0}
 
