@@ -108,7 +108,11 @@ abi::perf_estimate interface::estimate_perf(abi::ep_operation operation) const n
     const bool zcopy = operation == am_zcopy || operation == put_zcopy || operation == get_zcopy;
     const bool bcopy = operation == am_bcopy || operation == put_bcopy || operation == get_bcopy;
     const double bus = abi::estimates_include_bus ? 1 : 0;
-    return {.send_pre_overhead = costs_.overhead,
+    // UCP takes a copied put or get to be as fast as the CPU, whatever the wire. With our own
+    // overhead that would beat zero-copy at every size, so these claim what rc_verbs does.
+    const bool is_rma = (zcopy || bcopy) && operation != am_zcopy && operation != am_bcopy;
+    const double up_to_stock = !is_rma ? 0 : bcopy ? 60e-9 : 55e-9;
+    return {.send_pre_overhead = costs_.overhead + bus * up_to_stock,
             .send_post_overhead = bus * (doorbell + (zcopy ? completion : 0)),
             .recv_overhead = costs_.overhead,
             .bandwidth = {.dedicated = 0, .shared = port_.bandwidth(costs_.header_bytes)},
