@@ -5,6 +5,7 @@ fuzz_sources = \
 	tests/fuzz/input.h \
 	tests/fuzz/main.cpp \
 	tests/fuzz/packets.cpp \
+	tests/fuzz/rings.cpp \
 	tests/fuzz/rogue.cpp \
 	tests/fuzz/rogue.h
 EXTRA_DIST += $(fuzz_sources)

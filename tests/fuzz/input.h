@@ -11,6 +11,12 @@ namespace uct_test::fuzz {
 
 using input = FuzzedDataProvider;
 
+inline constexpr unsigned most_steps = 64;
+
+inline unsigned below(unsigned limit, input& from) {
+    return from.ConsumeIntegralInRange(0U, limit - 1);
+}
+
 template <mlx4::wire_format T>
 bytes to_bytes(const T& value) {
     return {reinterpret_cast<const char*>(&value), sizeof value};
@@ -42,5 +48,7 @@ void remote_keys(input& from);
 void ud_packets(input& from);
 void xrc_control(input& from);
 void remote_atomics(input& from);
+void ring_contents(input& from);
+void forged_requests(input& from);
 
 } // namespace uct_test::fuzz

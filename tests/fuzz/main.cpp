@@ -26,7 +26,9 @@ auto chosen_target() {
                                                           {"remote_keys", remote_keys},
                                                           {"ud_packets", ud_packets},
                                                           {"xrc_control", xrc_control},
-                                                          {"remote_atomics", remote_atomics}};
+                                                          {"remote_atomics", remote_atomics},
+                                                          {"ring_contents", ring_contents},
+                                                          {"forged_requests", forged_requests}};
     const char* name = getenv("FUZZ_TARGET");
     require(name != nullptr && targets.contains(name), "FUZZ_TARGET names no target");
     return targets.at(name);
@@ -45,6 +47,8 @@ void set_up() {
     static const scoped_settings small_and_impatient({{"FAILURE", "warn"},
                                                       {"MLX4_RCACHE", "n"},
                                                       {"MLX4_CLOSE_TIMEOUT", "0"},
+                                                      {"MLX4_EAGER_RING_SIZE", "8k"},
+                                                      {"XRC_MLX4_RX_SMALL_QUEUE_LEN", "256"},
                                                       {"MLX4_CHANNEL_TIMEOUT", "1s"},
                                                       {"UD_TIMEOUT", "1s"},
                                                       {"RC_TIMEOUT", "1ms"},

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Fuzzes what a peer sends on the UD channel. An input is a list of packets and local actions.
 #include "md/remote_key.h"
+#include "protocol/announcements.h"
+#include "protocol/eager_ring.h"
 #include "tests/fuzz/rogue.h"
 
 namespace uct_test::fuzz {
@@ -12,12 +14,7 @@ using mlx4::be64;
 namespace control = mlx4::control;
 namespace packet_kind = mlx4::packet_kind;
 
-constexpr unsigned most_steps = 64;
 constexpr size_t longest_packet = 4096;
-
-unsigned below(unsigned limit, input& from) {
-    return from.ConsumeIntegralInRange(0U, limit - 1);
-}
 
 bytes any_payload(input& from) {
     bytes payload = from.ConsumeRandomLengthString(sizeof(mlx4::introduction));
@@ -86,28 +83,49 @@ Message last_heard(rogue& peer, control::kind kind) {
     return from_bytes<Message>(peer.heard[static_cast<uint8_t>(kind)]);
 }
 
+// The next piece of a message that may be longer than is allowed.
+void send_piece(rogue& peer, be64 endpoint, input& from) {
+    constexpr unsigned size = mlx4::announcement_sender::piece_size;
+    const control::piece header{endpoint, be32(below(20, from) * size),
+                                be32(below(3, from) * size)};
+    peer.send_in_order(static_cast<uint8_t>(control::kind::piece),
+                       damage(to_bytes(header), from) + bytes(size, 'p'));
+}
+
 void send_xrc_control(rogue& peer, input& from) {
     using kinds = control::kind;
     const auto its_open = last_heard<control::open>(peer, kinds::open);
     const auto its_opened = last_heard<control::opened>(peer, kinds::opened);
-    const auto kind = static_cast<kinds>(1 + below(static_cast<unsigned>(kinds::recall), from));
+    const auto kind = static_cast<kinds>(below(static_cast<unsigned>(kinds::probe) + 1, from));
     const be64 endpoint =
         control::goes_to_endpoint(kind) ? its_open.endpoint : be64(below(4, from));
     const be32 number(from.ConsumeIntegral<uint8_t>());
     // Its own numbers, sent back to it, connect it to itself: then its messages do arrive.
     if (kind == kinds::open) {
-        const be32 target = from.ConsumeBool() ? its_opened.target_qpn : be32(0);
-        send_control(peer, kind,
-                     control::open{endpoint, peer.address().port, its_open.initiator_qpn,
-                                   its_open.psn, target, number},
-                     from);
+        control::open request = its_open;
+        request.endpoint = endpoint;
+        request.port = peer.address().port;
+        request.target_qpn = from.ConsumeBool() ? its_opened.target_qpn : be32(0);
+        request.max_window = number;
+        send_control(peer, kind, request, from);
     } else if (kind == kinds::opened) {
         control::opened reply = its_opened;
         reply.endpoint = endpoint;
         send_control(peer, kind, reply, from);
+    } else if (kind == kinds::ring_status) {
+        auto status = last_heard<control::ring_status>(peer, kind);
+        status.endpoint = endpoint;
+        status.size = be32(mlx4::eager_ring::least_size);
+        status.serial = be32(below(4, from));
+        send_control(peer, kind, status, from);
+    } else if (kind == kinds::piece) {
+        send_piece(peer, endpoint, from);
+    } else if (const be64 value(its_opened.grant.host() * below(3, from) + number.host());
+               kind <= kinds::ring_room && from.ConsumeBool()) {
+        const auto header = peer.header(packet_kind::unreliable + static_cast<uint8_t>(kind));
+        peer.send(damage(to_bytes(header.to) + to_bytes(control::word{endpoint, value}), from));
     } else {
-        send_control(peer, kind, control::credit_note{endpoint, number, be32(below(2, from))},
-                     from);
+        send_control(peer, kind, control::word{endpoint, value}, from);
     }
 }
 

@@ -2,7 +2,8 @@
 # shellcheck shell=bash
 # ./dev fuzz: libFuzzer on everything that parses a peer's bytes.
 
-fuzz_targets=(addresses remote_keys ud_packets xrc_control remote_atomics)
+fuzz_targets=(addresses remote_keys ud_packets xrc_control remote_atomics ring_contents
+    forged_requests)
 
 # fuzz_one BUILD_DIR TARGET SECONDS: its corpus stays in the build tree for the next run.
 fuzz_one() {
