@@ -72,7 +72,7 @@ def chosen_of(rows: Iterable[str], options: argparse.Namespace) -> list[str]:
 
 
 def long_tasks(transport: str, options: argparse.Namespace) -> list[Task]:
-    """MPI between two ranks, and the sweep. Their programs are built here, before tasks share them."""
+    """MPI between two ranks, and the sweep. Builds their programs, before tasks share them."""
     tasks = []
     for version in options.ucx or MPI_STACKS:
         rows = chosen_of(MPI_ROWS, options)

@@ -101,7 +101,9 @@ def _printed(result: Result) -> Figures:
 
 
 def _results(*arguments: object) -> Figures:
-    return _printed(DEBIAN.run([UCT_BENCH, *arguments], timeout=TIMEOUT))
+    # One process plays every rank, so on a loaded machine stock's UD would give its peers up.
+    return _printed(DEBIAN.run([UCT_BENCH, *arguments], env={"UCX_UD_TIMEOUT": f"{TIMEOUT}s"},
+                               timeout=TIMEOUT))
 
 
 def _with_instructions(result: Result, folder: str, profile: str) -> Figures:

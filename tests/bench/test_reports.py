@@ -16,8 +16,14 @@ def test_gate_allows_five_percent_and_no_missing_row(measured, fails):
     assert bool(gate.regressions(RECORDED, {"rc_mlx4": measured})) == fails
 
 
+@pytest.mark.parametrize("measured, fails", [({"cqes": 2.1}, False), ({"cqes": 2.12}, True),
+                                             ({}, True)])
+def test_gate_allows_a_count_five_percent_more(measured, fails):
+    assert bool(gate.excesses({"rc_mlx4": {"cqes": 2.0}}, {"rc_mlx4": measured})) == fails
+
+
 def test_table_names_each_goal_that_is_missed():
-    text = report.tables({"instructions": {"rc_verbs": {"am_short_8": 480, "idle_progress": 210},
+    text = report.tables({"instructions": {"rc_verbs": {"am_short_8": 480, "idle_progress": 270},
                                            "rc_mlx4": {"am_short_8": 96, "idle_progress": 30},
                                            "xrc_mlx4": {"am_short_8": 96, "idle_progress": 45}}})
     assert "96 (5.0x)" in text
@@ -27,8 +33,19 @@ def test_table_names_each_goal_that_is_missed():
 
 
 def test_table_names_a_cost_that_grows_with_the_endpoints():
-    text = report.tables({"instructions": {"ud_mlx4": {"am_short_8": 200, "am_short_8_many": 300}}})
-    assert "- ud_mlx4, am_short, 1,024 busy: 1.50 times one endpoint, not 1.05" in text
+    costs = {"am_short_8_no_ring": 200, "am_short_8_many": 300}
+    text = report.tables({"instructions": {"ud_mlx4": costs}})
+    assert "- ud_mlx4, am_short, 1,024 busy: 1.50 times one endpoint, not 1.25" in text
+
+
+def test_mpi_table_compares_with_the_better_peer():
+    costs = {"rc_verbs": (2400, 2), "openib": (1600, 0), "rc_mlx4": (1000, 0.2)}
+    text = report.tables({"mpi": {"1.13": {
+        name: {"round_trip_8": {"instructions": count, "cqes": cqes}}
+        for name, (count, cqes) in costs.items()}}})
+    assert [line for line in text.splitlines() if line.startswith("- ")] == [
+        "- rc_mlx4, round trip, 8 B: 1.60x, not 1.7x",
+        "- rc_mlx4, round trip, 8 B: 0.10 CQEs, not 0.05"]
 
 
 def run_osu(folder, *options):
