@@ -59,18 +59,18 @@ def environment_after(commands, env):
     return dict(re.findall(r"^(PATH|LD_PRELOAD|ASAN_\w+|OMPI_\w+|UC[TX]_\w+)=(.*)$", text, re.M))
 
 
-@pytest.mark.ci
+@pytest.mark.full
 def test_tarball(public, from_tarball):
     run_examples(public, from_tarball, f'. "$1/env.sh" && {check_extras(public / "tarball")}')
 
 
-@pytest.mark.ci
+@pytest.mark.full
 def test_module_load(public, from_tarball):
     run_examples(public, from_tarball, f'. {start_up_file("modules")} && '
                  'module use "$1/modulefiles" && module load uct-mlx4')
 
 
-@pytest.mark.ci
+@pytest.mark.full
 @pytest.mark.parametrize("system", ["modules", "lmod"])
 @pytest.mark.parametrize("env", [{}, {"ASAN_OPTIONS": "detect_leaks=0", "LD_PRELOAD": "libm.so.6"}],
                          ids=["clean", "with_user_settings"])

@@ -69,15 +69,19 @@ compile_alone() {
         xargs -r -P "$(nproc)" -n 1 "${compiler[@]}" -std=c++20 -w "${flags[@]}" -fsyntax-only -xc++)
 }
 
-# lint BUILD_DIR [PATH...]
+# lint BUILD_DIR [--includes] [PATH...]
 lint() {
     local build_dir=$1 status=0
+    if [[ ${2:-} == --includes ]]; then
+        lint_paths=("${@:3}")
+        compile_alone "$build_dir"
+        return
+    fi
     lint_paths=("${@:2}")
     files_matching '\.(c|cpp|h)$' | xargs -r clang-format --dry-run --Werror || status=1
     files_matching '(\.sh|\.sh\.in|\.slurm|^dev|^\.ci/run)$' | xargs -r shellcheck -x || status=1
     files_matching '(\.py|/run-osu)$' | xargs -r flake8 || status=1
     files_matching '(\.py|/run-osu)$' | xargs -r mypy --no-error-summary || status=1
-    compile_alone "$build_dir" || status=1
     tidy "$build_dir" || status=1
     return $status
 }
