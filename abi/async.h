@@ -4,6 +4,7 @@
 
 #include "abi/raw_async.h"
 
+#include <cerrno>
 #include <chrono>
 #include <utility>
 
@@ -86,6 +87,18 @@ private:
 // Owns one timer or watched descriptor. Destroying it waits for a running callback to return.
 class async_handler {
 public:
+    // A callback begins with one. In signal mode it interrupts the application.
+    class errno_keeper {
+    public:
+        errno_keeper() = default;
+        errno_keeper(const errno_keeper&) = delete;
+        errno_keeper& operator=(const errno_keeper&) = delete;
+        ~errno_keeper() { errno = before_; }
+
+    private:
+        int before_ = errno;
+    };
+
     async_handler() = default;
     async_handler(async_handler&& other) noexcept : id_(std::exchange(other.id_, none)) {}
     async_handler& operator=(async_handler other) noexcept {

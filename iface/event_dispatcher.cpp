@@ -42,6 +42,7 @@ void async_call::unsubscribe(ibv_cq& cq) noexcept {
 event_dispatcher::event_dispatcher(const device& adapter, const abi::async_context* owner)
     : channel_(engine::create_comp_channel(adapter.context())) {
     const auto handler = [](int, ucs_event_set_types_t, void* self) {
+        const abi::async_handler::errno_keeper kept;
         static_cast<event_dispatcher*>(self)->dispatch();
     };
     if (owner == nullptr) {

@@ -30,6 +30,7 @@ void worker_timer::adjust(lock_proof) {
         return;
     }
     const auto on_timer = [](int, ucs_event_set_types_t, void* self) {
+        const abi::async_handler::errno_keeper kept;
         static_cast<worker_timer*>(self)->tick(lock_proof::of_handler());
     };
     handler_ = shortest == duration::max()

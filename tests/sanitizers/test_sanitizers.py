@@ -18,7 +18,7 @@ THREADS = "tests/sanitizers/threads_test"
 ENVIRONMENT = {
     "UCX_HANDLE_ERRORS": "none",
     "UBSAN_OPTIONS": "print_stacktrace=1",
-    "TSAN_OPTIONS": f"suppressions={SOURCE}/tests/sanitizers/tsan.supp",
+    "TSAN_OPTIONS": f"halt_on_error=1 suppressions={SOURCE}/tests/sanitizers/tsan.supp",
     "MODEL_SEEDS": 10,
 }
 
