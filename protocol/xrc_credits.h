@@ -171,8 +171,8 @@ private:
 
     buffer_supply& supply_;
     sizes limits_;
-    uint64_t division_ =
-        1; // rises whenever a sender comes, goes, or holds another number of small credits
+    // Rises whenever a sender comes, goes, or holds another number of small credits.
+    uint64_t division_ = 1;
     unsigned senders_ = 0;
     unsigned small_lent_ = 0;
     unsigned above_least_ = 0; // of small_lent_, what senders hold beyond least_window

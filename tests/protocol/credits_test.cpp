@@ -160,7 +160,11 @@ public:
         if (used_.messages >= period_ || used_.lacked_large ||
             (used_.large > 0 && used_.large >= large_period_)) {
             const uint64_t before = grant().packed();
-            budget_.replenish(*this, std::exchange(used_, {}));
+            const credit_use used = std::exchange(used_, {});
+            if (used.large > 0 || used.lacked_large ||
+                !budget_.try_renew(*this, used.messages, srqs_.small)) {
+                budget_.replenish(*this, used);
+            }
             start_period();
             if (grant().packed() != before) {
                 grants_.emplace_back(grant(), std::exchange(must_grant_reliably_, false));
