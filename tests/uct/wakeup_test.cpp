@@ -55,9 +55,15 @@ protected:
 };
 MLX4_ON_EVERY_TRANSPORT(live_wakeup);
 
-TEST_P(live_wakeup, comes_by_callback_and_descriptor_from_a_thread_or_a_signal) {
+TEST_P(live_wakeup, comes_by_callback_and_descriptor_from_a_signal) {
+    open(UCS_ASYNC_MODE_SIGNAL);
+    stream(ep, 1);
+    EXPECT_TRUE(run_until([&] { return callbacks > 0 && poll(&readable, 1, 0) == 1; }));
+}
+
+TEST_P(live_wakeup, comes_by_callback_and_descriptor_from_a_thread) {
     for (const ucs_async_mode_t mode :
-         {UCS_ASYNC_MODE_THREAD_SPINLOCK, UCS_ASYNC_MODE_THREAD_MUTEX, UCS_ASYNC_MODE_SIGNAL}) {
+         {UCS_ASYNC_MODE_THREAD_SPINLOCK, UCS_ASYNC_MODE_THREAD_MUTEX}) {
         open(mode);
         stream(ep, 1);
         EXPECT_TRUE(run_until([&] { return callbacks > 0 && poll(&readable, 1, 0) == 1; })) << mode;
