@@ -12,7 +12,8 @@ namespace mlx4 {
 template <typename T, typename Key, typename... Arguments>
 std::shared_ptr<T> shared_instance(const Key& key, Arguments&&... arguments) {
     static std::mutex mutex;
-    static std::map<Key, std::weak_ptr<T>> instances;
+    // Never destroyed: when a child of fork() exits, it may lack the heap's registered pages.
+    static auto& instances = *new std::map<Key, std::weak_ptr<T>>;
     const std::lock_guard guard(mutex);
     std::erase_if(instances, [](const auto& entry) { return entry.second.expired(); });
     std::weak_ptr<T>& known = instances[key];

@@ -232,7 +232,8 @@ self_test_result run_self_test(device& adapter, const port& through) {
 
 self_test_result tested_capabilities(device& adapter, const port& through) {
     static std::mutex lock;
-    static std::map<std::tuple<uint64_t, bool, bool>, self_test_result> results;
+    // Never destroyed: when a child of fork() exits, it may lack the heap's registered pages.
+    static auto& results = *new std::map<std::tuple<uint64_t, bool, bool>, self_test_result>;
     const std::tuple key(adapter.limits().node_guid, adapter.has_blueflame(),
                          can_loop_back(through));
     const std::lock_guard guard(lock);
