@@ -215,7 +215,7 @@ void send_and_reap_scattered(rig& r, meter& m) {
 constexpr int singles = 1024;
 constexpr int bursts = 64;
 constexpr int many = many_endpoints;
-constexpr int laps = 16 * many / scattered; // two renewals of each XRC sender's credits
+constexpr int laps = 20 * many / scattered; // two renewals of each XRC sender's credits
 constexpr int most_rings = 12;
 constexpr uint64_t messages = UCT_IFACE_FLAG_AM_SHORT;
 

@@ -15,6 +15,14 @@ constexpr unsigned beyond(unsigned value, unsigned level) noexcept {
     return value - std::min(value, level);
 }
 
+// Half of a window is spent between grants. Of a small one it is two thirds, since each grant costs
+// both ends as much as two messages.
+constexpr unsigned mark_of(unsigned window) noexcept {
+    return window <= credit_budget::usual_window
+               ? (window + 1) / 3
+               : std::max(window / 2, beyond(window, longest_period));
+}
+
 } // namespace
 
 void xrc_credit_sender::on_grant(const credit_grant& grant) noexcept {
@@ -79,7 +87,7 @@ void credit_budget::top_up_small(allowance& sender) noexcept {
         std::min(wanted, beyond(supply_.small_buffers(small_lent_ + wanted), small_lent_));
     hold_small(sender, sender.small_ + given);
     sender.grant_.small += given;
-    sender.grant_.mark = std::max(sender.small_ / 2, beyond(sender.small_, longest_period));
+    sender.grant_.mark = mark_of(sender.small_);
 }
 
 // False if the window could not be filled.

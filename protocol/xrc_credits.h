@@ -3,7 +3,7 @@
 //
 // A message that found an SRQ empty would stall its sender's traffic to the whole node, so a credit
 // is a buffer that is posted. Every sender has a standing allowance of small buffers, which is
-// never recalled and is replenished before half is spent. Large buffers are lent to those who use
+// never recalled and is replenished while a third is left. Large buffers are lent to those who use
 // them, and only for speed: a sender without one announces its message (announcements.h). So no
 // sender ever needs another's progress.
 #pragma once
