@@ -8,6 +8,8 @@
 #include "iface/reliable/failure.h"
 #include "iface/reliable/send_resources.h"
 
+#include <list>
+
 namespace mlx4 {
 
 class life_cycle {
@@ -59,8 +61,9 @@ public:
     // Takes over an operation that will never complete.
     void abandon(tx_op& op) noexcept { abandoned_.push_back(op); }
     bool has_abandoned() const noexcept { return !abandoned_.empty(); }
-    // A flush that succeeds when all those have been finished.
-    void await_cancellation(tx_op& flush) noexcept { cancellations_.push_back(flush); }
+    // A flush that succeeds when all those have been finished. It cannot wait for a record, which
+    // is registered memory. Throws std::bad_alloc.
+    void await_cancellation(uct_completion_t& flush) { cancellations_.push_back(&flush); }
     // Returns the number of callbacks made.
     unsigned finish_operations(send_resources& tx) noexcept {
         unsigned callbacks = 0;
@@ -68,7 +71,9 @@ public:
             tx.finish(abandoned_.pop_front(), cause_.status());
         }
         for (; !cancellations_.empty(); ++callbacks) {
-            tx.finish(cancellations_.pop_front(), UCS_OK);
+            uct_completion_t& flush = *cancellations_.front();
+            cancellations_.pop_front();
+            abi::complete(flush, UCS_OK);
         }
         return callbacks;
     }
@@ -77,7 +82,7 @@ private:
     phase phase_ = phase::open;
     failure cause_;
     fifo<tx_op> abandoned_;
-    fifo<tx_op> cancellations_;
+    std::list<uct_completion_t*> cancellations_;
 };
 
 } // namespace mlx4

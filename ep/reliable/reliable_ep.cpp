@@ -475,14 +475,12 @@ ucs_status_t reliable_ep::cancel(uct_completion_t* completion) noexcept {
     if (!life_.has_abandoned() && !has_adapter_work()) {
         return UCS_OK;
     }
-    if (completion != nullptr) {
-        tx_op* done = new_flush(completion);
-        if (done == nullptr) {
-            return UCS_ERR_NO_MEMORY; // an endpoint that has ended has no pending queue to wait in
+    return abi::at_c_boundary(owner().name(), [&] {
+        if (completion != nullptr) {
+            life_.await_cancellation(*completion);
         }
-        life_.await_cancellation(*done);
-    }
-    return UCS_INPROGRESS;
+        return UCS_INPROGRESS;
+    });
 }
 
 unsigned reliable_ep::wind_down() noexcept {
