@@ -23,8 +23,9 @@ inline constexpr uint64_t iface_flag_inter_node = 0;
 // From 1.22 UCP's error handler answers UCS_OK even if the application has none.
 inline constexpr bool ucp_claims_every_failure = MLX4_UCX_MINOR >= 22;
 
-// From 1.22 it may say that a message never overtakes an earlier put, which saves UCP a fence.
-#if MLX4_UCX_MINOR >= 22
+// It may say that a message never overtakes an earlier put, which saves UCP a fence. The flag came
+// with 1.22, and not every tree of 1.23 has it.
+#ifdef UCT_IFACE_FLAG_PUT_AM_ORDER
 inline constexpr uint64_t iface_flag_put_am_order = UCT_IFACE_FLAG_PUT_AM_ORDER;
 #else
 inline constexpr uint64_t iface_flag_put_am_order = 0;
