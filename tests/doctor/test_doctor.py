@@ -218,7 +218,7 @@ def test_self_test_sees_a_masked_atomic_undo_a_store():
 
 
 @pytest.mark.parametrize("loss, least, most", [
-    (0.05, 3, 50), pytest.param(0.3, 60, 140, marks=pytest.mark.ci)])
+    (0.05, 3, 50), pytest.param(0.3, 60, 140, marks=pytest.mark.full)])
 def test_self_test_counts_loss_and_ends(loss, least, most):
     [line] = complaints(diagnose(f"ud_loss={loss}", NO_OSC_UCX, ["--self-test"]))
     lost = re.match(r"warning mlx4_0:1: (\d+) of 200 round trips of a datagram were lost", line)

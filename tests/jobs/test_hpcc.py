@@ -16,7 +16,7 @@ INPUT = "\n".join([
 
 
 @pytest.mark.parametrize("transport, sim", [
-    (RC, ""), *(pytest.param(t, "", marks=pytest.mark.ci) for t in (UD, XRC)),
+    (RC, ""), *(pytest.param(t, "", marks=pytest.mark.full) for t in (UD, XRC)),
     pytest.param(XRC, "--jitter 1", marks=pytest.mark.full)], ids=str)
 def test_hpcc_reports_success(transport, sim, tmp_path):
     (tmp_path / "hpccinf.txt").write_text(INPUT)

@@ -9,7 +9,7 @@ import pytest
 from harness import BUILD, SOURCE, run_sim
 from harness.stack import make
 
-pytestmark = pytest.mark.ci
+pytestmark = pytest.mark.full
 
 ABI, ENGINE = "tests/abi/abi_test", "tests/engine/engine_test"
 UCT, MODEL = "tests/uct/uct_test", "tests/model/model_test"

@@ -57,7 +57,7 @@ def test_the_doctor_passes_its_self_test():
 
 
 @pytest.mark.parametrize("transport", [pytest.param(RC, marks=pytest.mark.ci),
-                                       pytest.param(XRC, marks=pytest.mark.ci),
+                                       pytest.param(XRC, marks=pytest.mark.full),
                                        pytest.param(UD, marks=pytest.mark.full)], ids=str)
 def test_mpi_between_two_adapters(transport):
     result = checked_job(transport, "contrib/examples/mpi_ring.c")
