@@ -215,7 +215,8 @@ void send_and_reap_scattered(rig& r, meter& m) {
 constexpr int singles = 1024;
 constexpr int bursts = 64;
 constexpr int many = many_endpoints;
-constexpr int laps = 20 * many / scattered; // two renewals of each XRC sender's credits
+// From each sender, one period of its signalled sends, and four renewals of its XRC credits.
+constexpr int laps = 40 * many / scattered;
 constexpr int most_rings = 12;
 constexpr uint64_t messages = UCT_IFACE_FLAG_AM_SHORT;
 
@@ -243,7 +244,7 @@ constexpr row rows[] = {
     {"idle_progress_many", idle_progress, singles, messages, many},
     {"am_short_8_among_idle", scattered_messages<false>, bursts, messages, many},
     {"receive_16_among_idle", receive<16>, bursts, messages, many},
-    {"put_short_8_many", put_short<scattered>, laps / 4, UCT_IFACE_FLAG_GET_ZCOPY, many},
+    {"put_short_8_many", put_short<scattered>, laps / 8, UCT_IFACE_FLAG_GET_ZCOPY, many},
     {"am_short_8_many", scattered_messages<true>, laps, messages, many, true, spend_first_windows},
     {"receive_16_many", receive<1, scattered>, laps, messages, many, true, spend_first_windows},
     {"send_and_reap_many", send_and_reap_scattered, laps, messages, many, true,
