@@ -118,6 +118,7 @@ def test_subnet_prefix_keeps_traffic_out_of_the_other_fabric(transport, prefix, 
     assert bytes_by_port(result)[other_port] == 0
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
 @pytest.mark.parametrize("subnets, index", [
     ("all", "1"), ("127.4.0.0/16", "2"), ("127.9.0.0/16, 127.5.7.7/15", "2"),

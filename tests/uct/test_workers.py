@@ -15,7 +15,7 @@ def descriptors_per_worker(result):
 
 
 @pytest.mark.parametrize("workers, limit", [(100, 1024),
-                                            pytest.param(400, 1 << 16, marks=pytest.mark.ci)])
+                                            pytest.param(400, 1 << 16, marks=pytest.mark.full)])
 def test_idle_workers_take_no_more_descriptors_than_with_stock(workers, limit):
     command = [BUILD / "tests/uct/ucp_workers", workers, limit]
     options = {"env": {"UCX_NET_DEVICES": "lo,mlx4_0:1"}, "timeout": 300}  # on any machine

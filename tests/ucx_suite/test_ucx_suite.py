@@ -124,8 +124,8 @@ def verdicts(request):
         pool.shutdown(cancel_futures=True)
 
 
-# The groups with a setup of their own are the long ones.
-RUNS = [pytest.param(transport, group, "", marks=pytest.mark.full if group in SIM_OF else ())
+LONG_GROUPS = {"p2p_am", *SIM_OF}
+RUNS = [pytest.param(transport, group, "", marks=pytest.mark.full if group in LONG_GROUPS else ())
         for group in GROUPS for transport in ("rc_mlx4", "ud_mlx4", "xrc_mlx4")]
 # Jitter delays each of the event group's 600,000 round trips by up to 2 ms, which is too long.
 JITTERED_RUNS = [pytest.param("xrc_mlx4", group, "--jitter 1", marks=pytest.mark.full)

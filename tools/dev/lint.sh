@@ -33,11 +33,13 @@ tidy_inputs() {
 }
 
 # tidy_one FILE FLAG...: tests and benchmarks go without the analyser, which is slow on their macros.
+# Elsewhere it gives each function 20,000 steps; at its default of 225,000, CI would pass its limit.
 tidy_one() {
     local standard=c++20 checks='clang-analyzer-core.*,clang-analyzer-cplusplus.*'
     [[ $1 != *.c ]] || standard=gnu11
     [[ $1 != */tests/* && $1 != */bench/* && $1 != *test_unit.cpp && $1 != *fuzz_unit.cpp ]] || checks=
-    clang-tidy --quiet "--checks=$checks" "$1" -- "-std=$standard" "${@:2}"
+    clang-tidy --quiet "--checks=$checks" "$1" -- "-std=$standard" "${@:2}" \
+        -Xclang -analyzer-config -Xclang max-nodes=20000
 }
 
 # tidy BUILD_DIR
