@@ -51,7 +51,7 @@ def test_a_kernel_that_cannot_be_had_is_explained(tmp_path):
         assert result.returncode == 2 and message in result.stderr, str(result)
 
 
-@pytest.mark.ci
+@pytest.mark.full
 def test_the_command_runs_as_the_caller_would_run_it_and_changes_nothing(tmp_path):
     folder = tmp_path / "it's here"
     folder.mkdir()
@@ -123,11 +123,12 @@ def test_a_violation_and_a_kernel_warning_are_shown_and_traced(tmp_path):
     assert "violation [malformed-wqe]" in trace.read_text()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("settings", [
-    pytest.param("port2=ib adapters=2", marks=pytest.mark.ci),
-    pytest.param("model=cx2 xrc=off cqe_size=32 lmc=2 mtu=2048 subnet1=3 pkeys=0x8001,0xffff "
-                 "max_msg_sz=1m pcie_gen=2 pcie_width=4", marks=pytest.mark.full),
-    pytest.param("model=cx3-pro blueflame=off", marks=pytest.mark.full)])
+    "port2=ib adapters=2",
+    "model=cx2 xrc=off cqe_size=32 lmc=2 mtu=2048 subnet1=3 pkeys=0x8001,0xffff "
+    "max_msg_sz=1m pcie_gen=2 pcie_width=4",
+    "model=cx3-pro blueflame=off"])
 def test_both_front_ends_describe_the_same_adapter(settings):
     script = """ibv_devinfo -v -d mlx4_0; ls /sys/class/infiniband
                 for file in fw_ver board_id hca_type hw_rev node_{guid,desc,type} sys_image_guid \\
