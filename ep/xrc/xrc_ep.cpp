@@ -59,7 +59,8 @@ void xrc_ep::try_to_join(lock_proof held, bool in_progress) {
     request->stopped_old_qp = session_ == session::on_stopped_qp ? 1 : 0;
     owner().control().send(held, *attached_link(), control::kind::open, *request, true);
     join_.on_asked(connection_->generation(held));
-    session_ = std::max(session_, session::open);
+    // The peer drains the old target now. Told again, it would drain the new one, which is in use.
+    session_ = session::open;
     update_expectation(held);
 }
 
@@ -74,9 +75,6 @@ void xrc_ep::on_opened(lock_proof held, const control::opened& reply) {
     join_.on_outdated_answer(); // unless it turns out to be more
     if (life_.has_ended()) {
         return;
-    }
-    if (outcome == control::opened::ok) {
-        session_ = session::open;
     }
     send_queue* joined = connection_->on_opened(held, *this, reply, join_.generation());
     if (outcome == control::opened::busy) {

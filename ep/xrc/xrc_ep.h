@@ -65,7 +65,7 @@ private:
     enum class session : uint8_t {
         none,
         open,
-        on_stopped_qp, // its target has to be drained
+        on_stopped_qp, // its target has to be drained, and the peer has not been told
     };
 
     be32 spend_credit_slowly() noexcept override;

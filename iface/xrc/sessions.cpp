@@ -311,6 +311,7 @@ xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
     fresh.handle =
         std::bit_cast<be32>(std::array<uint8_t, 4>{0, request.tag, index_bytes[0], index_bytes[1]});
     fresh.keys.reserve(1);
+    fresh.drained_at = ticks_;
     records_.reserve(std::bit_ceil(records_.size() + 1));
     by_name_.emplace(name, index);
 
@@ -347,10 +348,7 @@ void xrc_sessions::admit(lock_proof held, link& from, const control::open& reque
     model.immediate = reply.handle = entry.handle;
     entry.keys.push_back(key_of(model, 0));
     slots_[entry.session->name().index].key.store(entry.keys.back(), std::memory_order_release);
-    entry.target.swap(target);
-    if (request.stopped_old_qp != 0) {
-        targets_.drain(held, std::move(target));
-    }
+    entry.target = std::move(target);
     reply.small_srqn = be32(entry.session->bank().small().srqn());
     reply.large_srqn = be32(entry.session->bank().large().srqn());
     reply.probe_rkey = probe_memory_.key;
@@ -362,6 +360,11 @@ void xrc_sessions::admit(lock_proof held, link& from, const control::open& reque
 void xrc_sessions::open(lock_proof held, link& from, const control::open& request) noexcept {
     control::opened reply{};
     reply.endpoint = request.endpoint;
+    // Whatever the answer is, for the sender says so only once.
+    if (const auto known = by_name_.find({from.peer_id, request.endpoint.host()});
+        known != by_name_.end() && request.stopped_old_qp != 0) {
+        drain_target(held, records_[known->second]);
+    }
     try {
         admit(held, from, request, reply);
     } catch (const std::exception& problem) {
@@ -373,14 +376,18 @@ void xrc_sessions::open(lock_proof held, link& from, const control::open& reques
     iface_.control().send(held, from, control::kind::opened, reply, false);
 }
 
+void xrc_sessions::drain_target(lock_proof held, record& entry) noexcept {
+    targets_.drain(held, std::exchange(entry.target, {}));
+    entry.drained_at = ticks_ + xrc_targets::drain_ticks;
+}
+
 void xrc_sessions::close(lock_proof held, record& ended, bool must_drain) noexcept {
     xrc_session& sender = *ended.session;
     MLX4_ASSERT(ended.status == record::state::open);
     ucs_debug("%s: session %u is closed", iface_.name(), sender.name().index);
     ended.status = record::state::closed;
-    ended.drained_at = ticks_ + (must_drain ? xrc_targets::drain_ticks : 0);
     if (must_drain) {
-        targets_.drain(held, std::move(ended.target));
+        drain_target(held, ended);
     }
     ended.target.clear();
     iface_.control().links(held).detach(sender);

@@ -99,6 +99,7 @@ private:
     void admit(lock_proof held, link& from, const control::open& request, control::opened& reply);
     xrc_bank& bank_with_seat(lock_proof held);
     record& record_for(lock_proof held, link& from, const control::open& request);
+    void drain_target(lock_proof held, record& entry) noexcept;
     void close(lock_proof held, record& ended, bool must_drain) noexcept;
     void on_sender_lost(lock_proof held, xrc_session& ended, link_loss loss) noexcept override;
 

@@ -335,6 +335,27 @@ TEST_P(xrc, drains_a_canceled_or_destroyed_endpoint_without_stopping_the_qp) {
     EXPECT_EQ(counter("error_cqes"), errors);
 }
 
+// Its peer drains the old target. By then that peer may hold the new one, which is in use.
+TEST_P(xrc, keeps_the_new_qp_when_an_endpoint_closes_while_it_moves_there) {
+    open();
+    uct_ep_h mover = connect(*sender, *neighbour);
+    const uct_iov_t piece = sender->allocate(4096).piece(0, 8);
+    completion bad;
+    ASSERT_EQ(retry([&] { return uct_ep_get_zcopy(to_creator, &piece, 1, 8, 0x1234, &bad); }),
+              UCS_INPROGRESS);
+    ASSERT_TRUE(run_until([&] { return bad.failed(); }));
+    burst_for_neighbour();
+    expect_neighbour_got_all_once();
+
+    ASSERT_EQ(send_short(mover, pattern(1)), UCS_ERR_NO_RESOURCE);
+    sender->progress(); // it asks, and does not wait for the answer
+    sender->destroy(mover);
+    settle();
+    burst_for_neighbour();
+    expect_neighbour_got_all_once();
+    EXPECT_THAT(take_log(), SizeIs(1));
+}
+
 TEST_P(xrc, fails_those_whose_outcome_a_timeout_hides_and_keeps_the_idle_ones) {
     const int node = new_node();
     open(node);
