@@ -52,13 +52,14 @@ def on_slurm(tmp_path, from_tarball):
         cwd=tmp_path, env=env)
 
 
+# Debian's Open MPI speaks only PMIx, and its MPICH only PMI.
 @pytest.mark.full
-@pytest.mark.parametrize("mpi", ["pmix", "pmi2"])
-def test_job_script_runs_over_the_plug_in(on_slurm, mpi):
+@pytest.mark.parametrize("mpi, compiler", [("pmix", "mpicc.openmpi"), ("pmi2", "mpicc.mpich")])
+def test_job_script_runs_over_the_plug_in(on_slurm, mpi, compiler):
     result = on_slurm(f"""
-        mpicc "$1/examples/mpi_ring.c" -o mpi_ring &&
+        {compiler} "$1/examples/mpi_ring.c" -o mpi_ring &&
         sed s/--mpi=pmix/--mpi={mpi}/ "$1/examples/job.slurm" >job.slurm &&
-        UCX_MLX4_REPORT=reports $MLX4SIM run -- \\
+        UCX_MLX4_REPORT=reports MPIR_CVAR_NOLOCAL=1 $MLX4SIM run -- \\
             sbatch --wait --nodes=1 --ntasks-per-node=4 --output=job.out job.slurm
         status=$?; cat job.out; [ $status = 0 ] &&
         module load uct-mlx4 && uct-mlx4-doctor --summarize reports""")
