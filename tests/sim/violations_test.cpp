@@ -254,7 +254,12 @@ TEST_F(trapped_rules, a_doorbell_must_name_a_ready_qp_of_its_own_context) {
     EXPECT_EQ(broken_rule(), "foreign-doorbell");
     ring.ring(datagram_qp(open(0))->qp_num);
     EXPECT_EQ(broken_rule(), "foreign-doorbell");
-    ring.ring(create_qp(a, IBV_QPT_RC)->qp_num);
+    // Linux tells the card of a QP only when that leaves RESET.
+    ibv_qp* fresh = create_qp(a, IBV_QPT_RC);
+    ring.ring(fresh->qp_num);
+    EXPECT_EQ(broken_rule(), in_guest() ? "foreign-doorbell" : "early-doorbell");
+    initialise(fresh, {});
+    ring.ring(fresh->qp_num);
     EXPECT_EQ(broken_rule(), "early-doorbell");
 }
 

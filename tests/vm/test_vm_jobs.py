@@ -114,12 +114,19 @@ def test_an_unprivileged_user_with_too_little_is_told_the_cure():
 
 
 def losses(transport, *removal, then="true"):
-    result = in_guest(["sh", "-ec", f'"$@"; {then}', "sh", BUILD / "tests/vm/ucp_losses", *removal],
-                      sim=["--nodes", 2, "--user", 0], env={
+    script = f'"$@"; {then}; echo "the script has ended"'
+    result = in_guest(["sh", "-ec", script, "sh", BUILD / "tests/vm/ucp_losses", *removal],
+                      sim=["--nodes", 2, "--user", 0], check=not removal, env={
         "UCX_TLS": transport.tls, "UCX_KEEPALIVE_INTERVAL": "1s", "UCX_RC_TIMEOUT": "200ms",
         "UCX_MLX4_CHANNEL_TIMEOUT": "15s", "UCX_UD_MLX4_TIMEOUT": "15s"})
     assert "all checks passed" in result.stdout, str(result)
+    assert "the script has ended" in result.stdout and not result.timed_out, str(result)
     assert result.total[transport.counter] >= 20
+    # When Linux takes an adapter away, it destroys the queues before it unmaps their doorbells and
+    # tells the program. No program can help ringing in between.
+    late_rings = result.stderr.count("violation [foreign-doorbell] node1 ")
+    assert result.total["violations"] == late_rings, str(result)
+    assert result.returncode == (70 if late_rings else 0), str(result)
     return result
 
 
@@ -133,7 +140,7 @@ def test_a_killed_ranks_xrc_objects_go_and_its_neighbour_goes_on():
 def test_the_driver_is_unbound_under_traffic(transport):
     unbind = ("basename $(readlink -f /sys/class/infiniband/mlx4_1/device) "
               ">/sys/bus/pci/drivers/mlx4_core/unbind")
-    assert "mlx4sim:" not in losses(transport, unbind).stderr
+    assert "mlx4sim: kernel:" not in losses(transport, unbind).stderr
 
 
 @pytest.mark.full
