@@ -186,6 +186,7 @@ void xrc_sessions::retire_closed() noexcept {
     };
     while (xrc_session* ended = next_finished()) {
         ended->release_held();
+        ended->bank().publish(); // its credits are about to be another sender's
         due_.remove(*ended);
         const async_guard guard(iface_.lock());
         ended->finish(guard);

@@ -166,6 +166,25 @@ TEST_P(xrc, serves_more_senders_than_buffers_while_a_sender_and_a_receiver_are_s
     EXPECT_THAT(creator->received, SizeIs(unread));
 }
 
+// The buffers of a sender's last few messages are otherwise posted only with its next grant.
+TEST_P(xrc, posts_a_departed_senders_buffers_before_it_promises_them_to_the_next) {
+    open(1, {{"XRC_MLX4_RX_SMALL_QUEUE_LEN", "16"}});
+    for (int i = 0; i < 3; ++i) {
+        stream(to_creator, 1);
+        settle();
+    }
+    sender->destroy(to_creator);
+    run_for(500ms);
+    creator->doing = rank::activity::computing;
+    uct_ep_h next = connect(*sender, *creator);
+    stream(next, 16);
+    run_for(5ms);
+    EXPECT_EQ(counter("rnr_naks"), 0);
+    creator->doing = rank::activity::running;
+    settle();
+    EXPECT_THAT(creator->received, SizeIs(19));
+}
+
 TEST_P(xrc, asks_a_neighbour_for_the_target_if_the_first_peer_is_stopped) {
     sender = &add(0);
     creator = &add(1);
