@@ -82,7 +82,7 @@ PROGRAMS = [
     coarrays("co_broadcast_test", 200),
     # On one host, Open MPI keeps windows in shared memory. These get what they would between nodes.
     *(coarrays(test, 150, over_adapter=("--mca", "osc", "ucx"))
-      for test in ("atomics", "asynchronous_hello_world", "increment_my_neighbor")),
+      for test in ("atomics", "strided_get")),
 ]
 
 
