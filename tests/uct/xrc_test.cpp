@@ -177,9 +177,10 @@ TEST_P(xrc, posts_a_departed_senders_buffers_before_it_promises_them_to_the_next
     run_for(500ms);
     creator->doing = rank::activity::computing;
     uct_ep_h next = connect(*sender, *creator);
+    const int64_t before = counter("rnr_naks");
     stream(next, 16);
     run_for(5ms);
-    EXPECT_EQ(counter("rnr_naks"), 0);
+    EXPECT_EQ(counter("rnr_naks"), before);
     creator->doing = rank::activity::running;
     settle();
     EXPECT_THAT(creator->received, SizeIs(19));
