@@ -14,6 +14,7 @@ bench_uct_bench_SOURCES = \
 	bench/rig.h \
 	bench/rows.cpp \
 	bench/rows.h \
+	bench/stopped_clock.h \
 	tools/uct/objects.cpp
 bench_uct_bench_LDADD = $(UCX_LIBS) $(VERBS_LIBS) $(BENCHMARK_LIBS) -ldl
 EXTRA_DIST += $(srcdir)/bench/*.py $(srcdir)/bench/*.json bench/mpi_pair.cpp \

@@ -4,6 +4,7 @@
 #include "bench/commands.h"
 #include "bench/footprint.h"
 #include "bench/rows.h"
+#include "bench/stopped_clock.h"
 #include "sim/mlx4sim.h"
 
 #include <benchmark/benchmark.h>
@@ -79,6 +80,10 @@ void warm_up(const row& chosen, rig& r) {
 void count_row(const row& chosen, rig& r) {
     warm_up(chosen, r);
     const async_pause pause;
+    std::optional<stopped_clock> stopped;
+    if ((r.sender.attr.cap.flags & UCT_IFACE_FLAG_GET_ZCOPY) != 0) { // UD works by its timers
+        stopped.emplace();
+    }
     count_instructions(chosen.name, chosen.iterations, [&](meter& m) { chosen.iteration(r, m); });
 }
 

@@ -4,14 +4,12 @@
 #include "bench/adapter.h"
 #include "bench/async_pause.h"
 #include "bench/meter.h"
+#include "bench/stopped_clock.h"
 
 #include <ucp/api/ucp.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
-#include <ctime>
-#include <optional>
 #include <span>
 #include <stdexcept>
 #include <thread>
@@ -25,7 +23,6 @@ constexpr ucp_request_param_t plain{};
 
 thread_local bool is_measuring = false;
 size_t copied_bytes = 0;
-std::optional<std::chrono::steady_clock::time_point> stopped_at;
 
 void check(bool holds, const char* what) {
     if (!holds) {
@@ -162,19 +159,11 @@ extern "C" void* memcpy(void* to, const void* from, size_t length) noexcept {
     return to;
 }
 
-// Comes before the C++ library's. Once the rows begin, our transports' clock stands still: on a
-// loaded machine they would resend a datagram, and its CQEs would count. A reading costs as ever.
-std::chrono::steady_clock::time_point std::chrono::steady_clock::now() noexcept {
-    timespec real{};
-    clock_gettime(CLOCK_MONOTONIC, &real);
-    return stopped_at.value_or(time_point(seconds(real.tv_sec) + nanoseconds(real.tv_nsec)));
-}
-
 int main(int argc, char** argv) try {
     sweep both;
     bench::count_instructions("nothing", 1024, bench::measure_nothing);
     const bench::async_pause pause;
-    stopped_at = std::chrono::steady_clock::now();
+    const bench::stopped_clock stopped;
     for (const std::string row : std::span(argv + 1, argc - 1)) {
         const std::string kind = row.substr(0, row.find('_'));
         const size_t size = std::stoul(row.substr(kind.size() + 1));
