@@ -4,6 +4,7 @@
 
 #include "bench/adapter.h"
 
+#include <algorithm>
 #include <cstring>
 #include <stdexcept>
 #include <thread>
@@ -144,11 +145,17 @@ void earn_rings(rig& r) {
         r.settle();
         return posted == 1 && mlx4sim_counter("receive_wqe_reads", MLX4SIM_ALL) == before;
     };
+    // A datagram that a timer sends takes a receive WQE too, and so can hide a ring for one round.
+    // Nothing can feign one, so the best of the last rounds counts.
+    constexpr int rounds = 128, judged_rounds = 16;
     int found = 0;
-    for (int round = 0; round < 128; ++round) {
-        found = 0;
+    for (int round = 0; round < rounds; ++round) {
+        int in_rings = 0;
         for (size_t i = 0; i < r.endpoints(); ++i) {
-            found += arrives_in_ring(r.next_endpoint()) ? 1 : 0;
+            in_rings += arrives_in_ring(r.next_endpoint()) ? 1 : 0;
+        }
+        if (round >= rounds - judged_rounds) {
+            found = std::max(found, in_rings);
         }
         std::this_thread::sleep_for(std::chrono::microseconds(500));
     }
