@@ -64,17 +64,19 @@ meter repeat(const row& chosen, rig& r) {
     return m;
 }
 
-// The naps let UCX's asynchronous thread finish the handshakes, and deliver the offer of a ring.
+// The naps let UCX's asynchronous thread finish the handshakes, and then the offer or recall of
+// eager rings. A dozen recalls take it several round trips, and a lost one a tick of its timer.
 void warm_up(const row& chosen, rig& r) {
     using namespace std::chrono_literals;
     std::this_thread::sleep_for(chosen.endpoints > 1 ? 400ms : 20ms);
     if (chosen.prepare != nullptr) {
         chosen.prepare(r);
-    } else {
-        repeat(chosen, r);
     }
-    std::this_thread::sleep_for(20ms);
-    r.settle();
+    repeat(chosen, r);
+    for (int naps = chosen.prepare != nullptr ? 25 : 1; naps > 0; --naps) {
+        std::this_thread::sleep_for(20ms);
+        r.settle();
+    }
 }
 
 void count_row(const row& chosen, rig& r) {

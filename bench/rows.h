@@ -18,7 +18,7 @@ struct row {
     uint64_t needs = UCT_IFACE_FLAG_AM_SHORT;
     int endpoints = 1;
     bool may_use_rings = true;       // eager rings, as by default
-    void (*prepare)(rig&) = nullptr; // takes the place of the first warm-up
+    void (*prepare)(rig&) = nullptr; // comes before the warm-up
 };
 
 std::span<const row> all_rows();
