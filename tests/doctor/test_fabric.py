@@ -87,7 +87,7 @@ SETTINGS = ("node5.ud_loss=0.05 node8.mtu=2048 node11.pkeys=0x8005 node14.firmwa
             "node17.link_width=1 node20.pcie_width=2 node23.bad_byte=2000 node26.port1=down")
 
 
-@pytest.mark.ci
+@pytest.mark.full
 def test_one_fault_of_each_kind_is_found_among_32_nodes(tmp_path):
     newest = conda_stack(NEWEST)
     other_ucx = (f"export LD_LIBRARY_PATH={newest.prefix}/lib "

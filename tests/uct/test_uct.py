@@ -26,8 +26,8 @@ def test_ucp_worker_wait_sleeps_and_wakes_a_receiver_and_a_blocked_sender(transp
     assert result.total[transport.counter] >= 3000
 
 
-@pytest.mark.parametrize("transport", [UD, pytest.param(RC, marks=pytest.mark.ci),
-                                       pytest.param(XRC, marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize("transport", [UD, *(pytest.param(t, marks=pytest.mark.full)
+                                             for t in (RC, XRC))], ids=str)
 def test_each_allocation_of_start_up_connection_and_growth_may_fail(transport):
     result = DEBIAN.run([BUILD / "tests/uct/failing_allocations", transport], timeout=300,
                         env={"UCX_FAILURE": "warn", "UCX_MLX4_CHANNEL_TIMEOUT": "2s",

@@ -124,7 +124,7 @@ def verdicts(request):
         pool.shutdown(cancel_futures=True)
 
 
-LONG_GROUPS = {"p2p_am", *SIM_OF}
+LONG_GROUPS = {"p2p_am", "p2p_rma", "amo", *SIM_OF}
 RUNS = [pytest.param(transport, group, "", marks=pytest.mark.full if group in LONG_GROUPS else ())
         for group in GROUPS for transport in ("rc_mlx4", "ud_mlx4", "xrc_mlx4")]
 # Jitter delays each of the event group's 600,000 round trips by up to 2 ms, which is too long.
