@@ -86,7 +86,10 @@ void count_row(const row& chosen, rig& r) {
     if ((r.sender.attr.cap.flags & UCT_IFACE_FLAG_GET_ZCOPY) != 0) { // UD works by its timers
         stopped.emplace();
     }
-    count_instructions(chosen.name, chosen.iterations, [&](meter& m) { chosen.iteration(r, m); });
+    // A row that is not prepared earns its ring in the first warm-up, and needs one more with it.
+    const bool is_warm = chosen.prepare != nullptr;
+    count_instructions(
+        chosen.name, chosen.iterations, [&](meter& m) { chosen.iteration(r, m); }, is_warm);
 }
 
 void print_bus_work(const row& chosen, rig& r) {

@@ -29,12 +29,14 @@ struct meter {
     long operations = 0; // counted by whoever measures
 };
 
-// Runs `iteration` under callgrind, after as many runs to warm up, and dumps what it measured
-// under the label "NAME OPERATIONS BRACKETS". Also prints the adapters' work per operation.
+// Runs `iteration` under callgrind, after as many runs to warm up unless it `is_warm`, and dumps
+// what it measured under the label "NAME OPERATIONS BRACKETS". Also prints the adapters' work per
+// operation.
 template <class Iteration>
-void count_instructions(const std::string& name, int iterations, Iteration&& iteration) {
+void count_instructions(const std::string& name, int iterations, Iteration&& iteration,
+                        bool is_warm = false) {
     meter warm_up, counted;
-    for (int i = 0; i < iterations; ++i) {
+    for (int i = 0; i < iterations && !is_warm; ++i) {
         iteration(warm_up);
     }
     const adapter_work work;
