@@ -95,6 +95,7 @@ sim_preload_sources = \
 	sim/preload/control.cpp \
 	sim/preload/device_file.cpp \
 	sim/preload/device_file.h \
+	sim/preload/event_file.cpp \
 	sim/preload/hook.h \
 	sim/preload/host.cpp \
 	sim/preload/paths.cpp \

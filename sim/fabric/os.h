@@ -31,6 +31,9 @@ inline long write(int fd, const void* data, size_t size) {
 inline int fstat(int fd, struct stat* status) {
     return static_cast<int>(syscall(SYS_fstat, fd, status));
 }
+inline int fcntl(int fd, int command, auto argument) {
+    return static_cast<int>(syscall(SYS_fcntl, fd, command, argument));
+}
 inline uint64_t page_size() {
     return static_cast<uint64_t>(getpagesize());
 }

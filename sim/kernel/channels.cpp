@@ -12,8 +12,33 @@
 namespace mlx4sim {
 namespace {
 
-// By descriptor. A forked child finds its parent's pid here.
-std::atomic<pid_t> openers[os::max_descriptors];
+struct open_event_file {
+    std::atomic<pid_t> opener; // a forked child finds its parent's pid here
+    int writer;                // see prepare_channel_for_signals(); 0 if there is none
+};
+open_event_file event_files[os::max_descriptors];
+
+open_event_file* event_file_behind(int fd) {
+    const bool is_ours = fd >= 0 && fd < os::max_descriptors && event_files[fd].opener != 0 &&
+                         event_files[fd].opener == getpid();
+    return is_ours ? &event_files[fd] : nullptr;
+}
+
+// dup2 and close_range pass the hooks by, so a number may have come to mean another file.
+bool is_same_file(int one, int other) {
+    struct stat first {};
+    struct stat second {};
+    return os::fstat(one, &first) == 0 && os::fstat(other, &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+// Gives `to` the signal and the receiver that `from` has.
+void copy_signal_settings(int from, int to) {
+    f_owner_ex owner{};
+    os::fcntl(from, F_GETOWN_EX, &owner);
+    os::fcntl(to, F_SETOWN_EX, &owner);
+    os::fcntl(to, F_SETSIG, os::fcntl(from, F_GETSIG, 0));
+}
 
 text path_of(uint64_t channel) {
     return text("%s/channel%llu", shared().directory.c_str(),
@@ -33,7 +58,7 @@ bool post(uint64_t channel, const void* event, size_t size) {
     }
     const bool posted =
         os::write(fd, event, size) > 0 ||
-        (fcntl(fd, F_SETPIPE_SZ, sizeof(fabric::bounce)) > 0 && os::write(fd, event, size) > 0);
+        (os::fcntl(fd, F_SETPIPE_SZ, sizeof(fabric::bounce)) > 0 && os::write(fd, event, size) > 0);
     os::close(fd);
     return posted;
 }
@@ -67,7 +92,9 @@ int open_channel(uint64_t& channel) {
     const int fd = os::open(fresh.c_str(), O_RDWR);
     if (struct stat status{}; fd >= 0 && os::fstat(fd, &status) == 0) {
         channel = status.st_ino;
-        openers[fd % os::max_descriptors] = getpid();
+        open_event_file& file = event_files[fd % os::max_descriptors];
+        file.writer = 0;
+        file.opener = getpid();
         rename(fresh.c_str(), path_of(channel).c_str());
     }
     return fd;
@@ -86,12 +113,42 @@ void remove_channel(uint64_t channel) {
 }
 
 void remove_channel_behind(int fd) {
-    if (fd >= 0 && fd < os::max_descriptors && openers[fd] != 0 && openers[fd] == getpid()) {
-        openers[fd] = 0;
-        if (const uint64_t channel = channel_behind(fd)) {
-            remove_channel(channel);
-        }
+    open_event_file* file = event_file_behind(fd);
+    if (file == nullptr) {
+        return;
     }
+    file->opener = 0;
+    if (const uint64_t channel = channel_behind(fd)) {
+        remove_channel(channel);
+    }
+    if (file->writer != 0 && is_same_file(fd, file->writer)) {
+        os::fcntl(fd, F_SETFL, O_NONBLOCK); // or the last writer's leaving raises a signal
+        os::close(file->writer);
+    }
+}
+
+// The program's descriptor is open for writing too, or the FIFO would read as ended. But a FIFO
+// signals its writers at every read, even one that finds nothing, so a handler that reads would
+// call itself for ever. The writing end therefore moves to a descriptor of its own. Only such
+// channels pay for one, so that a program's count of descriptors is otherwise what it is on Linux.
+bool prepare_channel_for_signals(int fd) {
+    open_event_file* file = event_file_behind(fd);
+    const uint64_t channel = file != nullptr && file->writer == 0 ? channel_behind(fd) : 0;
+    if (channel == 0) {
+        return true;
+    }
+    const int reader = os::open(path_of(channel).c_str(), O_RDONLY);
+    if (reader < 0) {
+        return false;
+    }
+    const int writer = os::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (writer >= 0) {
+        file->writer = writer;
+        copy_signal_settings(fd, reader);
+        dup3(reader, fd, O_CLOEXEC);
+    }
+    os::close(reader);
+    return writer >= 0;
 }
 
 uint32_t withdraw_completion_events(uint64_t channel, const event_source& source) {

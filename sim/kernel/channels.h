@@ -17,6 +17,9 @@ void remove_channel(uint64_t channel);
 // Call before any descriptor is closed: a channel's file goes with its opener's descriptor.
 void remove_channel_behind(int fd);
 
+// Call before O_ASYNC is set on any descriptor. False, with errno set, if that must fail.
+bool prepare_channel_for_signals(int fd);
+
 // `element` is a port's number, or 0 for the adapter. False if the event could not be queued.
 bool post_async(const context& ctx, uint64_t element, ibv_event_type type);
 void post_async(const context& ctx, event_source& source, ibv_event_type type);

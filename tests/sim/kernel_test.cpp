@@ -2,6 +2,9 @@
 // The kernel's limits, errno values and attributes. Linux's own driver must pass these too.
 #include "tests/sim/rig.h"
 
+#include <csignal>
+#include <fcntl.h>
+#include <filesystem>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -18,6 +21,43 @@ ibv_qp_attr attributes_of(ibv_qp* qp) {
 // For a call that is to fail.
 int error_of(const void* made) {
     return made == nullptr ? errno : 0;
+}
+
+// Has a descriptor signal this thread, as UCX does in its signal mode, and collects the signals.
+class signals_from {
+public:
+    explicit signals_from(int fd) : fd_(fd) {
+        sigemptyset(&ours_);
+        sigaddset(&ours_, SIGRTMIN);
+        pthread_sigmask(SIG_BLOCK, &ours_, nullptr);
+        const f_owner_ex owner{F_OWNER_TID, gettid()};
+        EXPECT_EQ(fcntl(fd, F_SETOWN_EX, &owner), 0);
+        EXPECT_EQ(fcntl(fd, F_SETSIG, SIGRTMIN), 0);
+        EXPECT_EQ(fcntl(fd, F_SETFL, O_ASYNC | O_NONBLOCK), 0);
+    }
+    ~signals_from() {
+        take();
+        pthread_sigmask(SIG_UNBLOCK, &ours_, nullptr);
+    }
+
+    // The reason for each that has come.
+    std::vector<int> take() const {
+        std::vector<int> reasons;
+        const timespec no_wait{};
+        for (siginfo_t info{}; sigtimedwait(&ours_, &info, &no_wait) > 0;) {
+            EXPECT_EQ(info.si_fd, fd_);
+            reasons.push_back(info.si_code);
+        }
+        return reasons;
+    }
+
+private:
+    int fd_;
+    sigset_t ours_{};
+};
+
+long open_descriptors() {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
 
 using kernel = test;
@@ -200,6 +240,40 @@ TEST_F(kernel, a_region_registered_again_serves_its_new_range_under_its_old_key)
     write(a.sge(0, 8)).at(b.address(), key).post(qps.near);
     EXPECT_EQ(a.results(), (statuses{IBV_WC_SUCCESS, IBV_WC_REM_ACCESS_ERR}));
     EXPECT_EQ(b.bytes(8000, 1000), std::string(1000, 'n'));
+}
+
+// A handler reads its channel until that is empty. If a read signalled, it would never end.
+TEST_F(kernel, an_event_file_signals_an_event_and_not_a_read) {
+    const pair qps = connected();
+    const signals_from signals(a.channel->fd);
+    for (int round = 0; round < 2; ++round) {
+        ASSERT_EQ(ibv_req_notify_cq(a.cq, 0), 0);
+        write(a.sge(0, 8)).at(b).post(qps.near);
+        settle();
+        EXPECT_EQ(signals.take(), std::vector<int>{POLL_IN});
+        EXPECT_EQ(a.completion_events(), 1);
+        EXPECT_EQ(a.results(), statuses{IBV_WC_SUCCESS});
+        char event[8];
+        EXPECT_EQ(::read(a.channel->fd, event, sizeof event), -1);
+        EXPECT_EQ(errno, EAGAIN);
+        EXPECT_EQ(signals.take(), std::vector<int>{});
+    }
+}
+
+TEST_F(kernel, event_files_that_signal_are_closed_whole_and_in_silence) {
+    a = open(0);
+    const long before = open_descriptors();
+    ibv_context* ctx = open_device(0);
+    ibv_comp_channel* channel = own(ibv_create_comp_channel(ctx), ibv_destroy_comp_channel);
+    {
+        const signals_from signals(channel->fd);
+        destroy(channel);
+        EXPECT_EQ(signals.take(), std::vector<int>{});
+    }
+    const signals_from signals(ctx->async_fd);
+    destroy(ctx);
+    EXPECT_EQ(signals.take(), std::vector<int>{});
+    EXPECT_EQ(open_descriptors(), before);
 }
 
 } // namespace
