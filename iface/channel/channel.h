@@ -112,6 +112,7 @@ public:
     template <typename Deliver>
     unsigned poll(Deliver&& deliver) noexcept;
     unsigned poll() noexcept;
+    unsigned max_poll() const noexcept { return options_.max_poll; }
     // Polls until nothing is left, and asks for an event. With `any` not only for urgent packets.
     // False if packets kept coming.
     bool poll_and_arm(bool any) noexcept;

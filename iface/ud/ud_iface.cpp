@@ -166,14 +166,22 @@ disposition ud_iface::on_message(link&, const message& item, bool must_accept) n
     return disposition::kept;
 }
 
+// No more at once than a poll would deliver. Attention stays raised for the rest.
 unsigned ud_iface::deliver_backlog() noexcept {
-    const unsigned count = std::exchange(backlog_length_, 0);
     receive_pool& pool = channel_.buffers();
-    while (!backlog_.empty()) {
+    unsigned count = 0;
+    for (; count < channel_.max_poll() && !backlog_.empty(); ++count) {
         receive_buffer& buffer = backlog_.pop_front();
+        --backlog_length_;
         if (deliver({buffer.kind, pool.payload_of(buffer), buffer.length}) == disposition::done) {
             pool.put(buffer);
         }
+    }
+    if (backlog_length_ <= max_backlog_ / 2) {
+        channel_.resume();
+    }
+    if (!backlog_.empty()) {
+        attention_.raise();
     }
     return count;
 }
@@ -201,7 +209,6 @@ unsigned ud_iface::attend(lock_proof held) noexcept {
         channel_.tick();
     }
     unsigned events = deliver_backlog();
-    channel_.resume();
     events += call_completions();
     return events + serve_members(held);
 }
@@ -209,10 +216,9 @@ unsigned ud_iface::attend(lock_proof held) noexcept {
 unsigned ud_iface::progress() noexcept {
     const async_guard held(lock());
     unsigned events = 0;
-    if (!backlog_.empty()) [[unlikely]] {
-        events = deliver_backlog();
+    if (backlog_.empty()) [[likely]] { // or what is in the CQ would overtake it
+        events = channel_.poll([this](link&, const message& item) { return deliver(item); });
     }
-    events += channel_.poll([this](link&, const message& item) { return deliver(item); });
     if (attention_.wanted()) [[unlikely]] {
         events += attend(held);
     }

@@ -120,7 +120,7 @@ TEST_P(ud, backs_off_while_the_peer_is_silent) {
 }
 
 TEST_P(ud, widens_its_window_under_load_and_narrows_it_after_loss) {
-    open();
+    open({{"UD_MLX4_RX_MAX_POLL", "256"}}); // so that the receiver keeps up, with one call a turn
     const unsigned first = fill_window();
     stream(ep, 5000);
     ASSERT_EQ(flush(ep), UCS_OK);
@@ -295,6 +295,24 @@ TEST_P(ud, does_not_call_the_interface_flushed_while_a_request_is_left_to_progre
     sender->doing = rank::activity::running;
     EXPECT_TRUE(run_until([&] { return uct_iface_flush(sender->iface(), 0, nullptr) == UCS_OK; }));
     EXPECT_THAT(receiver->received, SizeIs(sent + 1));
+}
+
+TEST_P(ud, delivers_what_came_while_it_computed_in_order_and_a_poll_at_a_time) {
+    constexpr unsigned max_poll = 4;
+    open({{"UD_MLX4_RX_MAX_POLL", std::to_string(max_poll)}});
+    receiver->doing = rank::activity::computing;
+    std::vector<bytes> sent = stream(ep, 10 * max_poll);
+    ASSERT_EQ(flush(ep), UCS_OK);
+    ASSERT_THAT(receiver->received, IsEmpty());
+    // This one is still in the CQ when progress begins.
+    ASSERT_EQ(send_short(ep, sent.emplace_back(pattern(sent.size()))), UCS_OK);
+    mlx4sim_step();
+    for (size_t before = 0; before < sent.size(); before = receiver->received.size()) {
+        ASSERT_EQ(uct_iface_event_arm(receiver->iface(), UCT_EVENT_RECV), UCS_ERR_BUSY);
+        ASSERT_GT(receiver->progress(), 0U);
+        ASSERT_LE(receiver->received.size() - before, max_poll);
+    }
+    EXPECT_TRUE(receiver->received == sent);
 }
 
 TEST_P(ud, has_unexpected_messages_copied_once_it_cannot_spare_their_buffers) {
