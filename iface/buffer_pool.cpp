@@ -2,10 +2,6 @@
 // Maps and registers a pool's chunks.
 #include "iface/buffer_pool.h"
 
-#include "engine/error.h"
-
-#include <sys/mman.h>
-
 #include <algorithm>
 
 namespace mlx4 {
@@ -16,10 +12,6 @@ constexpr size_t round_up(size_t value, size_t step) noexcept {
 }
 
 } // namespace
-
-void pool_memory::unmap::operator()(void* pages) const noexcept {
-    munmap(pages, bytes);
-}
 
 pool_memory::pool_memory(const device& adapter, const pool_geometry& geometry) noexcept
     : device_(adapter), geometry_(geometry) {}
@@ -38,10 +30,7 @@ pool_memory::fresh_elements pool_memory::add_chunk(unsigned wanted, need why) {
     const size_t bytes = round_to_pages(wanted * stride + geometry_.alignment - 1);
 
     chunks_.reserve(chunks_.size() + 1);
-    chunk fresh{{device_.place().map_pages(bytes), unmap{bytes}}, {}};
-    if (!fresh.pages) {
-        fail(ENOMEM, "cannot allocate %zu bytes for %s: %m", bytes, geometry_.name);
-    }
+    chunk fresh{device_.place().map<std::byte>(geometry_.name, bytes), {}};
     if (geometry_.is_registered) {
         fresh.memory = device_.register_memory(fresh.pages.get(), bytes, IBV_ACCESS_LOCAL_WRITE);
     }
@@ -50,7 +39,7 @@ pool_memory::fresh_elements pool_memory::add_chunk(unsigned wanted, need why) {
     const size_t lead = round_up(start + geometry_.align_offset, geometry_.alignment) -
                         geometry_.align_offset - start;
     const fresh_elements elements{
-        .first = static_cast<std::byte*>(fresh.pages.get()) + lead,
+        .first = fresh.pages.get() + lead,
         .stride = stride,
         .count = static_cast<unsigned>(std::min<size_t>((bytes - lead) / stride, allowed)),
         .lkey = fresh.memory.key};

@@ -58,12 +58,8 @@ protected:
     fresh_elements try_add_chunk(unsigned wanted) noexcept;
 
 private:
-    struct unmap {
-        size_t bytes;
-        void operator()(void* pages) const noexcept;
-    };
     struct chunk {
-        std::unique_ptr<void, unmap> pages;
+        mapped_pages<std::byte> pages;
         registration memory;
     };
 

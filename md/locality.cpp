@@ -5,6 +5,8 @@
 // CPU and memory topology is loaded, and only on a machine with several NUMA nodes.
 #include "md/locality.h"
 
+#include "engine/error.h"
+
 #include <hwloc.h>
 #include <hwloc/linux.h>
 #include <sys/mman.h>
@@ -115,6 +117,18 @@ void* locality::map_pages(size_t bytes) const noexcept {
         }
     }
     return pages;
+}
+
+void* locality::map_pages_or_fail(size_t bytes, const char* purpose) const {
+    void* pages = map_pages(round_to_pages(bytes));
+    if (pages == nullptr) {
+        fail(ENOMEM, "cannot allocate %zu bytes for %s: %m", bytes, purpose);
+    }
+    return pages;
+}
+
+void page_unmapper::operator()(void* pages) const noexcept {
+    munmap(pages, bytes);
 }
 
 } // namespace mlx4

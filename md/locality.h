@@ -9,6 +9,7 @@
 #include <infiniband/verbs.h>
 #include <sched.h>
 
+#include <memory>
 #include <string>
 
 namespace mlx4 {
@@ -20,6 +21,13 @@ struct pcie_link {
     // What is left for payload, in bytes a second. Infinite if the link is unknown.
     double bandwidth() const noexcept;
 };
+
+struct page_unmapper {
+    size_t bytes;
+    void operator()(void* pages) const noexcept;
+};
+template <typename T>
+using mapped_pages = std::unique_ptr<T, page_unmapper>;
 
 class locality {
 public:
@@ -36,8 +44,16 @@ public:
 
     // Zeroed whole pages, on the adapter's NUMA node if that has room. Null on failure.
     void* map_pages(size_t bytes) const noexcept;
+    // The same with an owner. Throws. Whatever we register comes from here and never from malloc:
+    // a child of fork() lacks a registered page, and its heap must have no holes.
+    template <typename T>
+    mapped_pages<T> map(const char* purpose, size_t bytes = sizeof(T)) const {
+        return {static_cast<T*>(map_pages_or_fail(bytes, purpose)), page_unmapper{bytes}};
+    }
 
 private:
+    void* map_pages_or_fail(size_t bytes, const char* purpose) const;
+
     std::string pci_address_;
     abi::sys_device system_device_ = abi::unknown_sys_device;
     int numa_node_ = -1;

@@ -22,7 +22,7 @@ constexpr uint64_t test_word = 0x01020304'ffffffff;
 class loopback {
 public:
     loopback(device& adapter, const port& through)
-        : device_(adapter),
+        : device_(adapter), words_(adapter.place().map<words>("the self-test")),
           memory_(adapter.register_memory(words_.get(), sizeof *words_,
                                           IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
                                               IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)),
@@ -137,7 +137,7 @@ private:
     }
 
     device& device_;
-    std::unique_ptr<words> words_ = std::make_unique<words>();
+    mapped_pages<words> words_;
     registration memory_;
     engine::completion_queue cq_;
     engine::cq_reader reader_;

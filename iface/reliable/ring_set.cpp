@@ -4,27 +4,10 @@
 
 #include "engine/error.h"
 
-#include <sys/mman.h>
-
 namespace mlx4 {
-namespace {
 
-std::span<std::byte> map_ring(const device& adapter, size_t bytes) {
-    void* pages = adapter.place().map_pages(round_to_pages(bytes));
-    if (pages == nullptr) {
-        throw std::bad_alloc();
-    }
-    return {static_cast<std::byte*>(pages), bytes};
-}
-
-} // namespace
-
-ring_set::ring::ring(const device& adapter, size_t bytes) : reader(map_ring(adapter, bytes)) {}
-
-ring_set::ring::~ring() {
-    memory = {};
-    munmap(reader.memory().data(), reader.memory().size());
-}
+ring_set::ring::ring(const device& adapter, size_t bytes)
+    : pages(adapter.place().map<std::byte>("an eager ring", bytes)), reader({pages.get(), bytes}) {}
 
 ring_set::ring_set(interface& iface, const ring_sizes& sizes)
     : sizes_(sizes), policy_(sizes.most_rings), iface_(iface),

@@ -75,10 +75,10 @@ public:
 private:
     struct ring {
         ring(const device& adapter, size_t bytes);
-        ~ring();
         ring(const ring&) = delete;
         ring& operator=(const ring&) = delete;
 
+        mapped_pages<std::byte> pages;
         ring_reader reader;
         ring* next = this;
         source from = 0;

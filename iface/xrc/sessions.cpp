@@ -333,9 +333,9 @@ void xrc_sessions::admit(lock_proof held, link& from, const control::open& reque
                          control::opened& reply) {
     activate_(held);
     if (!probe_memory_.mr) {
-        probe_page_ = std::make_unique_for_overwrite<page>();
+        probe_word_ = iface_.adapter().place().map<uint32_t>("the target of probes");
         probe_memory_ =
-            iface_.adapter().register_memory(probe_page_.get(), sizeof probe_page_->word,
+            iface_.adapter().register_memory(probe_word_.get(), sizeof *probe_word_,
                                              IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     }
     xrc_targets::handle target = targets_.open(held, request);
@@ -353,7 +353,7 @@ void xrc_sessions::admit(lock_proof held, link& from, const control::open& reque
     reply.small_srqn = be32(entry.session->bank().small().srqn());
     reply.large_srqn = be32(entry.session->bank().large().srqn());
     reply.probe_rkey = probe_memory_.key;
-    reply.probe_address = be64(reinterpret_cast<uintptr_t>(probe_page_.get()));
+    reply.probe_address = be64(reinterpret_cast<uintptr_t>(probe_word_.get()));
     reply.grant = be64(entry.session->grant().packed());
     reply.result = be32(control::opened::ok);
 }

@@ -116,12 +116,7 @@ private:
     receive_layout later_large_layout_;
     unsigned small_buffers_;
     xrc_targets targets_;
-    // What a sender's probe writes to. A child of fork() lacks a registered page, so no other data
-    // may share this one.
-    struct alignas(64 << 10) page {
-        uint32_t word;
-    };
-    std::unique_ptr<page> probe_page_;
+    mapped_pages<uint32_t> probe_word_; // what a sender's probe writes to
     registration probe_memory_;
     std::vector<record> records_; // by slot
     std::map<session_name, uint16_t> by_name_;
