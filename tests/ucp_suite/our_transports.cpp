@@ -38,6 +38,8 @@ ucs_status_t modify_own(ucp_config_t*, const char*, const char*)
     WRAPPER("ucp_config_modify_internal");
 int real_list_addresses(ifaddrs**) REAL("getifaddrs");
 int list_addresses(ifaddrs**) WRAPPER("getifaddrs");
+unsigned real_progress(ucp_worker_h) REAL("ucp_worker_progress");
+unsigned progress(ucp_worker_h) WRAPPER("ucp_worker_progress");
 bool has_rdmacm(const char*) WRAPPER("_ZN3ucs16is_rdmacm_netdevEPKc"); // ucs::is_rdmacm_netdev
 int slowness() WRAPPER("_ZN3ucs20test_time_multiplierEv");             // ucs::test_time_multiplier
 
@@ -60,6 +62,13 @@ ucs_status_t modify(ucp_config_t* config, const char* name, const char* value) {
 // Without this setting the connection would stay on TCP.
 ucs_status_t modify_own(ucp_config_t* config, const char* name, const char* value) {
     return real_modify_own(config, name, std::string(name) == "CM_USE_ALL_DEVICES" ? "y" : value);
+}
+
+// See EXPECTS_ERROR_AT_ONCE in test_ucp_suite.py.
+unsigned progress(ucp_worker_h worker) {
+    static const bool twice = std::getenv("UCP_SUITE_PROGRESS_TWICE") != nullptr;
+    const unsigned events = real_progress(worker);
+    return events + (twice ? real_progress(worker) : 0);
 }
 
 bool has_rdmacm(const char* /*interface*/) {

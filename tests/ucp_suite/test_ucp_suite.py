@@ -47,6 +47,12 @@ ALLOWED_SKIPS = {
     r"dcx/test_ucp_tag_xfer\.generic_err_": "the suite skips them by the run's name, for DC",
 }
 
+# If no lane connects to an endpoint, as with XRC or DC, the fault that this case plants strikes
+# UCP's keepalive. UCP reports that in the next call of progress, and the case may look before it.
+# Stock's sysv fails it so too (shm/, with UCX_MM_ERROR_HANDLING=y and UCX_MAX_RNDV_RAILS=0).
+# It therefore runs with each call of progress made twice, on stock as well.
+EXPECTS_ERROR_AT_ONCE = ".connect_and_fail_wireup_msg_pack_addr_on_server/"
+
 
 class Runner:
     """Runs the cases of one topic, and adds up the adapter's counters."""
@@ -58,16 +64,18 @@ class Runner:
         self.sim, self.module = sim, module
         self.total = collections.Counter()
 
-    def launch(self, *options):
+    def launch(self, *options, **env):
         result = DEBIAN.run([ucp_gtest(), "--gtest_color=no", "-s", 1, "-t", CASE_TIMEOUT,
-                             *options], module=self.module, sim=self.sim, env=self.env,
+                             *options], module=self.module, sim=self.sim, env=self.env | env,
                             timeout=TIMEOUT, check=False)
         self.total.update(result.stats.get("total", {}))
         return result
 
     def outcomes(self, cases):
         """UCX's tests print OK after a skip, so a skip shows only in their output."""
-        outcomes = run_cases(self.launch, cases)
+        early = [case for case in cases if EXPECTS_ERROR_AT_ONCE in case]
+        outcomes = run_cases(self.launch, [case for case in cases if case not in early])
+        outcomes |= run_cases(functools.partial(self.launch, UCP_SUITE_PROGRESS_TWICE=1), early)
         for outcome in outcomes.values():
             if outcome.verdict == "OK" and "[     SKIP ]" in outcome.output:
                 outcome.verdict = "SKIPPED"
@@ -114,7 +122,9 @@ def check_topic(transport, topic, extent):
     assert not worse, "\n".join(worse)
     assert len(twins) < len(ours) and runner.total["violations"] == 0
     assert runner.total[transport.counter] >= LEAST_WQES.get(topic, 20)
-    return collections.Counter(outcome.verdict for outcome in ours.values())
+    failed = [case for case in twins if ours[case].verdict == "FAILED"]
+    verdicts = collections.Counter(outcome.verdict for outcome in ours.values())
+    return f"{dict(verdicts)}; failed as on stock: {failed}"
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +144,7 @@ def ucp_verdicts(request):
 @pytest.mark.parametrize("extent", [pytest.param("sample", marks=pytest.mark.ci),
                                     pytest.param("all", marks=pytest.mark.full)])
 def test_no_worse_than_stock(ucp_verdicts, transport, topic, extent):
-    print(dict(ucp_verdicts[transport, topic, extent].result()))
+    print(ucp_verdicts[transport, topic, extent].result())
 
 
 @pytest.mark.ci
