@@ -29,6 +29,7 @@ traffic* traffic_of(const link_user& user) noexcept {
 channel::channel(interface& iface, channel_client& client, engine::blueflame& reg,
                  const receive_layout& layout, const channel_options& options)
     : iface_(iface), client_(client), options_(options),
+      full_poll_(std::min(options.max_poll, 16U)),
       queue_(iface, reg, layout, options.queue,
              [&client](lock_proof) { client.on_channel_event(); }),
       packets_(iface, queue_, client, layout.payload_size, options), links_(options.max_window),
@@ -163,7 +164,7 @@ void channel::handle_error(const engine::cqe& entry) noexcept {
 
 void channel::end_poll(unsigned packets) noexcept {
     const bool reads_clock = schedule_.restart();
-    burst_ = packets == options_.max_poll ? burst_ + packets : 0;
+    burst_ = packets >= full_poll_ ? burst_ + packets : 0;
     if (burst_ > 0) {
         queue_.expect_burst(burst_);
         schedule_.hurry(); // to see the burst end

@@ -147,6 +147,7 @@ private:
     channel_client& client_;
     channel_options options_;
     poll_schedule schedule_;
+    unsigned full_poll_; // so many packets in one poll are a burst, however large max_poll is
     unsigned burst_ = 0; // packets in the latest run of polls that were all full
     bool is_polled_ = false;
     datagram_queue queue_;
@@ -268,7 +269,7 @@ unsigned channel::poll(Deliver&& deliver) noexcept {
     } while (++packets < options_.max_poll && reader.ready());
 
     queue_.publish();
-    if (packets == options_.max_poll) [[unlikely]] {
+    if (packets >= full_poll_) [[unlikely]] {
         schedule_.hurry();
     }
     if (schedule_.is_due()) [[unlikely]] {
