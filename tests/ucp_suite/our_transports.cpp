@@ -38,8 +38,6 @@ ucs_status_t modify_own(ucp_config_t*, const char*, const char*)
     WRAPPER("ucp_config_modify_internal");
 int real_list_addresses(ifaddrs**) REAL("getifaddrs");
 int list_addresses(ifaddrs**) WRAPPER("getifaddrs");
-unsigned real_progress(ucp_worker_h) REAL("ucp_worker_progress");
-unsigned progress(ucp_worker_h) WRAPPER("ucp_worker_progress");
 bool has_rdmacm(const char*) WRAPPER("_ZN3ucs16is_rdmacm_netdevEPKc"); // ucs::is_rdmacm_netdev
 int slowness() WRAPPER("_ZN3ucs20test_time_multiplierEv");             // ucs::test_time_multiplier
 
@@ -59,16 +57,14 @@ ucs_status_t modify(ucp_config_t* config, const char* name, const char* value) {
     return real_modify(config, name, (with_ours_for_mlx5(value) + tcp).c_str());
 }
 
-// Without this setting the connection would stay on TCP.
 ucs_status_t modify_own(ucp_config_t* config, const char* name, const char* value) {
-    return real_modify_own(config, name, std::string(name) == "CM_USE_ALL_DEVICES" ? "y" : value);
-}
-
-// See EXPECTS_ERROR_AT_ONCE in test_ucp_suite.py.
-unsigned progress(ucp_worker_h worker) {
-    static const bool twice = std::getenv("UCP_SUITE_PROGRESS_TWICE") != nullptr;
-    const unsigned events = real_progress(worker);
-    return events + (twice ? real_progress(worker) : 0);
+    if (std::string(name) == "CM_USE_ALL_DEVICES") {
+        value = "y"; // or the connection would stay on TCP
+    } else if (std::string(name) == "KEEPALIVE_INTERVAL" &&
+               std::getenv("UCP_SUITE_NO_KEEPALIVE") != nullptr) {
+        value = "inf"; // see WITHOUT_KEEPALIVE in test_ucp_suite.py
+    }
+    return real_modify_own(config, name, value);
 }
 
 bool has_rdmacm(const char* /*interface*/) {

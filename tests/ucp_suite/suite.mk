@@ -13,8 +13,8 @@ vpath %.cc $(GTEST)/ucp $(GTEST)/common $(GTEST)/common/googletest
 CPPFLAGS = -DHAVE_CONFIG_H -D_GNU_SOURCE -DTOP_SRCDIR='"."' -I. -I$(GTEST) \
 	-I$(GTEST)/common/googletest -I$(UCX_SOURCE)/test -I$(UCX_SOURCE)/src
 CXXFLAGS = -std=c++11 -O0 -w -pthread -fopenmp
-WRAPPED = ucp_config_modify ucp_config_modify_internal ucp_worker_progress getifaddrs \
-	_ZN3ucs16is_rdmacm_netdevEPKc _ZN3ucs20test_time_multiplierEv
+WRAPPED = ucp_config_modify ucp_config_modify_internal getifaddrs _ZN3ucs16is_rdmacm_netdevEPKc \
+	_ZN3ucs20test_time_multiplierEv
 
 ucp_gtest: $(OBJECTS)
 	$(CXX) $(CXXFLAGS) -rdynamic $^ -o $@ $(WRAPPED:%=-Wl,--wrap=%) -lucp -luct -lucs -lucm -ldl

@@ -47,11 +47,12 @@ ALLOWED_SKIPS = {
     r"dcx/test_ucp_tag_xfer\.generic_err_": "the suite skips them by the run's name, for DC",
 }
 
-# If no lane connects to an endpoint, as with XRC or DC, the fault that this case plants strikes
-# UCP's keepalive. UCP reports that in the next call of progress, and the case may look before it.
-# Stock's sysv fails it so too (shm/, with UCX_MM_ERROR_HANDLING=y and UCX_MAX_RNDV_RAILS=0).
-# It therefore runs with each call of progress made twice, on stock as well.
-EXPECTS_ERROR_AT_ONCE = ".connect_and_fail_wireup_msg_pack_addr_on_server/"
+# This case plants a fault for wire-up, and expects an error if anything has met it. If no lane
+# connects to an endpoint, as with XRC or DC, wire-up may be past it. Then UCP's keepalive meets it,
+# and only logs that. Stock's sysv fails the case in the same way (shm/, with
+# UCX_MM_ERROR_HANDLING=y and UCX_MAX_RNDV_RAILS=0). So it runs without keepalives, on stock too.
+# If nothing meets the fault, it checks that wire-up ends with no error.
+WITHOUT_KEEPALIVE = ".connect_and_fail_wireup_msg_pack_addr_on_server/"
 
 
 class Runner:
@@ -73,9 +74,9 @@ class Runner:
 
     def outcomes(self, cases):
         """UCX's tests print OK after a skip, so a skip shows only in their output."""
-        early = [case for case in cases if EXPECTS_ERROR_AT_ONCE in case]
-        outcomes = run_cases(self.launch, [case for case in cases if case not in early])
-        outcomes |= run_cases(functools.partial(self.launch, UCP_SUITE_PROGRESS_TWICE=1), early)
+        apart = [case for case in cases if WITHOUT_KEEPALIVE in case]
+        outcomes = run_cases(self.launch, [case for case in cases if case not in apart])
+        outcomes |= run_cases(functools.partial(self.launch, UCP_SUITE_NO_KEEPALIVE=1), apart)
         for outcome in outcomes.values():
             if outcome.verdict == "OK" and "[     SKIP ]" in outcome.output:
                 outcome.verdict = "SKIPPED"
