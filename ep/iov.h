@@ -5,6 +5,7 @@
 #include "engine/compiler.h"
 #include "md/memory_domain.h"
 
+#include <algorithm>
 #include <span>
 
 namespace mlx4 {

@@ -2,6 +2,8 @@
 // Gives SRQ WQEs their buffers.
 #include "iface/reliable/srq_feeder.h"
 
+#include "base/invariant.h"
+
 #include <algorithm>
 
 namespace mlx4 {

@@ -3,6 +3,7 @@
 #include "protocol/announcements.h"
 #include "protocol/xrc_join.h"
 
+#include <algorithm>
 #include <gtest/gtest.h>
 
 namespace mlx4::xrc_test {

@@ -2,6 +2,7 @@
 // What xrc_mlx4 promises about the QPs that its endpoints share.
 #include "tests/uct/cluster.h"
 
+#include <cstring>
 #include <filesystem>
 #include <span>
 

@@ -66,6 +66,7 @@ never_compiled_alone() {
 compile_alone() {
     local flags compiler
     mapfile -t flags < <(make -s -C "$1" print-tidy-flags)
+    flags+=(-idirafter "$(clang -print-resource-dir)/include") # for libFuzzer's header
     read -ra compiler < <(sed -n 's/^CXX = //p' "$1/Makefile")
     never_compiled_alone "$1" | sed "s|^|$PWD/|" | (cd "$1" &&
         xargs -r -P "$(nproc)" -n 1 "${compiler[@]}" -std=c++20 -w "${flags[@]}" -fsyntax-only -xc++)
