@@ -42,22 +42,24 @@ public:
     }
     void on_joined() noexcept {
         state_ = state::joined;
-        short_since_.reset();
+        shortages_ = 0;
     }
     // The answer was about a QP or a target that is no longer the connection's.
     void on_outdated_answer() noexcept { state_ = state::wanted; }
-    void on_shortage(time now) noexcept {
+    void on_shortage() noexcept {
         state_ = state::backing_off;
-        short_since_ = short_since_.value_or(now);
+        ++shortages_;
     }
-    bool is_last_try(time now, time patience) const noexcept {
-        return short_since_ && now - *short_since_ >= patience;
+    // Patience is used up by tries, not by the clock: a rank that computes does not try, and there
+    // may be memory meanwhile. The first retry counts for nothing, since it may come at once.
+    bool is_last_try(time retry_period, time patience) const noexcept {
+        return shortages_ > 0 && (shortages_ - 1) * retry_period >= patience;
     }
 
 private:
     void move(state from, state to) noexcept { state_ = state_ == from ? to : state_; }
 
-    std::optional<time> short_since_;
+    unsigned shortages_ = 0; // tries that met one, since it last joined
     unsigned generation_ = 0;
     state state_ = state::wanted;
 };

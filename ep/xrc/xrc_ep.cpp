@@ -55,7 +55,7 @@ void xrc_ep::try_to_join(lock_proof held, bool in_progress) {
     const reliable_options& options = owner().options();
     request->endpoint = be64(id_);
     request->max_window = be32(options.credit_window != 0 ? options.credit_window : UINT_MAX);
-    request->is_last_try = join_.is_last_try(protocol_now(), options.control.peer_timeout) ? 1 : 0;
+    request->is_last_try = is_last_try() ? 1 : 0;
     request->stopped_old_qp = session_ == session::on_stopped_qp ? 1 : 0;
     owner().control().send(held, *attached_link(), control::kind::open, *request, true);
     join_.on_asked(connection_->generation(held));
@@ -78,7 +78,7 @@ void xrc_ep::on_opened(lock_proof held, const control::opened& reply) {
     }
     send_queue* joined = connection_->on_opened(held, *this, reply, join_.generation());
     if (outcome == control::opened::busy) {
-        join_.on_shortage(protocol_now());
+        join_.on_shortage();
     } else if (outcome != control::opened::ok && outcome != control::opened::target_gone) {
         fail({UCS_ERR_CONNECTION_RESET,
               "the peer could not accept the connection; its log says why"});
@@ -101,11 +101,14 @@ void xrc_ep::on_opened(lock_proof held, const control::opened& reply) {
 }
 
 // A shortage may pass, so it tries again for as long as it would wait for a silent peer.
+bool xrc_ep::is_last_try() const noexcept {
+    return join_.is_last_try(watch_period, owner().options().control.peer_timeout);
+}
+
 void xrc_ep::on_join_error(const std::exception& problem) noexcept {
-    if (is_lack_of_memory(problem) &&
-        !join_.is_last_try(protocol_now(), owner().options().control.peer_timeout)) {
+    if (is_lack_of_memory(problem) && !is_last_try()) {
         ucs_diag("%s: cannot connect yet: %s", owner().name(), problem.what());
-        join_.on_shortage(protocol_now());
+        join_.on_shortage();
     } else {
         fail({UCS_ERR_IO_ERROR, problem.what()});
     }

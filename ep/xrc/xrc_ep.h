@@ -90,6 +90,7 @@ private:
 
     void try_to_join(lock_proof held, bool in_progress);
     void on_opened(lock_proof held, const control::opened& reply);
+    bool is_last_try() const noexcept;
     void on_join_error(const std::exception& problem) noexcept;
     void look_for_grant(lock_proof held) noexcept;
     bool finds_large_credit() noexcept;

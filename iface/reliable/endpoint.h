@@ -54,12 +54,14 @@ class endpoint : public uct_ep_t,
                  public list_hook<notified_tag>,
                  public list_hook<watched_tag> {
 public:
+    static constexpr duration watch_period = std::chrono::seconds(1);
+
     virtual ~endpoint() = default;
 
     // From progress: does the next thing that is due, and then waits in the right place. It may
     // delete the endpoint. Returns the number of callbacks made.
     virtual unsigned serve() noexcept = 0;
-    // From progress, about once a second while it waits for something other than its own WQEs.
+    // From progress, once in a watch_period while it waits for something other than its own WQEs.
     virtual void watch() noexcept = 0;
     virtual bool delays_flush() const noexcept = 0;
     virtual void fence() noexcept = 0;

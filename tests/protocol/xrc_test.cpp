@@ -28,16 +28,19 @@ TEST(xrc_join, asks_again_after_a_lost_queue_only_when_there_is_something_to_sen
     EXPECT_EQ(join.current(), state::wanted);
 }
 
-TEST(xrc_join, bears_a_shortage_from_its_start_for_as_long_as_its_patience) {
+TEST(xrc_join, bears_a_shortage_until_its_tries_span_its_patience) {
     join_client join;
-    join.on_shortage(10s);
-    join.retry();
-    EXPECT_EQ(join.current(), state::wanted);
-    join.on_shortage(39s);
-    EXPECT_FALSE(join.is_last_try(39s, 30s));
-    EXPECT_TRUE(join.is_last_try(40s, 30s));
+    EXPECT_FALSE(join.is_last_try(1s, 0s)) << "the first try is never the last";
+    for (int tries = 0; tries <= 30; ++tries) {
+        EXPECT_FALSE(join.is_last_try(1s, 30s)) << tries;
+        join.on_shortage();
+        EXPECT_EQ(join.current(), state::backing_off);
+        join.retry();
+        EXPECT_EQ(join.current(), state::wanted);
+    }
+    EXPECT_TRUE(join.is_last_try(1s, 30s));
     join.on_joined();
-    EXPECT_FALSE(join.is_last_try(100s, 30s));
+    EXPECT_FALSE(join.is_last_try(1s, 30s));
 
     control::open request{};
     EXPECT_EQ(refusal_of(request, true), control::opened::busy);

@@ -129,6 +129,28 @@ TEST_P(xrc_shortage, that_keeps_a_peer_from_accepting_for_good_is_named_on_both_
                                   SizeIs(testing::Le(2U))));
 }
 
+// The sender does not try in between, so it never sees that there was memory.
+TEST_P(xrc_shortage, before_a_long_pause_and_one_after_it_are_not_one_that_lasts) {
+    for (const rank::activity pause : {rank::activity::computing, rank::activity::stopped}) {
+        sender = &add(sender->node);
+        receiver = &add(receiver->node);
+        refuse_registrations(receiver->node);
+        flow& first = begin_flow(*sender, *receiver);
+        run_for(100ms);
+        allow_registrations(receiver->node);
+
+        sender->doing = pause;
+        run_for(10s);
+        sender->doing = rank::activity::running;
+
+        refuse_registrations(receiver->node);
+        run_for(100ms);
+        allow_registrations(receiver->node);
+        ASSERT_TRUE(delivers(first, 10));
+    }
+    expect_no_failure();
+}
+
 TEST_P(xrc_shortage, of_large_buffers_costs_no_message_its_order_or_its_arrival) {
     const settings few{{"IB_RX_QUEUE_LEN", "8"}, {"MLX4_EAGER_RINGS", "1"}};
     receiver = &add(receiver->node, few);
