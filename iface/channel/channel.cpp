@@ -7,6 +7,8 @@
 namespace mlx4 {
 namespace {
 
+constexpr unsigned least_burst = 16; // packets in one poll: stock's default RX_MAX_POLL
+
 // With no `user`, by any.
 bool is_awaited(const packet& item, const link_user* user) noexcept {
     return user != nullptr ? item.owner == user : item.owner != nullptr;
@@ -29,7 +31,7 @@ traffic* traffic_of(const link_user& user) noexcept {
 channel::channel(interface& iface, channel_client& client, engine::blueflame& reg,
                  const receive_layout& layout, const channel_options& options)
     : iface_(iface), client_(client), options_(options),
-      full_poll_(std::min(options.max_poll, 16U)),
+      full_poll_(std::min(options.max_poll, least_burst)),
       queue_(iface, reg, layout, options.queue,
              [&client](lock_proof) { client.on_channel_event(); }),
       packets_(iface, queue_, client, layout.payload_size, options), links_(options.max_window),

@@ -75,8 +75,6 @@ public:
 private:
     struct ring {
         ring(const device& adapter, size_t bytes);
-        ring(const ring&) = delete;
-        ring& operator=(const ring&) = delete;
 
         mapped_pages<std::byte> pages;
         ring_reader reader;
