@@ -30,6 +30,12 @@ void xrc_session::finish(lock_proof held) noexcept {
     announced_ = {};
 }
 
+// The bytes of an announcement are gone by now, and so nothing behind it has a turn.
+bool xrc_session::admits_late(lock_proof, uint8_t flags) noexcept {
+    order_ = (flags & immediate::announces) == 0 ? order_ : order::broken;
+    return order_ == order::intact;
+}
+
 void xrc_session::send_word(lock_proof held, control::kind kind, uint64_t value,
                             bool urgent) noexcept {
     if (link* peer = attached_link()) {
@@ -211,7 +217,8 @@ bool xrc_session::release_held() noexcept {
             deliver_copy(next.flags & immediate::id_mask, std::move(next.bytes));
         }
     }
-    if (held_.empty() && is_intact(async_guard(iface_.lock()))) {
+    const async_guard guard(iface_.lock());
+    if (held_.empty() && order_ == order::intact) {
         slot_.small_srqn = be32(bank_.small().srqn());
     }
     return is_due();

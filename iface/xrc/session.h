@@ -30,13 +30,15 @@ protected:
 };
 
 struct due_tag {};
-struct session_list_tag {};
+struct waiting_tag {};
+struct ended_tag {};
 
 class xrc_session final : public allowance,
                           public link_user,
                           public ring_sender,
                           public list_hook<due_tag>,
-                          public list_hook<session_list_tag> {
+                          public list_hook<waiting_tag>,
+                          public list_hook<ended_tag> {
 public:
     struct identity {
         uint64_t peer;     // its channel's id
@@ -86,8 +88,8 @@ public:
     }
     // Gives up its seat.
     void finish(lock_proof held) noexcept;
-    // Whether what it still sends can be delivered in order.
-    bool is_intact(lock_proof) const noexcept { return order_ == order::intact; }
+    // For a message that comes after finish(). False if delivering it would leave a gap.
+    bool admits_late(lock_proof, uint8_t flags) noexcept;
 
 private:
     enum class order : uint8_t { intact, holding, broken };

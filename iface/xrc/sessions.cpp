@@ -80,16 +80,15 @@ void xrc_sessions::receive_other(const engine::cqe& entry) noexcept {
 // Through an earlier target QP, for a session that is retired, or from a stranger.
 void xrc_sessions::receive_unlisted(const engine::cqe& entry, srq_feeder& from) noexcept {
     const uint8_t flags = immediate::kind_of(entry.immediate);
+    const uint16_t index = slot_index_of(entry.immediate);
     xrc_session* live = nullptr;
-    bool is_deliverable = false;
+    bool is_in_order = false;
     {
         const async_guard guard(iface_.lock());
-        const uint16_t index = slot_index_of(entry.immediate);
         const record* known = index < records_.size() ? &records_[index] : nullptr;
         if (known != nullptr && std::ranges::count(known->keys, key_of(entry, UINT8_MAX)) > 0) {
             live = known->status != record::state::retired ? known->session.get() : nullptr;
-            is_deliverable = known->session->is_intact(guard) &&
-                             (flags & (immediate::announces | immediate::is_note)) == 0;
+            is_in_order = live == nullptr && known->session->admits_late(guard, flags);
         } else if (!std::exchange(has_warned_of_stranger_, true)) {
             ucs_diag("%s: dropping messages that are meant for an earlier owner of SRQ 0x%x",
                      iface_.name(), entry.srqn());
@@ -100,9 +99,15 @@ void xrc_sessions::receive_unlisted(const engine::cqe& entry, srq_feeder& from) 
         make_due(*live);
         return;
     }
-    // It had no credit for this buffer, so that goes back at once.
-    is_deliverable ? from.deliver(iface_, entry, flags & immediate::id_mask) : from.recycle(entry);
-    iface_.publish_soon();
+    if (is_in_order && (flags & immediate::behind_ring) != 0) {
+        iface_.rings().on_send_behind_ring(index); // the ring can outlive its session by a moment
+    }
+    if (is_in_order && (flags & immediate::is_note) == 0) {
+        from.deliver(iface_, entry, flags & immediate::id_mask);
+    } else {
+        from.recycle(entry);
+    }
+    iface_.publish_soon(); // it had no credit for this buffer, so that goes back at once
 }
 
 void xrc_sessions::on_receive_error(const engine::cqe& entry) noexcept {
@@ -179,13 +184,15 @@ void xrc_sessions::retire_closed() noexcept {
     const auto next_finished = [this]() -> xrc_session* {
         const async_guard guard(iface_.lock());
         return closed_.find([&](xrc_session& ended) {
+            if (waiting_.holds(ended)) {
+                return false; // what is in its ring may be behind the messages that it holds
+            }
             iface_.rings().abandon(ended.name().index, ended.bank().reader());
             return !ended.bank().reader().ready() &&
                    static_cast<int>(ticks_ - records_[ended.name().index].drained_at) >= 0;
         });
     };
     while (xrc_session* ended = next_finished()) {
-        ended->release_held();
         ended->bank().publish(); // its credits are about to be another sender's
         due_.remove(*ended);
         const async_guard guard(iface_.lock());

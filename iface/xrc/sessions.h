@@ -56,7 +56,6 @@ public:
 
 private:
     using session_name = std::pair<uint64_t, uint64_t>;
-    using session_list = list<xrc_session, session_list_tag>;
 
     // A session with what is only needed to open and close it.
     struct record {
@@ -120,9 +119,10 @@ private:
     registration probe_memory_;
     std::vector<record> records_; // by slot
     std::map<session_name, uint16_t> by_name_;
-    session_list waiting_; // for attend(): held messages can go on, or it has no credit at all
-    session_list closed_;  // their last messages may still be in the CQ
-    session_list retired_; // their slots can be reused, the oldest first
+    // For attend(): held messages can go on, or it has no credit at all. It may be closed too.
+    list<xrc_session, waiting_tag> waiting_;
+    list<xrc_session, ended_tag> closed_;  // their last messages may still be in the CQ
+    list<xrc_session, ended_tag> retired_; // their slots can be reused, the oldest first
     unsigned retired_count_ = 0;
     unsigned ticks_ = 0;
     bool is_leaving_ = false;

@@ -394,6 +394,28 @@ TEST_P(xrc, fails_those_whose_outcome_a_timeout_hides_and_keeps_the_idle_ones) {
     EXPECT_THAT(sender->failures, SizeIs(2));
 }
 
+// The sender's channel gives up during a cut that its adapter outlasts. So the announcements come
+// after their session has ended, and their bytes never.
+TEST_P(xrc, leaves_no_gap_in_the_messages_that_outlive_their_session) {
+    const int node = new_node();
+    rank& from = add(0, {{"MLX4_CHANNEL_TIMEOUT", "500ms"}, {"RC_TIMEOUT", "8s"}});
+    rank& to = add(node, {{"MLX4_CHANNEL_TIMEOUT", "6s"}, {"IB_RX_QUEUE_LEN", "8"}});
+    uct_ep_h ep = connect(from, to);
+    connect(from, add(node, {{"MLX4_CHANNEL_TIMEOUT", "60s"}})); // it holds the target QP open
+    inject("cut", node);
+    std::vector<bytes> sent;
+    for (uint64_t i = 0; i < 14; ++i) {
+        ASSERT_EQ(send_packed(ep, sent.emplace_back(pattern(i, i % 2 == 0 ? 8 : 4000))), UCS_OK);
+    }
+    from.destroy(ep);
+    run_for(2500ms);
+    inject("join", node);
+    run_for(15s);
+    ASSERT_THAT(to.received.size(), AllOf(testing::Gt(0U), testing::Lt(sent.size())));
+    sent.resize(to.received.size());
+    EXPECT_TRUE(to.received == sent);
+}
+
 TEST_P(xrc, never_gives_a_message_to_the_next_owner_of_an_srq_number) {
     open();
     kill(*creator);
