@@ -167,6 +167,8 @@ void model::change_something() {
         any_rank().release_kept();
     } else if (choice < 24) {
         disturb_briefly();
+    } else if (choice < 26) {
+        close_after_last_messages();
     } else if (choice < 31) {
         const bool destroys = choice < 29;
         if (route* closing = any_route([&](const route& it) { return destroys || it.is_open(); })) {
@@ -262,6 +264,37 @@ void model::close_route(route& closing, bool destroys) {
         closing.twin->may_fail = true;
     }
     destroys ? closing.destroy() : closing.cancel();
+}
+
+// As a program ends. Its peer may begin to compute when it has seen only some of them.
+void model::close_after_last_messages() {
+    route* last = any_route([](const route& it) { return it.is_open() && it.target != nullptr; });
+    if (last == nullptr) {
+        return;
+    }
+    dice_->note("last messages", last->id);
+    for (size_t bursts = dice_->between(1, 6); bursts > 0; --bursts) {
+        for (size_t count = dice_->between(1, 40); count > 0 && last->is_open(); --count) {
+            last->start_message();
+        }
+        pass(1ms);
+    }
+    if (last->is_open()) {
+        last->start_flush();
+    }
+    rank& peer = *last->target;
+    const bool may_compute = &peer != last->source && peer.doing == rank::activity::running;
+    for (int waited = 0; waited < 100 && last->is_open() && !last->is_idle(); ++waited) {
+        if (may_compute && dice_->one_in(8)) {
+            peer.doing = rank::activity::computing;
+        }
+        pass(1ms);
+    }
+    close_route(*last, true);
+    pass(milliseconds(dice_->below(5)));
+    if (may_compute) {
+        peer.doing = rank::activity::running;
+    }
 }
 
 void model::use_bad_key() {

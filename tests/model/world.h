@@ -33,6 +33,7 @@ private:
     void send_burst_on(route& sender);
     void fence_interface(const rank& source);
     void close_route(route& closing, bool destroys);
+    void close_after_last_messages();
     void use_bad_key();
     void cut_for_long(int node);
     void run_short_for_long(int node);
