@@ -29,7 +29,7 @@ noinst_LTLIBRARIES = libengine.la libplugin.la
 nodist_libengine_la_SOURCES = engine_unit.cpp
 libengine_la_LIBADD = $(VERBS_LIBS)
 nodist_libplugin_la_SOURCES = iface_unit.cpp ep_unit.cpp
-libplugin_la_LIBADD = libengine.la $(UCX_LIBS) $(HWLOC_LIBS)
+libplugin_la_LIBADD = libengine.la $(UCX_LIBS) $(HWLOC_LIBS) -ldl
 
 # The same with its invariants checked, for the tests. Their own units must be compiled alike.
 checked_cppflags = -DMLX4_CHECKED

@@ -7,13 +7,18 @@ abi_sources = \
 	abi/guard.h \
 	abi/iface.h \
 	abi/iface_ops.h \
+	abi/library.h \
 	abi/md.h \
 	abi/raw_async.h \
+	abi/raw_ib.h \
 	abi/raw_iface.h \
 	abi/raw_md.h \
+	abi/raw_ucp.h \
 	abi/rcache.h \
 	abi/slot.h \
+	abi/stock_ib.h \
 	abi/topo.h \
+	abi/ucp.h \
 	abi/ucp_config.h \
 	abi/ucx.h \
 	abi/async.cpp \
@@ -22,7 +27,10 @@ abi_sources = \
 	abi/guard.cpp \
 	abi/iface.cpp \
 	abi/iface_ops.cpp \
+	abi/library.cpp \
 	abi/md.cpp \
 	abi/rcache.cpp \
+	abi/stock_ib.cpp \
 	abi/topo.cpp \
+	abi/ucp.cpp \
 	abi/ucp_config.cpp

@@ -33,4 +33,16 @@ void export_md_attr(const md_attr& from, raw::md_attr& to) noexcept {
     to.local_cpus = from.local_cpus;
 }
 
+void copy_memory_types(const raw::md_attr& from, raw::md_attr& to) noexcept {
+#if MLX4_UCX_MINOR >= 14
+    to.reg_mem_types = from.reg_mem_types;
+    to.cache_mem_types = from.cache_mem_types;
+#else
+    to.cap.reg_mem_types = from.cap.reg_mem_types;
+#endif
+#if MLX4_UCX_MINOR >= 22
+    to.required_mem_flags = from.required_mem_flags;
+#endif
+}
+
 } // namespace mlx4::abi::detail

@@ -6,12 +6,15 @@
 #include "abi/raw_md.h"
 #include "abi/slot.h"
 
+#include <utility>
+
 namespace mlx4::abi {
 
 // Up to 1.15, UCP registers buffers on every use and counts on the memory domain's cache.
 inline constexpr bool md_owns_rcache = MLX4_UCX_MINOR < 16;
 
-// What a memory domain for host memory says of itself.
+// What a memory domain says of itself. It registers host memory, and whatever else a domain that it
+// has adopted does.
 struct md_attr {
     uint64_t flags = 0; // UCT_MD_FLAG_*, but for invalidation
     bool can_invalidate = false;
@@ -25,36 +28,74 @@ struct md_attr {
 using md_ops = raw::md_ops;
 
 // A memory domain derives from this, is made by `new`, and is deleted when UCX closes it.
-class md : raw::md {
+class md {
 public:
-    explicit md(const md_ops& table) noexcept : raw::md{&table, nullptr} {}
+    explicit md(const md_ops& table) noexcept : table_{table, this} {}
     md(const md&) = delete;
     md& operator=(const md&) = delete;
 
-    uct_md_h handle() noexcept { return reinterpret_cast<uct_md_h>(this); }
+    uct_md_h handle() noexcept { return reinterpret_cast<uct_md_h>(face_); }
+
+    // Takes over a domain that another component has opened: its handle becomes ours, and UCX's
+    // calls on it come here. It is closed after this one.
+    void adopt(uct_md_h other) noexcept {
+        face_ = reinterpret_cast<raw::md*>(other);
+        adopted_ops_ = std::exchange(face_->ops, &table_.ops);
+    }
+    // Null unless adopt() was called.
+    const md_ops* adopted_ops() const noexcept { return adopted_ops_; }
+
+    // Null if the handle is of another kind of domain.
+    template <class Md>
+    static Md* find(uct_md_h handle) noexcept;
 
     template <class Md>
     static Md& from(uct_md_h handle) noexcept {
-        return static_cast<Md&>(*reinterpret_cast<md*>(handle));
+        const md_ops* ops = reinterpret_cast<raw::md*>(handle)->ops;
+        return static_cast<Md&>(*reinterpret_cast<const owned_table*>(ops)->owner);
     }
 
 protected:
     ~md() = default;
+
+private:
+    // An adopted handle has no room for a pointer to us, so each domain has a table of its own.
+    struct owned_table {
+        md_ops ops;
+        md* owner;
+    };
+
+    owned_table table_;
+    raw::md own_face_{&table_.ops, nullptr};
+    raw::md* face_ = &own_face_;
+    const md_ops* adopted_ops_ = nullptr;
 };
 
 namespace detail {
 
 void export_md_attr(const md_attr& from, raw::md_attr& to) noexcept;
+void copy_memory_types(const raw::md_attr& from, raw::md_attr& to) noexcept;
 
 template <class Md>
 struct md_slots {
     static Md& self(uct_md_h handle) { return md::from<Md>(handle); }
 
-    static void close(uct_md_h handle) { delete &self(handle); }
+    static void close(uct_md_h handle) {
+        const md_ops* adopted = self(handle).adopted_ops();
+        delete &self(handle);
+        if (adopted != nullptr) {
+            reinterpret_cast<raw::md*>(handle)->ops = adopted;
+            adopted->close(handle);
+        }
+    }
 
     static ucs_status_t query(uct_md_h handle, raw::md_attr* attr) {
         return at_c_boundary("mlx4: query memory domain", [&] {
             export_md_attr(self(handle).query(), *attr);
+            const md_ops* adopted = self(handle).adopted_ops();
+            if (raw::md_attr theirs{}; adopted && adopted->query(handle, &theirs) == UCS_OK) {
+                copy_memory_types(theirs, *attr);
+            }
             return UCS_OK;
         });
     }
@@ -120,6 +161,13 @@ struct md_slots {
 };
 
 } // namespace detail
+
+template <class Md>
+Md* md::find(uct_md_h handle) noexcept {
+    const bool is_one =
+        reinterpret_cast<raw::md*>(handle)->ops->close == detail::md_slots<Md>::close;
+    return is_one ? &from<Md>(handle) : nullptr;
+}
 
 // The table that calls these members of Md, any of which may throw:
 //   md_attr query();

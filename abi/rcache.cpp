@@ -23,7 +23,8 @@ ucs_rcache_t* create_rcache(const char* name, const rcache_limits& limits, size_
     params.alignment = range_alignment;
     params.max_alignment = sysconf(_SC_PAGESIZE);
 #endif
-    params.ucm_events = UCM_EVENT_VM_UNMAPPED;
+    params.ucm_events =
+        UCM_EVENT_VM_UNMAPPED | (limits.holds_gpu_memory ? UCM_EVENT_MEM_TYPE_FREE : 0);
     params.ucm_event_priority = memory_event_priority;
     params.ops = &ops;
     params.context = context;

@@ -20,6 +20,7 @@ struct rcache_limits {
     size_t max_size = SIZE_MAX;
     size_t max_unreleased = size_t{512} << 20;
     bool purge_on_fork = true;
+    bool holds_gpu_memory = false; // which is freed without being unmapped
 };
 
 namespace detail {

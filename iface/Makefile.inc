@@ -27,10 +27,10 @@ iface_sources = \
 	iface/clock.cpp \
 	iface/clock.h \
 	iface/counters.h \
-	iface/cpu_atomic.cpp \
-	iface/cpu_atomic.h \
 	iface/event_dispatcher.cpp \
 	iface/event_dispatcher.h \
+	iface/idle_iface.cpp \
+	iface/idle_iface.h \
 	iface/interface.cpp \
 	iface/interface.h \
 	iface/peer_directory.cpp \
@@ -60,7 +60,11 @@ iface_sources = \
 	iface/reliable/send_resources.h \
 	iface/reliable/srq_feeder.cpp \
 	iface/reliable/srq_feeder.h \
+	iface/reliable/worker_group.cpp \
+	iface/reliable/worker_group.h \
 	iface/settings.h \
+	iface/target_atomics.cpp \
+	iface/target_atomics.h \
 	iface/ud/ud_iface.cpp \
 	iface/ud/ud_iface.h \
 	iface/worker_events.cpp \

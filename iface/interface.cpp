@@ -34,6 +34,13 @@ interface::interface(const iface_request& request, const ib_settings& settings,
       name_(format("%s/%s", request.transport, port_.name().c_str())), costs_(costs),
       tested_(tested_capabilities(adapter(), port_)),
       signal_backstop_(*this, [this](lock_proof) { events_.dispatcher->dispatch(); }) {
+    if (tested_.is_unusable) {
+        throw unusable_adapter();
+    }
+    if (domain_.path_count(port_.number())
+            .compare_exchange_strong(path_count_, port_.path_count())) {
+        path_count_ = port_.path_count();
+    }
     // A signal that finds the lock taken is not repeated, and no other thread can send one.
     if (lock_.mode() == UCS_ASYNC_MODE_SIGNAL) {
         signal_backstop_.run_every(async_guard(lock_), std::chrono::milliseconds(100));
@@ -49,6 +56,22 @@ void interface::acquire_blueflame() noexcept {
     if (!tested_.blueflame_failed) {
         blueflame_.acquire();
     }
+}
+
+bool interface::with_loopback(lock_proof, const std::function<bool(loopback&)>& use) noexcept {
+    const ucs_status_t status = abi::at_c_boundary(name(), [&] {
+        std::string why = loopback_ ? "" : port_.diagnose();
+        if (!port_.reaches_itself()) {
+            why = "the port is a limited member of its partition";
+        }
+        if (why.empty() && use(loopback_ ? *loopback_ : loopback_.emplace(adapter(), port_))) {
+            return UCS_OK;
+        }
+        loopback_.reset();
+        fail(EIO, "a request to the process's own memory failed: %s",
+             why.empty() ? "check that the memory is still mapped, and the port up" : why.c_str());
+    });
+    return status == UCS_OK;
 }
 
 const char* interface::why_unreachable(const abi::peer_address& peer) const noexcept {
@@ -77,7 +100,7 @@ void interface::check_reachable(const port_address& peer) const {
 void interface::query_common(uct_iface_attr_t& attr) const noexcept {
     constexpr size_t pcie_payload = 512;
     query_base(attr);
-    attr.dev_num_paths = port_.path_count(); // UCP keeps one count for all transports of a device
+    attr.dev_num_paths = path_count_;
     attr.device_addr_len = sizeof device_address;
     attr.cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
                      UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_EP_CHECK |

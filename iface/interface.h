@@ -9,8 +9,11 @@
 #include "iface/peer_directory.h"
 #include "iface/settings.h"
 #include "iface/worker_events.h"
+#include "md/loopback.h"
 #include "md/memory_domain.h"
 #include "md/self_test.h"
+
+#include <functional>
 
 namespace mlx4 {
 
@@ -24,6 +27,9 @@ struct iface_request {
     uct_worker_h worker;
     const uct_iface_params_t& params;
 };
+
+// Thrown in place of an interface on an adapter that has failed its self-test, which has said so.
+struct unusable_adapter {};
 
 // What a transport costs, for UCP's choices. Seconds.
 struct transport_costs {
@@ -60,7 +66,9 @@ private:
 
 class interface : public abi::base_iface {
 public:
-    // Every transport's device address: all else is in the interface and endpoint addresses.
+    // Every transport's device address: all else is in the interface and endpoint addresses. We
+    // never read a peer's, since UCP sends stock's in its place if the port has a stock transport
+    // too.
     static constexpr uint8_t device_address = wire_version;
 
     memory_domain& domain() const noexcept { return domain_; }
@@ -79,6 +87,10 @@ public:
     // Brings up to date those that are derived from the indexes of rings. In the worker's thread.
     static void update_counters() noexcept {}
     attention& signal() noexcept { return attention_; }
+
+    // Lends a QP to this process's own memory, which is made at first use. `use` says whether its
+    // requests succeeded. Returns false, having logged why, if they did not or there is no such QP.
+    bool with_loopback(lock_proof, const std::function<bool(loopback&)>& use) noexcept;
 
     // Every interface address starts with the port's.
     const char* why_unreachable(const abi::peer_address& peer) const noexcept;
@@ -147,6 +159,8 @@ private:
     std::string name_;
     transport_costs costs_;
     self_test_result tested_;
+    unsigned path_count_ = 0;
+    std::optional<loopback> loopback_;
     ticker signal_backstop_;
 };
 

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 md_sources = \
+	md/atomic_wqe.h \
 	md/device.cpp \
 	md/device.h \
 	md/device_events.cpp \
@@ -10,6 +11,8 @@ md_sources = \
 	md/ip_subnet.h \
 	md/locality.cpp \
 	md/locality.h \
+	md/loopback.cpp \
+	md/loopback.h \
 	md/memory_domain.cpp \
 	md/memory_domain.h \
 	md/pinning.cpp \

@@ -15,6 +15,9 @@ namespace {
 // The size of the ring that libmlx4 asked for last, for the message if the kernel refuses it.
 thread_local size_t last_ring_bytes = 0;
 
+// The context of our QPs that need none, which tells them from stock's.
+last_wqe_watch unwatched;
+
 class device_list {
 public:
     device_list() : list_(ibv_get_device_list(&count_), ibv_free_device_list) {}
@@ -81,6 +84,14 @@ engine::context_ptr open_context(const char* name) {
     fail(ENODEV, "there is no mlx4 adapter of that name");
 }
 
+engine::pd_ptr allocate_pd(ibv_context* context) {
+    engine::pd_ptr pd(ibv_alloc_pd(context));
+    if (!pd) {
+        fail_to("allocate a protection domain", errno);
+    }
+    return pd;
+}
+
 bool is_out_of_memory(int code) noexcept {
     return code == ENOMEM || code == EPERM; // the second, if no locked memory is allowed at all
 }
@@ -137,26 +148,39 @@ void device::ring_allocator::release(void* ring, void* self) noexcept {
     errno = cause;
 }
 
-device::device(const char* name, bool use_blueflame) : device(open_context(name), use_blueflame) {}
-
-device::device(engine::context_ptr context, bool use_blueflame)
-    : rings_(context->device), context_(std::move(context)) {
-    mlx4dv_ctx_allocators allocators{ring_allocator::allocate, ring_allocator::release, &rings_};
-    if (int err = mlx4dv_set_context_attr(context_.get(), MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS,
-                                          &allocators)) {
+device::ring_allocator::ring_allocator(ibv_context* served)
+    : context(served), place(served->device) {
+    mlx4dv_ctx_allocators ours{allocate, release, this};
+    if (int err = mlx4dv_set_context_attr(context, MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &ours)) {
         fail_to("give libmlx4 an allocator", err);
     }
-    if (int err = ibv_query_device(context_.get(), &limits_)) {
+}
+
+device::ring_allocator::~ring_allocator() {
+    mlx4dv_ctx_allocators none{};
+    mlx4dv_set_context_attr(context, MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &none);
+}
+
+device::device(const char* name, bool use_blueflame)
+    : own_context_(open_context(name)), own_pd_(allocate_pd(own_context_.get())),
+      pd_(own_pd_.get()), rings_(context()) {
+    start(use_blueflame, nullptr);
+}
+
+device::device(const abi::stock_domain& stock, bool use_blueflame)
+    : pd_(stock.pd()), rings_(context()) {
+    start(use_blueflame, &stock);
+}
+
+// Events come last: if anything fails, stock must still be reading its own.
+void device::start(bool use_blueflame, const abi::stock_domain* stock) {
+    if (int err = ibv_query_device(context(), &limits_)) {
         fail_to("query the adapter", err);
     }
-    pd_.reset(ibv_alloc_pd(context_.get()));
-    if (!pd_) {
-        fail_to("allocate a protection domain", errno);
-    }
     if (use_blueflame) {
-        with_ring("the adapter is out of CQs", [&] { blueflame_.emplace(context_.get()); });
+        with_ring("the adapter is out of CQs", [&] { blueflame_.emplace(context()); });
     }
-    events_.emplace(context_.get());
+    events_.emplace(context(), stock);
 }
 
 engine::blueflame device::borrow_blueflame() noexcept {
@@ -182,13 +206,17 @@ registration device::register_memory(void* address, size_t length, unsigned acce
     engine::mr_ptr mr(ibv_reg_mr(pd(), address, length, access));
     if (!mr) {
         const int code = errno;
-        count_refused_registration();
-        const std::string why = is_out_of_memory(code)
-                                    ? explain_pin_failure(length, out_of_translation_entries)
-                                : code == EFAULT ? "check that all of it is mapped and writable"
-                                                 : "the kernel refused";
-        fail(code == ENOMEM ? ENOMEM : EIO, "cannot register %zu bytes at %p: %s: %s", length,
-             address, std::strerror(code), why.c_str());
+        const std::string why =
+            is_out_of_memory(code)  ? explain_pin_failure(length, out_of_translation_entries)
+            : code != EFAULT        ? "the kernel refused"
+            : access == every_right ? "check that all of it is mapped and writable"
+                                    : "check that all of it is mapped";
+        if (code != EFAULT) {
+            count_refused_registration();
+        }
+        fail(code == ENOMEM || code == EFAULT ? code : EIO,
+             "cannot register %zu bytes at %p: %s: %s", length, address, std::strerror(code),
+             why.c_str());
     }
     const be32 key(mr->lkey);
     const size_t offset_in_page = reinterpret_cast<uintptr_t>(address) % round_to_pages(1);
@@ -221,6 +249,7 @@ std::string device::out_of_qps(ibv_qp_type type) const {
 
 engine::qp_ptr device::create_qp(engine::qp_spec spec) const {
     spec.pd = pd();
+    spec.context = spec.context != nullptr ? spec.context : &unwatched;
     engine::qp_ptr qp =
         with_ring(out_of_qps(spec.type), [&] { return engine::create_qp(limits_, spec); });
     events_->note_creation();

@@ -2,6 +2,7 @@
 // An open mlx4 adapter: its limits, its protection domain, and the objects that it pins.
 #pragma once
 
+#include "abi/stock_ib.h"
 #include "engine/blueflame.h"
 #include "engine/cq.h"
 #include "engine/qp.h"
@@ -25,6 +26,9 @@ struct adapter_listing {
 // Every verbs device of the node. None if there is no RDMA support at all.
 std::vector<adapter_listing> list_adapters();
 
+inline constexpr unsigned every_right = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+                                        IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+
 // Memory that the adapter may use while this lives.
 struct registration {
     engine::mr_ptr mr;
@@ -34,12 +38,14 @@ struct registration {
 
 class device {
 public:
-    // Throws ENODEV if there is no mlx4 adapter of that name.
+    // Opens the adapter. Throws ENODEV if there is no mlx4 adapter of that name.
     device(const char* name, bool use_blueflame);
+    // Works in the context and protection domain of stock's, which must outlive this. Throws.
+    device(const abi::stock_domain& stock, bool use_blueflame);
 
-    const char* name() const noexcept { return ibv_get_device_name(context_->device); }
-    ibv_context* context() const noexcept { return context_.get(); }
-    ibv_pd* pd() const noexcept { return pd_.get(); }
+    const char* name() const noexcept { return ibv_get_device_name(context()->device); }
+    ibv_context* context() const noexcept { return pd_->context; }
+    ibv_pd* pd() const noexcept { return pd_; }
     const ibv_device_attr& limits() const noexcept { return limits_; }
     const locality& place() const noexcept { return rings_.place; }
     device_events& events() noexcept { return *events_; }
@@ -60,25 +66,30 @@ public:
     engine::qp_ptr create_xrc_target(ibv_xrcd* domain) const;
 
 private:
-    // Gives libmlx4 the memory for its rings: near the adapter, and counted.
+    // While it lives, gives libmlx4 the memory for a context's rings: near the adapter, and
+    // counted.
     struct ring_allocator {
-        explicit ring_allocator(ibv_device* adapter) : place(adapter) {}
+        explicit ring_allocator(ibv_context* served);
+        ~ring_allocator();
 
         static void* allocate(size_t bytes, void* self) noexcept;
         static void release(void* ring, void* self) noexcept;
 
+        ibv_context* context;
         locality place;
         std::mutex lock;
         std::unordered_map<void*, pinned_bytes> rings;
     };
 
-    device(engine::context_ptr context, bool use_blueflame);
+    void start(bool use_blueflame, const abi::stock_domain* stock);
     std::string out_of_qps(ibv_qp_type type) const;
 
+    // These two are empty if the context is stock's.
+    engine::context_ptr own_context_;
+    engine::pd_ptr own_pd_;
+    ibv_pd* pd_;
     ring_allocator rings_;
-    engine::context_ptr context_;
     ibv_device_attr limits_{};
-    engine::pd_ptr pd_;
     std::optional<engine::blueflame_page> blueflame_;
     std::optional<device_events> events_;
 };

@@ -8,9 +8,32 @@
 
 namespace mlx4 {
 
-device_events::device_events(ibv_context* context) : context_(context) {
+namespace {
+
+enum class concerns { us, stock, both };
+
+// Stock gives its QPs and CQs no context, has no XRC, and sets no limit on an SRQ.
+concerns whom(const ibv_async_event& event) noexcept {
+    if (abi::is_about_a_qp(event)) {
+        const ibv_qp& qp = *event.element.qp;
+        return qp.qp_context != nullptr || qp.qp_type == IBV_QPT_XRC_RECV ? concerns::us
+                                                                          : concerns::stock;
+    }
+    if (event.event_type == IBV_EVENT_CQ_ERR) {
+        return event.element.cq->cq_context != nullptr ? concerns::us : concerns::stock;
+    }
+    return event.event_type == IBV_EVENT_SRQ_LIMIT_REACHED ? concerns::us : concerns::both;
+}
+
+} // namespace
+
+device_events::device_events(ibv_context* context, const abi::stock_domain* stock)
+    : context_(context) {
     if (fcntl(context->async_fd, F_SETFL, O_NONBLOCK) != 0) {
         fail_to("watch the adapter's events", errno);
+    }
+    if (stock != nullptr) {
+        stock_.emplace(*stock).stop_reading_events();
     }
     handler_ = abi::async_handler::on_readable(
         nullptr, context->async_fd,
@@ -40,7 +63,13 @@ void device_events::drain() noexcept {
     errno = 0;
     while (ibv_get_async_event(context_, &event) == 0) {
         static_cast<void>(creations_.load(std::memory_order_acquire));
-        dispatch(event);
+        const concerns party = stock_ ? whom(event) : concerns::us;
+        if (party != concerns::stock) {
+            dispatch(event);
+        }
+        if (party != concerns::us) {
+            stock_->forward(event);
+        }
         ibv_ack_async_event(&event);
     }
     if (errno == EIO) {
@@ -82,7 +111,8 @@ void device_events::dispatch(const ibv_async_event& event) noexcept {
     const char* what = ibv_event_type_str(event.event_type);
     switch (event.event_type) {
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-        if (auto* watch = static_cast<last_wqe_watch*>(event.element.qp->qp_context)) {
+        if (auto* watch = static_cast<last_wqe_watch*>(event.element.qp->qp_context);
+            watch != nullptr && watch->listener != nullptr) {
             watch->reached = true;
             watch->listener->on_device_event();
         }

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "abi/async.h"
+#include "abi/stock_ib.h"
 
 #include <infiniband/verbs.h>
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace mlx4 {
@@ -32,7 +34,8 @@ struct last_wqe_watch {
 
 class device_events {
 public:
-    explicit device_events(ibv_context* context);
+    // With `stock`, whose context this is, it gets the events that are not about an object of ours.
+    device_events(ibv_context* context, const abi::stock_domain* stock);
     ~device_events();
 
     // After this the adapter does nothing any more, and no CQE says so.
@@ -57,6 +60,7 @@ private:
     void declare_failed() noexcept;
 
     ibv_context* context_;
+    std::optional<abi::stock_domain> stock_;
     std::atomic<bool> failed_{false};
     std::atomic<unsigned> pkey_table_changes_{0};
     std::atomic<unsigned> used_ports_{0}; // a bit for each

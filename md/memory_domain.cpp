@@ -44,11 +44,18 @@ bool wants_cache(const md_settings& settings) noexcept {
     return false;
 }
 
-abi::rcache_limits limits_of(const rcache_settings& settings) noexcept {
+abi::rcache_limits limits_of(const rcache_settings& settings, bool has_gpudirect) noexcept {
     return {.max_regions = settings.max_regions,
             .max_size = settings.max_size,
             .max_unreleased = settings.max_unreleased,
-            .purge_on_fork = settings.purge_on_fork != 0};
+            .purge_on_fork = settings.purge_on_fork != 0,
+            .holds_gpu_memory = has_gpudirect};
+}
+
+// UCP asks for the right to write even to a buffer that it only sends, so that is no sign. But it
+// asks for atomics only on memory that the application maps for its peers.
+bool may_be_read_only(unsigned flags) noexcept {
+    return (flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC) == 0;
 }
 
 } // namespace
@@ -63,14 +70,27 @@ memory_domain::memory_domain(const char* name, const md_settings& settings,
                              ucs_config_field_t* table)
     : abi::md(abi::make_md_ops<memory_domain>()), settings_(settings, table),
       device_(after_fork_init(name, settings), settings.blueflame != 0) {
-    if (abi::md_owns_rcache && wants_cache(settings)) {
-        try {
-            cache_.emplace("mlx4", limits_of(settings.ib.rcache), *this);
-        } catch (const abi::status_error&) {
-            ucs_diag("%s: registrations are not cached, because UCX cannot watch for unmapped "
-                     "memory; check UCX_MEM_EVENTS",
-                     name);
-        }
+    start_cache();
+}
+
+memory_domain::memory_domain(const abi::stock_domain& stock, const md_settings& settings,
+                             ucs_config_field_t* table)
+    : abi::md(abi::make_md_ops<memory_domain>()), settings_(settings, table),
+      device_(stock, settings.blueflame != 0), has_gpudirect_(stock.has_gpudirect()) {
+    start_cache();
+    adopt(stock.handle());
+}
+
+void memory_domain::start_cache() {
+    if (!abi::md_owns_rcache || !wants_cache(settings())) {
+        return;
+    }
+    try {
+        cache_.emplace("mlx4", limits_of(settings().ib.rcache, has_gpudirect_), *this);
+    } catch (const abi::status_error&) {
+        ucs_diag("%s: registrations are not cached, because UCX cannot watch for unmapped "
+                 "memory; check UCX_MEM_EVENTS",
+                 device_.name());
     }
 }
 
@@ -83,7 +103,7 @@ abi::md_attr memory_domain::query() const noexcept {
                                UCT_MD_FLAG_ADVISE,
                       .can_invalidate = true,
                       .max_alloc = SIZE_MAX,
-                      .rkey_packed_size = sizeof(packed_key),
+                      .rkey_packed_size = sizeof(uct_rkey_t),
                       .reg_cost = cache_ ? lookup_cost : settings().ib.registration_cost};
     for (unsigned cpu = 0; cpu < CPU_SETSIZE && cpu < UCS_CPU_SETSIZE; ++cpu) {
         if (CPU_ISSET(cpu, &device_.place().near_cpus())) {
@@ -93,42 +113,58 @@ abi::md_attr memory_domain::query() const noexcept {
     return attr;
 }
 
-ucs_status_t memory_domain::register_range(void* address, size_t length, unsigned flags,
-                                           memory_region& region) {
-    constexpr unsigned every_right = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-                                     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+// Returns UCS_ERR_INVALID_ADDR, and logs nothing, if it is worth trying again without write access.
+ucs_status_t memory_domain::register_with(unsigned access, void* address, size_t length,
+                                          unsigned flags, memory_region& region) {
+    const bool is_writable = access == every_right;
     try {
-        region.memory = device_.register_memory(address, length, every_right);
+        region.memory = device_.register_memory(address, length, access);
     } catch (const error& refused) {
+        if (is_writable && refused.code().value() == EFAULT && may_be_read_only(flags)) {
+            return UCS_ERR_INVALID_ADDR;
+        }
         // Never UCS_ERR_NO_MEMORY, which UCX takes for a lack of heap.
         ucs_log((flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0 ? UCS_LOG_LEVEL_DEBUG
                                                            : UCS_LOG_LEVEL_ERROR,
                 "%s: %s", device_.name(), refused.what());
         return UCS_ERR_IO_ERROR;
     }
-    regions_.add(region.memory.key, address, length);
-    region.listed_in = &regions_;
+    region.for_stock.lkey = region.memory.key.host();
+    if (is_writable) {
+        regions_.add(region.memory.key, address, length);
+        region.listed_in = &regions_;
+    }
     return UCS_OK;
 }
 
+ucs_status_t memory_domain::register_range(void* address, size_t length, unsigned flags,
+                                           memory_region& region) {
+    region.is_cached = true;
+    return register_with(every_right, address, length, flags, region);
+}
+
+// A read-only region stays out of our cache, where it would be found after mprotect() too.
 ucs_status_t memory_domain::mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh) {
+    const auto register_uncached = [&](unsigned access) {
+        auto region = std::make_unique<memory_region>();
+        const ucs_status_t status = register_with(access, address, length, flags, *region);
+        *memh = status == UCS_OK ? region.release() : nullptr;
+        return status;
+    };
+    ucs_status_t status = UCS_OK;
     if (cache_) {
         memory_region* cached = nullptr;
-        const ucs_status_t status = cache_->get(address, length, flags, cached);
+        status = cache_->get(address, length, flags, cached);
         *memh = cached;
-        return status;
+    } else {
+        status = register_uncached(every_right);
     }
-    auto region = std::make_unique<memory_region>();
-    const ucs_status_t status = register_range(address, length, flags, *region);
-    if (status == UCS_OK) {
-        *memh = region.release();
-    }
-    return status;
+    return status == UCS_ERR_INVALID_ADDR ? register_uncached(IBV_ACCESS_REMOTE_READ) : status;
 }
 
 ucs_status_t memory_domain::mem_dereg(uct_mem_h memh, uct_completion_t* invalidated) noexcept {
     auto* region = static_cast<memory_region*>(memh);
-    if (cache_) {
+    if (region->is_cached) {
         cache_->put(*region, invalidated);
         return UCS_OK;
     }
@@ -145,7 +181,7 @@ ucs_status_t memory_domain::mem_advise(uct_mem_h, void*, size_t, unsigned) noexc
 }
 
 ucs_status_t memory_domain::mkey_pack(uct_mem_h memh, void* buffer) const noexcept {
-    const packed_key packed{.key = local_key_of(memh)};
+    const uct_rkey_t packed = rkey_of(local_key_of(memh));
     std::memcpy(buffer, &packed, sizeof packed);
     return UCS_OK;
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The memory domain of one adapter, shared by all three transports.
+// The memory domain of one adapter. All three transports share it, and so do UCX's own where it has
+// adopted their domain: each buffer is then registered once, here.
 #pragma once
 
 #include "abi/md.h"
@@ -7,6 +8,8 @@
 #include "md/device.h"
 #include "md/region_table.h"
 #include "md/settings.h"
+
+#include <array>
 
 namespace mlx4 {
 
@@ -17,6 +20,8 @@ struct memory_region {
     memory_region& operator=(const memory_region&) = delete;
     ~memory_region();
 
+    abi::raw::ib_mem for_stock{}; // must come first
+    bool is_cached = false;
     registration memory;
     region_table* listed_in = nullptr;
 };
@@ -29,10 +34,18 @@ class memory_domain : public abi::md {
 public:
     // `table` is the one that `settings` were read by.
     memory_domain(const char* name, const md_settings& settings, ucs_config_field_t* table);
+    memory_domain(const abi::stock_domain& stock, const md_settings& settings,
+                  ucs_config_field_t* table);
 
     device& adapter() noexcept { return device_; }
     const md_settings& settings() const noexcept { return *settings_; }
     const region_table& regions() const noexcept { return regions_; }
+    // If so, a registered buffer may be a GPU's, which the CPU must not touch.
+    bool has_gpudirect() const noexcept { return has_gpudirect_; }
+
+    // UCP keeps one count of paths for all transports of a port. The first interface to open there
+    // sets it, and the others report the same. It is 0 until then.
+    std::atomic<unsigned>& path_count(uint8_t port) noexcept { return path_counts_[port]; }
 
     abi::md_attr query() const noexcept;
     ucs_status_t mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh);
@@ -40,12 +53,19 @@ public:
     ucs_status_t mem_advise(uct_mem_h memh, void* address, size_t length, unsigned advice) noexcept;
     ucs_status_t mkey_pack(uct_mem_h memh, void* buffer) const noexcept;
 
+    // For the cache.
     ucs_status_t register_range(void* address, size_t length, unsigned flags,
                                 memory_region& region);
 
 private:
+    void start_cache();
+    ucs_status_t register_with(unsigned access, void* address, size_t length, unsigned flags,
+                               memory_region& region);
+
     abi::config_copy<md_settings> settings_;
     device device_;
+    bool has_gpudirect_ = false;
+    std::array<std::atomic<unsigned>, UINT8_MAX + 1> path_counts_{};
     region_table regions_;
     std::optional<abi::rcache<memory_region, memory_domain>> cache_;
 };

@@ -47,6 +47,9 @@ public:
     // Null if traffic can and may pass to the peer, else why not.
     const char* why_cannot_reach(const port_address& peer) const noexcept;
 
+    // A limited member of a partition does not.
+    bool reaches_itself() const noexcept { return address_.why_cannot_reach(address_) == nullptr; }
+
     // The index of our partition's key, which moves when the subnet manager rewrites the table.
     uint16_t pkey_index() const;
 

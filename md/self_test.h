@@ -7,15 +7,14 @@
 namespace mlx4 {
 
 struct self_test_result {
+    bool is_unusable = false;      // a plain request failed, or a NOP overtook one
     bool blueflame_failed = false; // a register other than libmlx4's lost or spoiled a WQE
     bool atomics = false;          // fetch-add and compare-swap, on words in host order
     bool masked_atomics = false;   // their masked forms, on a QP in user space
 };
 
-// Throws if the test cannot be set up, if a plain request fails, or if a NOP overtakes one.
-self_test_result run_self_test(device& adapter, const port& through);
-
-// The same, run once for each adapter in a process.
+// Runs the test once for each adapter in a process, and warns of what failed. Throws if there is no
+// memory for it.
 self_test_result tested_capabilities(device& adapter, const port& through);
 
 // Whether UD can be used on the port: it needs libmlx4's address vectors. Warns once if not.

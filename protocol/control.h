@@ -35,7 +35,8 @@ enum class atomic32_path : uint8_t { none, cpu, masked };
 struct connection_terms {
     uint8_t reads_served;
     atomic32_path atomics;
-    std::array<uint8_t, 6> reserved;
+    uint8_t runs_any_atomic; // in its own adapter, for a peer whose adapter lacks that one
+    std::array<uint8_t, 5> reserved;
 };
 
 struct rc_ep_address {
@@ -101,15 +102,16 @@ struct atomic_request {
     be64 endpoint;
     be64 address;
     be32 rkey;
-    be32 operation; // uct_atomic_op_t
-    be32 value;
-    be32 compare;
+    be16 operation; // uct_atomic_op_t
+    be16 bytes;
+    be64 value;
+    be64 compare;
 };
 
 struct atomic_reply {
     be64 endpoint;
-    be32 refused;
-    be32 previous;
+    be64 refused;
+    be64 previous;
 };
 
 // Starts a session, or moves it to another target QP.

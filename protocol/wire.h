@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// What addresses, keys and packets have in common: a version in front, and no alignment.
+// What addresses and packets have in common: a version in front, and no alignment.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 namespace mlx4 {
 
 // The first byte of everything that goes to a peer. Its upper half marks it as ours.
-inline constexpr uint8_t wire_version = 0xc2;
+inline constexpr uint8_t wire_version = 0xc3;
 
 // With no padding there are no undefined bytes to leak, and every field is in network order.
 template <typename T>

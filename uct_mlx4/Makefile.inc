@@ -2,8 +2,6 @@
 component_sources = \
 	uct_mlx4/aliases.cpp \
 	uct_mlx4/aliases.h \
-	uct_mlx4/atomics_warning.cpp \
-	uct_mlx4/atomics_warning.h \
 	uct_mlx4/component.cpp \
 	uct_mlx4/component.h \
 	uct_mlx4/ignored_settings.cpp \
@@ -20,5 +18,7 @@ component_sources = \
 	uct_mlx4/setting_types.h \
 	uct_mlx4/settings.cpp \
 	uct_mlx4/settings.h \
+	uct_mlx4/shared_domains.cpp \
+	uct_mlx4/shared_domains.h \
 	uct_mlx4/stock_settings.cpp \
 	uct_mlx4/stock_settings.h

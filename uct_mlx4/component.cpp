@@ -3,13 +3,14 @@
 #include "uct_mlx4/component.h"
 
 #include "abi/component.h"
+#include "abi/ucp.h"
 #include "engine/error.h"
-#include "md/remote_key.h"
-#include "uct_mlx4/atomics_warning.h"
+#include "iface/idle_iface.h"
 #include "uct_mlx4/ignored_settings.h"
 #include "uct_mlx4/operations.h"
 #include "uct_mlx4/report/observer.h"
 #include "uct_mlx4/settings.h"
+#include "uct_mlx4/shared_domains.h"
 
 #include <memory>
 #include <span>
@@ -17,19 +18,26 @@
 namespace mlx4 {
 namespace {
 
+uct_component_h registered = nullptr;
+
+std::vector<std::string> mlx4_adapters() {
+    std::vector<std::string> names;
+    for (const adapter_listing& adapter : list_adapters()) {
+        if (adapter.is_mlx4) {
+            names.push_back(adapter.name);
+        }
+    }
+    return names;
+}
+
 struct component {
     static constexpr const char* name = "mlx4";
 
     static abi::config_table settings() { return md_settings_table(); }
 
+    // UCX has loaded its modules by now. Only where "ib" is not among them do we list adapters.
     static std::vector<std::string> query_md_resources() {
-        std::vector<std::string> names;
-        for (const adapter_listing& adapter : list_adapters()) {
-            if (adapter.is_mlx4) {
-                names.push_back(adapter.name);
-            }
-        }
-        return names;
+        return share_stock_domains(registered) ? std::vector<std::string>() : mlx4_adapters();
     }
 
     static ucs_status_t md_open(const char* adapter, const uct_md_config_t* config,
@@ -40,7 +48,8 @@ struct component {
     }
 
     static ucs_status_t rkey_unpack(const void* packed, uct_rkey_t* rkey) noexcept {
-        return unpack_key(packed, *rkey);
+        std::memcpy(rkey, packed, sizeof *rkey);
+        return UCS_OK;
     }
 };
 
@@ -48,11 +57,14 @@ struct component {
 template <typename Transport, typename Iface, typename Ep>
 struct transport {
     static std::vector<abi::device_resource> query_devices(uct_md_h handle) {
-        auto& domain = abi::md::from<memory_domain>(handle);
-        const device& adapter = domain.adapter();
+        auto* const domain = abi::md::find<memory_domain>(handle);
+        if (domain == nullptr) { // stock's, of another kind of adapter
+            return {};
+        }
+        const device& adapter = domain->adapter();
         std::vector<abi::device_resource> ports;
-        for (const uint8_t number : usable_ports(adapter, domain.settings())) {
-            if (Transport::works_on(adapter, number, domain.settings().ib.gid_index)) {
+        for (const uint8_t number : usable_ports(adapter, domain->settings())) {
+            if (Transport::works_on(adapter, number, domain->settings().ib.gid_index)) {
                 ports.push_back(
                     {format("%s:%d", adapter.name(), number), adapter.place().system_device()});
             }
@@ -63,6 +75,9 @@ struct transport {
     static ucs_status_t iface_open(uct_md_h domain, uct_worker_h worker,
                                    const uct_iface_params_t& params,
                                    const uct_iface_config_t* config, uct_iface_h* opened) {
+        if (abi::md::find<memory_domain>(domain) == nullptr) {
+            fail(ENODEV, "the memory domain is not that of an mlx4 adapter in use by uct-mlx4");
+        }
         warn_of_ignored_settings(Transport::stock_family);
         const uct_iface_ops_t ops = Transport::operations();
         const iface_request request{.transport = Transport::name,
@@ -72,8 +87,14 @@ struct transport {
                                     .domain = abi::md::from<memory_domain>(domain),
                                     .worker = worker,
                                     .params = params};
-        auto iface = std::make_unique<Iface>(
-            request, *reinterpret_cast<const typename Iface::settings*>(config));
+        std::unique_ptr<Iface> iface;
+        try {
+            iface = std::make_unique<Iface>(
+                request, *reinterpret_cast<const typename Iface::settings*>(config));
+        } catch (const unusable_adapter&) {
+            *opened = open_idle_iface(request, *reinterpret_cast<const abi::iface_config*>(config));
+            return UCS_OK;
+        }
         report::observe_if_wanted(*iface, Transport::name, [](interface& observed) {
             static_cast<Iface&>(observed).update_counters();
         });
@@ -110,8 +131,6 @@ struct ud_transport : transport<ud_transport, ud_iface, ud_ep> {
     static constexpr auto works_on = can_address_datagrams;
 };
 
-uct_component_h registered = nullptr;
-
 } // namespace
 
 void register_component() noexcept {
@@ -119,20 +138,33 @@ void register_component() noexcept {
     abi::register_transport<rc_transport>(registered);
     abi::register_transport<xrc_transport>(registered);
     abi::register_transport<ud_transport>(registered);
-    explain_mixed_atomics();
+    abi::filter_ucp_log();
+}
+
+void join_stock_component() noexcept {
+    abi::at_c_boundary("mlx4: join UCX's ib component", [] {
+        share_stock_domains(registered);
+        return UCS_OK;
+    });
 }
 
 std::set<std::string> available_transports() {
     std::set<std::string> names;
+    uct_component_h* all = nullptr;
+    if (unsigned count = 0; uct_query_components(&all, &count) == UCS_OK) { // loads UCX's modules
+        uct_release_component_list(all);
+    }
+    uct_component* const stock = share_stock_domains(registered);
+    uct_component* const serving = stock != nullptr ? stock : registered;
     uct_md_config_t* config = nullptr;
-    if (uct_md_config_read(registered, nullptr, nullptr, &config) != UCS_OK) {
+    if (uct_md_config_read(serving, nullptr, nullptr, &config) != UCS_OK) {
         return names;
     }
     const std::unique_ptr<uct_md_config_t, decltype(&uct_config_release)> owner(config,
                                                                                 uct_config_release);
-    for (const std::string& adapter : component::query_md_resources()) {
+    for (const std::string& adapter : mlx4_adapters()) {
         uct_md_h opened = nullptr;
-        if (uct_md_open(registered, adapter.c_str(), config, &opened) != UCS_OK) {
+        if (uct_md_open(serving, adapter.c_str(), config, &opened) != UCS_OK) {
             continue;
         }
         const std::unique_ptr<uct_md, decltype(&uct_md_close)> domain(opened, uct_md_close);

@@ -10,7 +10,11 @@ namespace mlx4 {
 // Makes them known to libuct. Call it once.
 void register_component() noexcept;
 
-// The names of our transports that have a port on this node.
+// Moves the transports to the memory domains of UCX's "ib" component, if UCX has loaded that. It
+// also happens when UCX first asks for our adapters.
+void join_stock_component() noexcept;
+
+// The names of the transports that have a port on this node's mlx4 adapters.
 std::set<std::string> available_transports();
 
 } // namespace mlx4

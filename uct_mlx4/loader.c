@@ -28,6 +28,8 @@ typedef void (*get_version_fn)(unsigned* major, unsigned* minor, unsigned* relea
 
 // Set once the transports are loaded.
 static __typeof__(uct_mlx4_with_aliases)* with_aliases;
+static __typeof__(uct_mlx4_after_query_components)* after_query;
+static __typeof__(uct_mlx4_wireup_resources)* wireup_resources;
 
 // The path of `name` in the folder of the library that holds `code`.
 static void path_beside(const void* code, const char* name, char path[PATH_MAX]) {
@@ -96,6 +98,8 @@ static void load_transports(void) {
         return;
     }
     with_aliases = dlsym(transports, "uct_mlx4_with_aliases");
+    after_query = dlsym(transports, "uct_mlx4_after_query_components");
+    wireup_resources = dlsym(transports, "uct_mlx4_wireup_resources");
 }
 
 static void load_transports_once(void) {
@@ -116,7 +120,20 @@ EXPORTED int uct_query_components(void* components, unsigned* count) {
         return status_no_element;
     }
     load_transports_once();
-    return real(components, count);
+    const int status = real(components, count);
+    if (after_query != NULL) {
+        after_query();
+    }
+    return status;
+}
+
+EXPORTED int ucp_wireup_msg_prepare(void* ep, uint8_t type, const void* resources, void* a, void* b,
+                                    void* c, void* d, void* e, void* f) {
+    static __typeof__(ucp_wireup_msg_prepare)* real;
+    real = real ? real : next_definition("ucp_wireup_msg_prepare");
+    uint64_t scratch[2];
+    resources = wireup_resources ? wireup_resources(ep, type, resources, scratch) : resources;
+    return real(ep, type, resources, a, b, c, d, e, f);
 }
 
 struct ucp_init_call {

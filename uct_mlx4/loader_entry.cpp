@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The only symbols that the transports export.
 #include "abi/component.h"
+#include "iface/reliable/worker_group.h"
 #include "uct_mlx4/aliases.h"
 #include "uct_mlx4/component.h"
 #include "uct_mlx4/loader.h"
@@ -18,4 +19,13 @@ int uct_mlx4_with_aliases(void* ucp_config, int (*init)(void*), void* argument) 
         return mlx4::with_aliases_extended(
             ucp_config, [&] { return static_cast<ucs_status_t>(init(argument)); });
     });
+}
+
+void uct_mlx4_after_query_components() {
+    mlx4::join_stock_component();
+}
+
+const void* uct_mlx4_wireup_resources(void* ep, uint8_t type, const void* resources,
+                                      uint64_t* scratch) {
+    return mlx4::worker_group::wireup_resources(ep, type, resources, scratch);
 }

@@ -1,41 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// UCT's atomics, from the adapter's four: fetch-add and compare-swap, plain and masked.
+// UCT's atomics: posted to the adapter, or sent to the target's process where that cannot be done.
 #pragma once
 
 #include "ep/reliable/payloads.h"
+#include "md/atomic_wqe.h"
 
 namespace mlx4::operation {
-
-struct atomic_wqe {
-    opcode op;
-    uint64_t swap_add;
-    uint64_t compare = 0; // for a masked fetch-add: the top bit of each field
-    uint64_t swap_mask = 0;
-    uint64_t compare_mask = 0;
-};
-
-// The WQE for `op` on the bits `field` of a word. The operands are shifted into the field.
-MLX4_INLINE constexpr atomic_wqe translate_atomic(unsigned op, uint64_t value, uint64_t compare,
-                                                  uint64_t field) noexcept {
-    constexpr uint64_t both_halves = 0x80000000'80000000;
-    const bool whole = field == UINT64_MAX;
-    switch (op) {
-    case UCT_ATOMIC_OP_ADD:
-        return whole ? atomic_wqe{opcode::fetch_add, value}
-                     : atomic_wqe{opcode::masked_fetch_add, value, both_halves};
-    case UCT_ATOMIC_OP_XOR: // an addition that drops every carry
-        return {opcode::masked_fetch_add, value, UINT64_MAX};
-    case UCT_ATOMIC_OP_AND: // swaps that compare nothing
-        return {opcode::masked_compare_swap, 0, 0, ~value & field};
-    case UCT_ATOMIC_OP_OR:
-        return {opcode::masked_compare_swap, UINT64_MAX, 0, value};
-    case UCT_ATOMIC_OP_SWAP:
-        return {opcode::masked_compare_swap, value, 0, field};
-    default:
-        return {whole ? opcode::compare_swap : opcode::masked_compare_swap, value, compare, field,
-                field};
-    }
-}
 
 // `result` is null for an atomic that fetches nothing.
 template <typename Word>
@@ -45,23 +15,42 @@ struct atomic {
     static constexpr records needs = records::record;
     static constexpr bool is_half = sizeof(Word) == sizeof(uint32_t);
 
-    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep& ep, unsigned op, Word,
-                                          Word, uint64_t address, uct_rkey_t, Word*,
-                                          uct_completion_t*) noexcept {
+    static constexpr bool needs_masks(unsigned op) noexcept {
+        return is_half || (op != UCT_ATOMIC_OP_ADD && op != UCT_ATOMIC_OP_CSWAP);
+    }
+
+    // Whether it goes over the channel. UCP picks XRC for atomics by what the target offers alone,
+    // so a target also runs those that our adapter lacks and its own has.
+    MLX4_INLINE static bool is_left_to_target(reliable_ep& ep, unsigned op) noexcept {
+        if (is_half && ep.peer_terms().atomics == atomic32_path::cpu) {
+            return true;
+        }
+        const self_test_result& tested = ep.owner().tested();
+        return !(needs_masks(op) ? tested.masked_atomics : tested.atomics) &&
+               ep.peer_terms().runs_any_atomic != 0;
+    }
+
+    MLX4_INLINE static ucs_status_t check_request(const auto& verdict, unsigned op,
+                                                  uint64_t address) noexcept {
         if (address % sizeof(Word) != 0) {
             return verdict.refuse("an atomic's address must be a multiple of its size");
         }
+        return op <= UCT_ATOMIC_OP_CSWAP
+                   ? UCS_OK
+                   : verdict.refuse("atomic operation", op, UCT_ATOMIC_OP_CSWAP);
+    }
+
+    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep& ep, unsigned op, Word,
+                                          Word, uint64_t address, uct_rkey_t, Word*,
+                                          uct_completion_t*) noexcept {
+        if (const ucs_status_t status = check_request(verdict, op, address)) {
+            return status;
+        }
         const self_test_result& tested = ep.owner().tested();
-        if (!is_half && (op == UCT_ATOMIC_OP_ADD || op == UCT_ATOMIC_OP_CSWAP)) {
+        if (!needs_masks(op)) {
             return tested.atomics ? UCS_OK : verdict.refuse("this adapter has no atomics");
         }
-        if (op > UCT_ATOMIC_OP_CSWAP) {
-            return verdict.refuse("atomic operation", op, UCT_ATOMIC_OP_CSWAP);
-        }
-        if (is_half && ep.atomics_path() == atomic32_path::cpu) {
-            return UCS_OK;
-        }
-        if (is_half && ep.atomics_path() != atomic32_path::masked && ep.knows_peer()) {
+        if (is_half && ep.peer_terms().atomics != atomic32_path::masked && ep.knows_peer()) {
             return verdict.refuse("the peer offers no 32-bit atomics");
         }
         return tested.masked_atomics ? UCS_OK
@@ -71,10 +60,7 @@ struct atomic {
     MLX4_INLINE static result run(const auto& slot, unsigned op, Word value, Word compare,
                                   uint64_t address, uct_rkey_t rkey, Word* fetched,
                                   uct_completion_t* completion) noexcept {
-        // The adapter keeps the word in the host's byte order, which we take to be the peer's too.
-        const bool is_upper = is_half && (address % sizeof(uint64_t) != 0) ==
-                                             (std::endian::native == std::endian::little);
-        const unsigned shift = is_upper ? 32 : 0;
+        const unsigned shift = shift_in_word(address, sizeof(Word));
         const atomic_wqe wqe =
             translate_atomic(op, uint64_t{value} << shift, uint64_t{compare} << shift,
                              uint64_t{static_cast<Word>(-1)} << shift);
@@ -112,18 +98,19 @@ template <typename Word, typename Ep>
 MLX4_INLINE ucs_status_t start_atomic(uct_ep_h handle, unsigned op, Word value, Word compare,
                                       uint64_t address, uct_rkey_t rkey, Word* fetched,
                                       uct_completion_t* completion) noexcept {
-    if constexpr (atomic<Word>::is_half) {
-        reliable_ep& ep = Ep::from(handle);
-        if (ep.atomics_path() == atomic32_path::cpu) {
-            if (const ucs_status_t status =
-                    atomic<Word>::check(loud_verdict{ep.owner()}, ep, op, value, compare, address,
-                                        rkey, fetched, nullptr)) {
-                return status;
-            }
-            return ep.send_cpu_atomic(
-                {be64(0), be64(address), key_of(rkey), be32(op), be32(value), be32(compare)},
-                fetched, completion);
+    if (reliable_ep& ep = Ep::from(handle); atomic<Word>::is_left_to_target(ep, op)) {
+        if (const ucs_status_t status =
+                atomic<Word>::check_request(loud_verdict{ep.owner()}, op, address)) {
+            return status;
         }
+        return ep.send_cpu_atomic({.endpoint = be64(0),
+                                   .address = be64(address),
+                                   .rkey = key_of(rkey),
+                                   .operation = be16(op),
+                                   .bytes = be16(sizeof(Word)),
+                                   .value = be64(value),
+                                   .compare = be64(compare)},
+                                  fetched, completion);
     }
     return perform_inline<atomic<Word>, Ep>(handle, op, value, compare, address, rkey, fetched,
                                             completion);

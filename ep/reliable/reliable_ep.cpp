@@ -361,7 +361,7 @@ ucs_status_t reliable_ep::flush(unsigned flags, uct_completion_t* completion) no
     return UCS_INPROGRESS;
 }
 
-ucs_status_t reliable_ep::send_cpu_atomic(control::atomic_request request, uint32_t* result,
+ucs_status_t reliable_ep::send_cpu_atomic(control::atomic_request request, void* result,
                                           uct_completion_t* completion) noexcept {
     if (const ucs_status_t status = pass_gate(gate::unconnected | gate::behind_cpu_atomics)) {
         return status;
@@ -381,7 +381,9 @@ ucs_status_t reliable_ep::send_cpu_atomic(control::atomic_request request, uint3
         }
     }
     tx_op& op = home.tx().records().take();
-    op.begin(*this, result != nullptr ? tx_op::role::fetch32 : tx_op::role::plain, completion);
+    const bool is_half = request.bytes.host() == sizeof(uint32_t);
+    const tx_op::role fetch = is_half ? tx_op::role::fetch32 : tx_op::role::fetch64;
+    op.begin(*this, result != nullptr ? fetch : tx_op::role::plain, completion);
     op.target = result;
     op.value = 0;
     cpu_atomics_.on_sent(guard, op);

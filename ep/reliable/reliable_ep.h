@@ -76,9 +76,9 @@ public:
         queue_->post(image, this, op);
     }
 
-    atomic32_path atomics_path() const noexcept { return peer_terms_.atomics; }
+    const connection_terms& peer_terms() const noexcept { return peer_terms_; }
     bool knows_peer() const noexcept { return peer_.port.version != 0; }
-    ucs_status_t send_cpu_atomic(control::atomic_request request, uint32_t* result,
+    ucs_status_t send_cpu_atomic(control::atomic_request request, void* result,
                                  uct_completion_t* completion) noexcept;
 
     // UCT's other operations.

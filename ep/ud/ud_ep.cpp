@@ -139,6 +139,32 @@ ssize_t ud_ep::am_bcopy(uct_ep_h handle, uint8_t id, uct_pack_callback_t pack, v
     return static_cast<ssize_t>(length);
 }
 
+namespace {
+
+// Like flatten(), but where the pieces may be a GPU's memory the adapter reads them.
+bool copy_registered(lock_proof held, interface& iface, std::byte* to, iov_list pieces) noexcept {
+    if (!iface.domain().has_gpudirect()) {
+        flatten(to, pieces);
+        return true;
+    }
+    static_assert(packet::max_pieces <= loopback::max_pieces);
+    std::array<ibv_sge, packet::max_pieces> list{};
+    size_t count = 0;
+    for (const uct_iov_t& piece : pieces) {
+        if (const uint32_t length = length_of(piece); length > 0) {
+            list[count++] = {reinterpret_cast<uintptr_t>(piece.buffer), length,
+                             local_key_of(piece.memh).host()};
+        }
+    }
+    return iface.with_loopback(held, [&](loopback& own) {
+        const bool has_copied = own.gather({list.data(), count});
+        std::memcpy(to, own.buffer(), length_of(pieces));
+        return has_copied;
+    });
+}
+
+} // namespace
+
 ucs_status_t ud_ep::am_zcopy(uct_ep_h handle, uint8_t id, const void* header,
                              unsigned header_length, const uct_iov_t* iov, size_t count, unsigned,
                              uct_completion_t* completion) noexcept {
@@ -165,9 +191,12 @@ ucs_status_t ud_ep::am_zcopy(uct_ep_h handle, uint8_t id, const void* header,
     link& to = *ep.attached_link();
     const auto* header_bytes = static_cast<const std::byte*>(header);
     if (length > to.max_payload()) [[unlikely]] {
-        std::array<std::byte, mtu_bytes(IBV_MTU_4096)> whole;
-        flatten(std::copy_n(header_bytes, header_length, whole.data()), pieces);
         links.release(*item);
+        std::array<std::byte, mtu_bytes(IBV_MTU_4096)> whole;
+        if (!copy_registered(held, home, std::copy_n(header_bytes, header_length, whole.data()),
+                             pieces)) {
+            return UCS_ERR_IO_ERROR;
+        }
         links.send_in_fragments(to, &ep, id, {whole.data(), length});
         return UCS_OK;
     }

@@ -36,8 +36,8 @@ void rc_iface::srq_grower::arm() noexcept {
 }
 
 rc_iface::rc_iface(const iface_request& request, const settings& chosen)
-    : reliable_iface(request, chosen, {.overhead = 20e-9, .extra_latency = 0, .header_bytes = 16}) {
-}
+    : reliable_iface(request, chosen, {.overhead = 20e-9, .extra_latency = 0, .header_bytes = 16},
+                     UCT_IFACE_FLAG_CONNECT_TO_EP) {}
 
 rc_iface::~rc_iface() {
     grower_.attach(nullptr);
@@ -46,10 +46,8 @@ rc_iface::~rc_iface() {
 
 void rc_iface::query(uct_iface_attr_t& attr) const noexcept {
     query_reliable(attr);
-    attr.cap.flags |= UCT_IFACE_FLAG_CONNECT_TO_EP;
     attr.iface_addr_len = sizeof(port_address);
     attr.ep_addr_len = sizeof(rc_ep_address);
-    attr.dev_num_paths = local_port().path_count();
 }
 
 // From the start, one sender's whole window finds buffers.

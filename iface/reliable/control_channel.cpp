@@ -2,7 +2,7 @@
 // Routes control messages, and decides which thread hears them first.
 #include "iface/reliable/control_channel.h"
 
-#include "iface/cpu_atomic.h"
+#include "iface/target_atomics.h"
 
 namespace mlx4 {
 namespace {
@@ -68,8 +68,8 @@ bool control_channel::prepare_to_sleep(lock_proof held) noexcept {
 void control_channel::serve_atomic(lock_proof held, link& from,
                                    std::span<const std::byte> bytes) noexcept {
     if (const auto request = read_wire<control::atomic_request>(bytes)) {
-        send(held, from, control::kind::atomic_reply,
-             execute_atomic(iface_.domain().regions(), *request), false);
+        send(held, from, control::kind::atomic_reply, execute_atomic(held, iface_, *request),
+             false);
     }
     checks_without_atomic_ = 0;
     if (atomics_ == atomics_come::by_event && !iface_.signal().user_sleeps()) {

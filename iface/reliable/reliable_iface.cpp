@@ -20,12 +20,13 @@ reliable_iface::queues::queues(reliable_iface& iface, unsigned other_cqes)
 
 // A peer with a larger SEG_SIZE keeps to ours, except with its short messages.
 reliable_iface::reliable_iface(const iface_request& request, const reliable_settings& settings,
-                               const transport_costs& costs)
+                               const transport_costs& costs, uint64_t connect_flag)
     : interface(request, settings.rc.ib, costs), options_(*this, settings, request.params),
       layout_(request.params, 0, std::max(options_.send.segment_size, max_short_message)),
       turns_(attention_), endpoints_(attention_), rings_(*this, options_.rings),
       control_(*this, endpoints_, options_.control),
-      ticker_(*this, [this](lock_proof held) { on_tick(held); }) {}
+      ticker_(*this, [this](lock_proof held) { on_tick(held); }), connect_flag_(connect_flag),
+      member_(*this, request.params, connect_flag == UCT_IFACE_FLAG_CONNECT_TO_IFACE) {}
 
 void reliable_iface::activate(lock_proof held, unsigned receives,
                               const std::function<void()>& add_receive_queue) {
@@ -46,6 +47,7 @@ void reliable_iface::activate(lock_proof held, unsigned receives,
         throw;
     }
     ucs_debug("%s: active, with a CQ of %u entries", name(), queues_->cq.queue().capacity());
+    member_.note_use();
     acquire_blueflame();
     attention_.raise();
 }
@@ -66,6 +68,8 @@ connection_terms reliable_iface::terms() const noexcept {
             .atomics = masked                   ? atomic32_path::masked
                        : control_.is_possible() ? atomic32_path::cpu
                                                 : atomic32_path::none,
+            .runs_any_atomic =
+                control_.is_possible() && tested().masked_atomics && local_port().reaches_itself(),
             .reserved = {}};
 }
 
@@ -82,7 +86,7 @@ engine::connection reliable_iface::connection_to(const port_address& peer,
 
 void reliable_iface::query_reliable(uct_iface_attr_t& attr) const noexcept {
     query_common(attr);
-    attr.cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY |
+    attr.cap.flags |= connect_flag_ | UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY |
                       UCT_IFACE_FLAG_PUT_ZCOPY | UCT_IFACE_FLAG_GET_BCOPY |
                       UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_ERRHANDLE_ZCOPY_BUF |
                       UCT_IFACE_FLAG_ERRHANDLE_REMOTE_MEM | abi::iface_flag_put_am_order;
@@ -95,7 +99,7 @@ void reliable_iface::query_reliable(uct_iface_attr_t& attr) const noexcept {
     attr.cap.put.max_zcopy = attr.cap.get.max_zcopy = max_message();
     attr.cap.am.max_iov = attr.cap.put.max_iov = attr.cap.get.max_iov = max_iov;
 
-    if (!tested().atomics) {
+    if (!tested().atomics || !member_.offers_atomics()) {
         return;
     }
     constexpr uint64_t posted = UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_AND) |
@@ -220,7 +224,7 @@ ucs_status_t reliable_iface::fence() noexcept {
     if (has_adopted_queues_ || adopt_queues(async_guard(lock()))) {
         tx().fence_all();
     }
-    return UCS_OK;
+    return member_.fence();
 }
 
 // One CQ serves both directions, so whichever events are asked for, any completion wakes the user.

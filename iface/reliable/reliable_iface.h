@@ -7,6 +7,7 @@
 #pragma once
 
 #include "iface/reliable/options.h"
+#include "iface/reliable/worker_group.h"
 
 namespace mlx4 {
 
@@ -60,8 +61,9 @@ protected:
     // Receive buffers and read CQEs go back to the adapter in batches of at most so many.
     static constexpr unsigned publish_batch = 32;
 
+    // `connect_flag` is UCT_IFACE_FLAG_CONNECT_TO_EP or _TO_IFACE.
     reliable_iface(const iface_request& request, const reliable_settings& settings,
-                   const transport_costs& costs);
+                   const transport_costs& costs, uint64_t connect_flag);
     ~reliable_iface() = default;
 
     // Builds the queues at the first use, all or none. The CQ has room for `receives`, and
@@ -139,6 +141,9 @@ private:
     unsigned ticks_seen_ = 0;
     duration last_tick_{};
     ticker ticker_;
+
+    uint64_t connect_flag_;
+    worker_group::member member_;
 };
 
 } // namespace mlx4

@@ -11,7 +11,8 @@ namespace mlx4 {
 // Dearer than RC, so that UCP takes RC for as long as the job is within its max_num_eps.
 xrc_iface::xrc_iface(const iface_request& request, const settings& chosen)
     : reliable_iface(request, chosen.reliable,
-                     {.overhead = 25e-9, .extra_latency = 0, .header_bytes = 16}),
+                     {.overhead = 25e-9, .extra_latency = 0, .header_bytes = 16},
+                     UCT_IFACE_FLAG_CONNECT_TO_IFACE),
       domain_(request.domain.settings().xrc_domain),
       sessions_(*this, request.params, domain_,
                 check().count_or("RX_SMALL_QUEUE_LEN", chosen.rx_small_queue_len, 16,
@@ -40,7 +41,6 @@ xrc_iface::~xrc_iface() {
 
 void xrc_iface::query(uct_iface_attr_t& attr) const noexcept {
     query_reliable(attr);
-    attr.cap.flags |= UCT_IFACE_FLAG_CONNECT_TO_IFACE;
     attr.iface_addr_len = sizeof(xrc_iface_address);
     // A site's UCX_RC_MAX_NUM_EPS is about QPs for each peer, which we do not have.
     attr.max_num_eps = xrc_sessions::max_sessions;

@@ -110,10 +110,6 @@ void check_selection(report& found, unsigned ranks) {
                      atomics.empty() ? "in software" : atomics.c_str()),
               ours ? "" : unset_or({"UCX_TLS", "UCX_NET_DEVICES"}) + "set UCX_TLS=rc,sm,self");
     check_supply_of_qps(found, messages, ranks);
-    if (ours && !atomics.empty()) {
-        found.add(level::note, "selection",
-                  "a job in which some ranks lack uct-mlx4 needs UCX_ATOMIC_MODE=cpu for atomics");
-    }
 }
 
 } // namespace doctor

@@ -115,12 +115,12 @@ private:
 
     // The tracer takes a message in one piece, as its receiver will see it.
     ucs_status_t sent(ucs_status_t status, uint8_t id, const void* header, size_t header_length,
-                      iov_list payload) noexcept {
+                      iov_list payload, bool can_read_payload = true) noexcept {
         if (status >= 0 && is_tracing()) {
             abi::at_c_boundary("mlx4: trace a message", [&] {
                 std::string whole;
                 whole.append(static_cast<const char*>(header), header_length);
-                for (const uct_iov_t& iov : payload) {
+                for (const uct_iov_t& iov : can_read_payload ? payload : iov_list()) {
                     whole.append(static_cast<const char*>(iov.buffer), iov.length * iov.count);
                 }
                 trace(UCT_AM_TRACE_TYPE_SEND, id, whole.data(), whole.size());
@@ -209,7 +209,7 @@ private:
             observer& self = of(ep->iface);
             return self.sent(
                 self.inner_.ep_am_zcopy(ep, id, header, header_length, iov, iovs, flags, done), id,
-                header, header_length, {iov, iovs});
+                header, header_length, {iov, iovs}, !self.iface_.domain().has_gpudirect());
         };
         ops.ep_am_bcopy = [](uct_ep_h ep, uint8_t id, uct_pack_callback_t pack, void* arg,
                              unsigned flags) {

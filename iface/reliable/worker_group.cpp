@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Decides who offers atomics, and answers for a worker when UCP calls.
+#include "iface/reliable/worker_group.h"
+
+#include "iface/target_atomics.h"
+
+#include <strings.h>
+
+#include <map>
+#include <shared_mutex>
+
+namespace mlx4 {
+namespace {
+
+struct group_table {
+    std::shared_mutex lock;
+    std::map<void*, worker_group> by_worker;
+};
+
+group_table& groups() {
+    static auto& table = *new group_table; // workers may be destroyed during exit
+    return table;
+}
+
+// Null if the worker has no interface of ours.
+worker_group* group_of(void* worker) noexcept {
+    const std::shared_lock guard(groups().lock);
+    const auto found = groups().by_worker.find(worker);
+    return found != groups().by_worker.end() ? &found->second : nullptr;
+}
+
+// Null if atomics through this interface are right whatever the peers are, else why not.
+const char* why_no_atomics(const abi::ucp_worker& worker, const interface& iface,
+                           bool is_one_sided) noexcept {
+    if (!worker.is_known()) {
+        return "this libucp is not that of UCX " UCT_VERNO_STRING;
+    }
+    if (!iface.tested().masked_atomics) { // with a part of them UCP would not use the CPU's either
+        return "the adapter lacks masked atomics";
+    }
+    if (!iface.local_port().reaches_itself()) {
+        return "a limited member of a partition cannot run atomics in its own adapter";
+    }
+    if (is_one_sided && !worker.survives_one_sided_lanes()) {
+        return "before UCX 1.18 they need the loader preloaded, and a libucp that was linked "
+               "without -Bsymbolic-functions";
+    }
+    return nullptr;
+}
+
+bool user_asks_for_device_atomics() {
+    const std::optional<std::string> mode = abi::read_variable("ATOMIC_MODE");
+    return mode && strcasecmp(mode->c_str(), "device") == 0;
+}
+
+} // namespace
+
+worker_group::member::member(interface& iface, const uct_iface_params_t& params, bool is_one_sided)
+    : iface_(iface), is_one_sided_(is_one_sided) {
+    const std::optional<abi::ucp_worker> worker = abi::ucp_worker::behind(params, iface.lock());
+    if (!worker) {
+        return;
+    }
+    const char* const why_not = why_no_atomics(*worker, iface, is_one_sided);
+    offers_atomics_ = why_not == nullptr || user_asks_for_device_atomics();
+    if (!offers_atomics_) {
+        ucs_diag("%s: no device atomics unless UCX_ATOMIC_MODE=device: %s", iface.name(), why_not);
+    }
+    if (!worker->is_known()) {
+        return;
+    }
+    const std::lock_guard guard(groups().lock);
+    worker_group& group = groups().by_worker.try_emplace(worker->handle(), *worker).first->second;
+    group.members_.push_back(this);
+    group_ = &group;
+    worker->route_software_atomics(serve);
+}
+
+worker_group::member::~member() {
+    if (group_ != nullptr) {
+        const std::lock_guard guard(groups().lock);
+        std::erase(group_->members_, this);
+        group_->choice_.reset();
+        if (group_->members_.empty()) {
+            groups().by_worker.erase(group_->worker_.handle());
+        }
+    }
+}
+
+// Should there be no memory to ask UCP, the answer is "none", and the next call asks again.
+const worker_group::choice& worker_group::atomics_choice() noexcept {
+    static constexpr choice none{};
+    const async_guard guard(members_.front()->iface_.lock());
+    if (!choice_) {
+        abi::at_c_boundary("mlx4: ask UCP for its atomics device", [&] {
+            choice found;
+            for (const abi::ucp_worker::resource& resource : worker_.atomic_resources()) {
+                for (member* each : members_) {
+                    if (resource.name == each->iface_.name()) {
+                        found.server = each;
+                        found.one_sided = each->is_one_sided_ ? resource.index : found.one_sided;
+                    }
+                }
+            }
+            choice_ = found;
+            return UCS_OK;
+        });
+    }
+    return choice_ ? *choice_ : none;
+}
+
+// A worker whose atomics are not ours has the CPU's, and UCP is silent, or another adapter's.
+abi::atomic_verdict worker_group::serve(void* worker,
+                                        const abi::software_atomic& request) noexcept {
+    worker_group* const group = group_of(worker);
+    const member* const server = group != nullptr ? group->atomics_choice().server : nullptr;
+    if (server == nullptr) {
+        return {.previous = std::nullopt, .races_the_adapter = true};
+    }
+    return execute_atomic(async_guard(server->iface_.lock()), server->iface_, request);
+}
+
+const void* worker_group::wireup_resources(void* ep, uint8_t type, const void* resources,
+                                           uint64_t* scratch) noexcept {
+    void* const worker = abi::worker_of_wireup_request(ep, type);
+    worker_group* const group = worker != nullptr ? group_of(worker) : nullptr;
+    const std::optional<unsigned> index =
+        group != nullptr ? group->atomics_choice().one_sided : std::nullopt;
+    return index ? abi::with_resource(resources, *index, scratch) : resources;
+}
+
+// UCP calls each interface's fence only where it takes that to be enough; from 1.16 it flushes
+// instead. It is enough if all goes through one interface. That is not so with several in use, nor
+// where XRC carries the puts and shared memory the software atomics, which on stock would both be
+// messages.
+ucs_status_t worker_group::fence(const member& caller) noexcept {
+    const auto is_used = [](const member* each) { return each->is_used_.load(); };
+    if (*std::ranges::find_if(members_, is_used) != &caller) {
+        return UCS_OK; // the first has done it
+    }
+    const bool has_several_ways = std::ranges::count_if(members_, is_used) > 1 ||
+                                  (caller.is_one_sided_ && atomics_choice().server == nullptr);
+    return has_several_ways ? worker_.flush() : UCS_OK;
+}
+
+} // namespace mlx4

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// The RC and XRC interfaces of one UCP worker, which together keep its atomics right.
+//
+// Each worker picks one port for the atomics on its memory, without asking its peers. A peer that
+// cannot reach that port, or lacks the plug-in, sends software atomics instead. Three things
+// follow:
+//   - those must run in the same adapter as the others;
+//   - one side of a connection may have a lane for atomics that the other lacks;
+//   - a put and the atomic after it may leave through different interfaces.
+#pragma once
+
+#include "abi/ucp.h"
+#include "iface/interface.h"
+
+namespace mlx4 {
+
+class worker_group {
+public:
+    // An interface's place in its worker's group. It is empty if the user is not UCP.
+    class member {
+    public:
+        // `is_one_sided`: a peer can use the interface without a lane from it. Throws.
+        member(interface& iface, const uct_iface_params_t& params, bool is_one_sided);
+        ~member();
+        member(const member&) = delete;
+        member& operator=(const member&) = delete;
+
+        // Whether the interface may advertise the adapter's atomics.
+        bool offers_atomics() const noexcept { return offers_atomics_; }
+
+        // Call it when the interface gets its first endpoint or sender.
+        void note_use() noexcept { is_used_ = true; }
+
+        // The part of an interface's fence that orders it with the others. It may call progress.
+        MLX4_INLINE ucs_status_t fence() noexcept {
+            return group_ != nullptr && is_used_ ? group_->fence(*this) : UCS_OK;
+        }
+
+    private:
+        friend class worker_group;
+
+        interface& iface_;
+        const bool is_one_sided_;
+        bool offers_atomics_ = true;
+        std::atomic<bool> is_used_{false};
+        worker_group* group_ = nullptr;
+    };
+
+    // For the loader, which calls it for each of UCP's wire-up messages. Returns `resources`, or
+    // `scratch` filled with those that the message must list.
+    static const void* wireup_resources(void* ep, uint8_t type, const void* resources,
+                                        uint64_t* scratch) noexcept;
+
+    explicit worker_group(const abi::ucp_worker& worker) noexcept : worker_(worker) {}
+
+private:
+    struct choice {
+        member* server = nullptr;          // any of those that the worker takes atomics through
+        std::optional<unsigned> one_sided; // the resource index of such a one
+    };
+
+    static abi::atomic_verdict serve(void* worker, const abi::software_atomic& request) noexcept;
+    const choice& atomics_choice() noexcept;
+    ucs_status_t fence(const member& caller) noexcept;
+
+    abi::ucp_worker worker_;
+    std::vector<member*> members_; // changes only while the worker is created or destroyed
+    std::optional<choice> choice_; // under the worker's lock
+};
+
+} // namespace mlx4

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: BSD-3-Clause
+// Puts our transports on the memory domains of UCX's "ib" component, as rc_mlx5 is.
+//
+// With domains of our own, UCP would see each port as two devices. It would register every buffer
+// twice, and the two ends of a connection could pair the devices differently.
+#pragma once
+
+#include "abi/ucx.h"
+
+namespace mlx4 {
+
+// Returns the "ib" component, which from now on offers the transports of `ours`. Returns null if
+// UCX has not loaded it, and may then be called again. Throws.
+uct_component_h share_stock_domains(uct_component_h ours);
+
+} // namespace mlx4
