@@ -40,6 +40,11 @@ class Stack:
     prefix: Path  # holds bin/ucx_info and bin/mpirun
     build: Path  # the plug-in's build tree for this UCX
 
+    @property
+    def wrong_in_software(self) -> set[str]:
+        """Debian's UCX 1.13.1 gets fetch-and, -or and -xor wrong on the CPU."""
+        return {"fetch_bits64", "fetch_bits32"} if self.prefix == Path("/usr") else set()
+
     def tool(self, name: str) -> Path:
         return self.prefix / "bin" / name
 
