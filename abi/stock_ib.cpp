@@ -149,10 +149,8 @@ stock_component::md_open stock_component::replace_md_open(md_open ours) noexcept
     return std::exchange(raw_->md_open, ours);
 }
 
-stock_component::iface_open stock_component::replace_iface_open(std::string_view transport,
-                                                                iface_open ours) noexcept {
-    auto* entry = find_named<raw::tl>(raw_->tl_list, transport);
-    return entry != nullptr ? std::exchange(entry->iface_open, ours) : nullptr;
+raw::tl* stock_component::transport(std::string_view name) const noexcept {
+    return find_named<raw::tl>(raw_->tl_list, name);
 }
 
 } // namespace mlx4::abi

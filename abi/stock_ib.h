@@ -38,7 +38,6 @@ bool is_about_a_qp(const ibv_async_event& event) noexcept;
 class stock_component {
 public:
     using md_open = decltype(raw::component::md_open);
-    using iface_open = decltype(raw::tl::iface_open);
 
     // Empty until UCX has loaded its modules, and for good with UCX_MODULES=^ib.
     static stock_component find() noexcept;
@@ -50,10 +49,10 @@ public:
     // because UCP sends peers the device address of a port's last transport. Throws.
     void add_transports_of(uct_component_h other);
 
-    // Each returns the function that it has replaced; the second null if there is no such
-    // transport.
+    // Returns the function that it has replaced.
     md_open replace_md_open(md_open ours) noexcept;
-    iface_open replace_iface_open(std::string_view transport, iface_open ours) noexcept;
+    // The entry of one of its transports, or null.
+    raw::tl* transport(std::string_view name) const noexcept;
 
 private:
     raw::component* raw_ = nullptr;

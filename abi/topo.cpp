@@ -13,6 +13,14 @@ namespace mlx4::abi {
 static_assert(std::is_same_v<sys_device, ucs_sys_device_t> &&
               unknown_sys_device == UCS_SYS_DEVICE_ID_UNKNOWN);
 
+double distance_latency([[maybe_unused]] sys_device device) noexcept {
+    ucs_sys_dev_distance_t distance{};
+#if MLX4_UCX_MINOR >= 15
+    ucs_topo_get_memory_distance(device, &distance);
+#endif
+    return distance.latency;
+}
+
 sys_device find_sys_device(const char* pci_address, const char* name) noexcept {
     sys_device device = unknown_sys_device;
     if (ucs_topo_find_device_by_bdf_name(pci_address, &device) != UCS_OK) {

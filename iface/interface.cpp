@@ -37,6 +37,7 @@ interface::interface(const iface_request& request, const ib_settings& settings,
     if (tested_.is_unusable) {
         throw unusable_adapter();
     }
+    costs_.extra_latency += domain_.unnamed_distance();
     if (domain_.path_count(port_.number())
             .compare_exchange_strong(path_count_, port_.path_count())) {
         path_count_ = port_.path_count();

@@ -47,6 +47,12 @@ public:
     // sets it, and the others report the same. It is 0 until then.
     std::atomic<unsigned>& path_count(uint8_t port) noexcept { return path_counts_[port]; }
 
+    // The system device that all transports name for this adapter. UCP must keep its ports apart,
+    // so with several it is told of none, and the transports add the adapter's distance themselves.
+    void note_usable_ports(size_t count) noexcept { has_several_ports_ = count > 1; }
+    abi::sys_device named_device() const noexcept;
+    double unnamed_distance() const noexcept; // seconds
+
     abi::md_attr query() const noexcept;
     ucs_status_t mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh);
     ucs_status_t mem_dereg(uct_mem_h memh, uct_completion_t* invalidated) noexcept;
@@ -65,6 +71,7 @@ private:
     abi::config_copy<md_settings> settings_;
     device device_;
     bool has_gpudirect_ = false;
+    std::atomic<bool> has_several_ports_{false};
     std::array<std::atomic<unsigned>, UINT8_MAX + 1> path_counts_{};
     region_table regions_;
     std::optional<abi::rcache<memory_region, memory_domain>> cache_;

@@ -63,10 +63,11 @@ struct transport {
         }
         const device& adapter = domain->adapter();
         std::vector<abi::device_resource> ports;
-        for (const uint8_t number : usable_ports(adapter, domain->settings())) {
+        const std::vector<uint8_t> usable = usable_ports(adapter, domain->settings());
+        domain->note_usable_ports(usable.size());
+        for (const uint8_t number : usable) {
             if (Transport::works_on(adapter, number, domain->settings().ib.gid_index)) {
-                ports.push_back(
-                    {format("%s:%d", adapter.name(), number), adapter.place().system_device()});
+                ports.push_back({format("%s:%d", adapter.name(), number), domain->named_device()});
             }
         }
         return ports;

@@ -79,32 +79,59 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
     return UCS_OK;
 }
 
-// Has a stock transport report as many paths as ours, which UCP has opened just before.
+// UCP keeps one count of paths and one system device for all transports of a port, and aborts a
+// connection if they disagree. So this has a stock transport report what ours have just reported.
 template <const char* Name>
 class stock_transport {
 public:
-    static void follow_our_paths(abi::stock_component& stock) noexcept {
-        open_stock_ = stock.replace_iface_open(Name, open);
+    static void follow_ours(const abi::stock_component& stock) noexcept {
+        if (abi::raw::tl* const entry = stock.transport(Name)) {
+            stock_ = *entry;
+            entry->query_devices = query_devices;
+            entry->iface_open = open;
+        }
     }
 
 private:
+    static ucs_status_t query_devices(uct_md_h handle, abi::raw::tl_device_resource** ports,
+                                      unsigned* count) {
+        const ucs_status_t status = stock_.query_devices(handle, ports, count);
+        const auto* const domain = abi::md::find<memory_domain>(handle);
+        for (unsigned each = 0; status == UCS_OK && domain != nullptr && each < *count; ++each) {
+            (*ports)[each].sys_device = domain->named_device();
+        }
+        return status;
+    }
+
     static ucs_status_t open(uct_md_h handle, uct_worker_h worker, const uct_iface_params_t* params,
                              const uct_iface_config_t* config, uct_iface_h* opened) {
         auto* const domain = abi::md::find<memory_domain>(handle);
         const bool names_port = (params->field_mask & UCT_IFACE_PARAM_FIELD_DEVICE) != 0;
         const char* port = names_port ? std::strrchr(params->mode.device.dev_name, ':') : nullptr;
-        const unsigned paths = domain != nullptr && port != nullptr
-                                   ? domain->path_count(std::strtoul(port + 1, nullptr, 10)).load()
-                                   : 0;
-        if (paths != 0) {
+        if (domain == nullptr || port == nullptr) {
+            return stock_.iface_open(handle, worker, params, config, opened);
+        }
+        if (const unsigned paths = domain->path_count(std::strtoul(port + 1, nullptr, 10))) {
             char text[16];
             std::snprintf(text, sizeof text, "%u", paths);
             uct_config_modify(const_cast<uct_iface_config_t*>(config), "*NUM_PATHS", text);
         }
-        return open_stock_(handle, worker, params, config, opened);
+        const ucs_status_t status = stock_.iface_open(handle, worker, params, config, opened);
+        if (status == UCS_OK) {
+            stock_query_ = std::exchange((*opened)->ops.iface_query, query);
+        }
+        return status;
     }
 
-    static inline abi::stock_component::iface_open open_stock_;
+    static ucs_status_t query(uct_iface_h iface, uct_iface_attr_t* attr) {
+        const ucs_status_t status = stock_query_.load()(iface, attr);
+        uct_md_h handle = reinterpret_cast<abi::raw::base_iface*>(iface)->md;
+        attr->latency.c += abi::md::from<memory_domain>(handle).unnamed_distance();
+        return status;
+    }
+
+    static inline abi::raw::tl stock_;
+    static inline std::atomic<uct_iface_query_func_t> stock_query_;
 };
 
 constexpr char rc_verbs[] = "rc_verbs";
@@ -119,8 +146,8 @@ uct_component_h share_stock_domains(uct_component_h ours) {
     if (stock && our_component == nullptr) {
         our_component = ours;
         stock.add_transports_of(ours);
-        stock_transport<rc_verbs>::follow_our_paths(stock);
-        stock_transport<ud_verbs>::follow_our_paths(stock);
+        stock_transport<rc_verbs>::follow_ours(stock);
+        stock_transport<ud_verbs>::follow_ours(stock);
         open_stock_domain = stock.replace_md_open(open_and_adopt);
     }
     return stock.handle();
