@@ -19,7 +19,7 @@ public:
 
     static abi::perf_estimate estimate_perf(abi::ep_operation) noexcept { return {}; }
     static const char* why_unreachable(const abi::peer_address&) noexcept {
-        return "the local adapter has failed its self-test";
+        return "uct-mlx4 has left the local port to stock transports";
     }
     static bool is_on_same_device(const abi::peer_address&) noexcept { return false; }
 
@@ -29,6 +29,8 @@ private:
         ops.iface_close = [](uct_iface_h iface) { delete &from<idle_iface>(iface); };
         ops.iface_query = [](uct_iface_h iface, uct_iface_attr_t* attr) {
             from<idle_iface>(iface).query_base(*attr);
+            // UCP asserts some way to connect. This one it neither uses nor tells its peers of.
+            attr->cap.flags = UCT_IFACE_FLAG_CONNECT_TO_SOCKADDR;
             return UCS_OK;
         };
         ops.iface_flush = [](uct_iface_h, unsigned, uct_completion_t*) { return UCS_OK; };

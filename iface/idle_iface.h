@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// An interface with no capabilities, for an adapter that has failed its self-test. UCP gives up a
-// whole worker if one interface fails to open, but it passes over one like this.
+// An interface with no capabilities, for a port that we leave to stock's transports. UCP gives up
+// a whole worker if one interface fails to open, but it passes over one like this.
 #pragma once
 
 #include "iface/interface.h"

@@ -33,12 +33,19 @@ interface::interface(const iface_request& request, const ib_settings& settings,
       port_(adapter(), port_number_of(request), domain_.settings(), settings.port, check_),
       name_(format("%s/%s", request.transport, port_.name().c_str())), costs_(costs),
       tested_(tested_capabilities(adapter(), port_)),
+      ucp_(abi::ucp_worker::behind(request.params, lock_)),
       signal_backstop_(*this, [this](lock_proof) { events_.dispatcher->dispatch(); }) {
     if (tested_.is_unusable) {
-        throw unusable_adapter();
+        throw left_to_stock();
     }
-    costs_.extra_latency += domain_.unnamed_distance();
-    if (domain_.path_count(port_.number())
+    if (ucp_ && !ucp_->is_known()) {
+        warn_once("uct-mlx4: this libucp is not that of UCX " UCT_VERNO_STRING
+                  ", so stock transports are used");
+        throw left_to_stock();
+    }
+    costs_.extra_latency += domain_.ports().unnamed_distance();
+    if (domain_.ports()
+            .path_count(port_.number())
             .compare_exchange_strong(path_count_, port_.path_count())) {
         path_count_ = port_.path_count();
     }
@@ -136,10 +143,12 @@ abi::perf_estimate interface::estimate_perf(abi::ep_operation operation) const n
     // overhead that would beat zero-copy at every size, so these claim what rc_verbs does.
     const bool is_rma = (zcopy || bcopy) && operation != am_zcopy && operation != am_bcopy;
     const double up_to_stock = !is_rma ? 0 : bcopy ? 60e-9 : 55e-9;
+    const double share =
+        domain_.ports().is_further(port_.number()) ? shared_ports::share_of_further_port : 1;
     return {.send_pre_overhead = costs_.overhead + bus * up_to_stock,
             .send_post_overhead = bus * (doorbell + (zcopy ? completion : 0)),
             .recv_overhead = costs_.overhead,
-            .bandwidth = {.dedicated = 0, .shared = port_.bandwidth(costs_.header_bytes)},
+            .bandwidth = {.dedicated = 0, .shared = share * port_.bandwidth(costs_.header_bytes)},
             .latency = {.c = port_.latency() + costs_.extra_latency +
                              bus * (zcopy || bcopy ? fetch : 0),
                         .m = 0}};

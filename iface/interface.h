@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/iface_ops.h"
+#include "abi/ucp.h"
 #include "iface/attention.h"
 #include "iface/clock.h"
 #include "iface/counters.h"
@@ -28,8 +29,8 @@ struct iface_request {
     const uct_iface_params_t& params;
 };
 
-// Thrown in place of an interface on an adapter that has failed its self-test, which has said so.
-struct unusable_adapter {};
+// Thrown in place of an interface that must not be used, once a warning has said why.
+struct left_to_stock {};
 
 // What a transport costs, for UCP's choices. Seconds.
 struct transport_costs {
@@ -72,6 +73,8 @@ public:
     static constexpr uint8_t device_address = wire_version;
 
     memory_domain& domain() const noexcept { return domain_; }
+    // Empty if the user is not UCP.
+    const std::optional<abi::ucp_worker>& ucp() const noexcept { return ucp_; }
     device& adapter() const noexcept { return domain_.adapter(); }
     const port& local_port() const noexcept { return port_; }
     const self_test_result& tested() const noexcept { return tested_; }
@@ -159,6 +162,7 @@ private:
     std::string name_;
     transport_costs costs_;
     self_test_result tested_;
+    std::optional<abi::ucp_worker> ucp_;
     unsigned path_count_ = 0;
     std::optional<loopback> loopback_;
     ticker signal_backstop_;

@@ -24,4 +24,5 @@ md_sources = \
 	md/self_test.cpp \
 	md/self_test.h \
 	md/settings.cpp \
-	md/settings.h
+	md/settings.h \
+	md/shared_ports.h

@@ -94,16 +94,6 @@ void memory_domain::start_cache() {
     }
 }
 
-abi::sys_device memory_domain::named_device() const noexcept {
-    return abi::ucp_merges_ports && has_several_ports_ ? abi::unknown_sys_device
-                                                       : device_.place().system_device();
-}
-
-double memory_domain::unnamed_distance() const noexcept {
-    const abi::sys_device real = device_.place().system_device();
-    return named_device() != real ? abi::distance_latency(real) : 0;
-}
-
 abi::md_attr memory_domain::query() const noexcept {
     // The nominal cost in seconds that UCX assumes for its cache.
     constexpr ucs_linear_func_t lookup_cost{180e-9, 0};

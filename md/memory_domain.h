@@ -8,8 +8,7 @@
 #include "md/device.h"
 #include "md/region_table.h"
 #include "md/settings.h"
-
-#include <array>
+#include "md/shared_ports.h"
 
 namespace mlx4 {
 
@@ -43,15 +42,8 @@ public:
     // If so, a registered buffer may be a GPU's, which the CPU must not touch.
     bool has_gpudirect() const noexcept { return has_gpudirect_; }
 
-    // UCP keeps one count of paths for all transports of a port. The first interface to open there
-    // sets it, and the others report the same. It is 0 until then.
-    std::atomic<unsigned>& path_count(uint8_t port) noexcept { return path_counts_[port]; }
-
-    // The system device that all transports name for this adapter. UCP must keep its ports apart,
-    // so with several it is told of none, and the transports add the adapter's distance themselves.
-    void note_usable_ports(size_t count) noexcept { has_several_ports_ = count > 1; }
-    abi::sys_device named_device() const noexcept;
-    double unnamed_distance() const noexcept; // seconds
+    // What all transports tell UCP of the adapter's ports.
+    shared_ports& ports() noexcept { return ports_; }
 
     abi::md_attr query() const noexcept;
     ucs_status_t mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh);
@@ -71,8 +63,7 @@ private:
     abi::config_copy<md_settings> settings_;
     device device_;
     bool has_gpudirect_ = false;
-    std::atomic<bool> has_several_ports_{false};
-    std::array<std::atomic<unsigned>, UINT8_MAX + 1> path_counts_{};
+    shared_ports ports_{device_.place().system_device()};
     region_table regions_;
     std::optional<abi::rcache<memory_region, memory_domain>> cache_;
 };

@@ -22,7 +22,8 @@ private:
     size_t bytes_ = 0;
 };
 
-// Of this process, for its report. UCX's own transports are not counted.
+// Of this process, for its report. What stock's transports pin on a shared memory domain is
+// counted too.
 size_t peak_pinned_bytes() noexcept;
 size_t refused_registrations() noexcept;
 void count_refused_registration() noexcept;

@@ -6,6 +6,8 @@ EXTRA_DIST += \
 	$(srcdir)/tests/cases/*.cpp \
 	$(srcdir)/tests/jobs/*.cpp \
 	$(srcdir)/tests/jobs/*.h \
+	$(srcdir)/tests/layouts/*.cpp \
+	$(srcdir)/tests/layouts/*.h \
 	tests/abi/layout_check.inc \
 	tests/parity/melt.lammps \
 	tests/ucp_suite/our_transports.cpp \

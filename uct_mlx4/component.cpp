@@ -64,10 +64,11 @@ struct transport {
         const device& adapter = domain->adapter();
         std::vector<abi::device_resource> ports;
         const std::vector<uint8_t> usable = usable_ports(adapter, domain->settings());
-        domain->note_usable_ports(usable.size());
+        domain->ports().note_usable(usable);
         for (const uint8_t number : usable) {
             if (Transport::works_on(adapter, number, domain->settings().ib.gid_index)) {
-                ports.push_back({format("%s:%d", adapter.name(), number), domain->named_device()});
+                ports.push_back(
+                    {format("%s:%d", adapter.name(), number), domain->ports().named_device()});
             }
         }
         return ports;
@@ -92,7 +93,7 @@ struct transport {
         try {
             iface = std::make_unique<Iface>(
                 request, *reinterpret_cast<const typename Iface::settings*>(config));
-        } catch (const unusable_adapter&) {
+        } catch (const left_to_stock&) {
             *opened = open_idle_iface(request, *reinterpret_cast<const abi::iface_config*>(config));
             return UCS_OK;
         }

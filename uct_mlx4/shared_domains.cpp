@@ -38,11 +38,16 @@ std::string value_of(const void* config, const char* name) {
 void inherit_changes(const ucs_config_field_t* row, const void* as_read, const void* as_given,
                      void* ours) {
     for (; row->name != nullptr; ++row) {
+        void* const field = static_cast<std::byte*>(ours) + row->offset;
         if (const ucs_config_field_t* inner = abi::nested_rows(*row)) {
-            inherit_changes(inner, as_read, as_given, ours);
+            inherit_changes(inner, as_read, as_given, field);
         } else if (const std::string given = value_of(as_given, row->name);
                    given != value_of(as_read, row->name)) {
-            uct_config_modify(ours, format("*%s", row->name).c_str(), given.c_str());
+            row->parser.release(field, row->parser.arg);
+            if (row->parser.read(given.c_str(), field, row->parser.arg) == 0) {
+                row->parser.read(row->dfl_value, field, row->parser.arg);
+                fail(EINVAL, "the program has set %s to \"%s\"", row->name, given.c_str());
+            }
         }
     }
 }
@@ -63,10 +68,9 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
         try {
             if (is_mlx4(name)) {
                 const config_ptr ours = read_md_config(our_component);
-                inherit_changes(ib_md_fields(), read_md_config(stock).get(), config, ours.get());
-                new memory_domain(abi::stock_domain(*opened),
-                                  *static_cast<md_settings*>(ours.get()),
-                                  md_settings_table().fields);
+                auto& settings = *static_cast<md_settings*>(ours.get());
+                inherit_changes(ib_md_fields(), read_md_config(stock).get(), config, &settings.ib);
+                new memory_domain(abi::stock_domain(*opened), settings, md_settings_table().fields);
             }
         } catch (const std::runtime_error& refusal) {
             warn_once(
@@ -79,8 +83,7 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
     return UCS_OK;
 }
 
-// UCP keeps one count of paths and one system device for all transports of a port, and aborts a
-// connection if they disagree. So this has a stock transport report what ours have just reported.
+// Has a stock transport report what ours have just reported: see md/shared_ports.h.
 template <const char* Name>
 class stock_transport {
 public:
@@ -96,9 +99,9 @@ private:
     static ucs_status_t query_devices(uct_md_h handle, abi::raw::tl_device_resource** ports,
                                       unsigned* count) {
         const ucs_status_t status = stock_.query_devices(handle, ports, count);
-        const auto* const domain = abi::md::find<memory_domain>(handle);
+        auto* const domain = abi::md::find<memory_domain>(handle);
         for (unsigned each = 0; status == UCS_OK && domain != nullptr && each < *count; ++each) {
-            (*ports)[each].sys_device = domain->named_device();
+            (*ports)[each].sys_device = domain->ports().named_device();
         }
         return status;
     }
@@ -111,22 +114,27 @@ private:
         if (domain == nullptr || port == nullptr) {
             return stock_.iface_open(handle, worker, params, config, opened);
         }
-        if (const unsigned paths = domain->path_count(std::strtoul(port + 1, nullptr, 10))) {
+        const uint8_t number = std::strtoul(port + 1, nullptr, 10);
+        if (const unsigned paths = domain->ports().path_count(number)) {
             char text[16];
             std::snprintf(text, sizeof text, "%u", paths);
-            uct_config_modify(const_cast<uct_iface_config_t*>(config), "*NUM_PATHS", text);
+            uct_config_modify(const_cast<uct_iface_config_t*>(config), "IB_NUM_PATHS", text);
         }
         const ucs_status_t status = stock_.iface_open(handle, worker, params, config, opened);
         if (status == UCS_OK) {
-            stock_query_ = std::exchange((*opened)->ops.iface_query, query);
+            stock_query_ =
+                std::exchange((*opened)->ops.iface_query,
+                              domain->ports().is_further(number) ? query<true> : query<false>);
         }
         return status;
     }
 
+    template <bool IsFurtherPort>
     static ucs_status_t query(uct_iface_h iface, uct_iface_attr_t* attr) {
         const ucs_status_t status = stock_query_.load()(iface, attr);
         uct_md_h handle = reinterpret_cast<abi::raw::base_iface*>(iface)->md;
-        attr->latency.c += abi::md::from<memory_domain>(handle).unnamed_distance();
+        attr->latency.c += abi::md::from<memory_domain>(handle).ports().unnamed_distance();
+        attr->bandwidth.shared *= IsFurtherPort ? shared_ports::share_of_further_port : 1;
         return status;
     }
 

@@ -26,7 +26,7 @@ reliable_iface::reliable_iface(const iface_request& request, const reliable_sett
       turns_(attention_), endpoints_(attention_), rings_(*this, options_.rings),
       control_(*this, endpoints_, options_.control),
       ticker_(*this, [this](lock_proof held) { on_tick(held); }), connect_flag_(connect_flag),
-      member_(*this, request.params, connect_flag == UCT_IFACE_FLAG_CONNECT_TO_IFACE) {}
+      member_(*this, connect_flag == UCT_IFACE_FLAG_CONNECT_TO_IFACE) {}
 
 void reliable_iface::activate(lock_proof held, unsigned receives,
                               const std::function<void()>& add_receive_queue) {

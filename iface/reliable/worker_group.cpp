@@ -32,9 +32,6 @@ worker_group* group_of(void* worker) noexcept {
 // Null if atomics through this interface are right whatever the peers are, else why not.
 const char* why_no_atomics(const abi::ucp_worker& worker, const interface& iface,
                            bool is_one_sided) noexcept {
-    if (!worker.is_known()) {
-        return "this libucp is not that of UCX " UCT_VERNO_STRING;
-    }
     if (!iface.tested().masked_atomics) { // with a part of them UCP would not use the CPU's either
         return "the adapter lacks masked atomics";
     }
@@ -55,9 +52,9 @@ bool user_asks_for_device_atomics() {
 
 } // namespace
 
-worker_group::member::member(interface& iface, const uct_iface_params_t& params, bool is_one_sided)
+worker_group::member::member(interface& iface, bool is_one_sided)
     : iface_(iface), is_one_sided_(is_one_sided) {
-    const std::optional<abi::ucp_worker> worker = abi::ucp_worker::behind(params, iface.lock());
+    const std::optional<abi::ucp_worker>& worker = iface.ucp();
     if (!worker) {
         return;
     }
@@ -65,9 +62,6 @@ worker_group::member::member(interface& iface, const uct_iface_params_t& params,
     offers_atomics_ = why_not == nullptr || user_asks_for_device_atomics();
     if (!offers_atomics_) {
         ucs_diag("%s: no device atomics unless UCX_ATOMIC_MODE=device: %s", iface.name(), why_not);
-    }
-    if (!worker->is_known()) {
-        return;
     }
     const std::lock_guard guard(groups().lock);
     worker_group& group = groups().by_worker.try_emplace(worker->handle(), *worker).first->second;

@@ -9,7 +9,6 @@
 //   - a put and the atomic after it may leave through different interfaces.
 #pragma once
 
-#include "abi/ucp.h"
 #include "iface/interface.h"
 
 namespace mlx4 {
@@ -20,7 +19,7 @@ public:
     class member {
     public:
         // `is_one_sided`: a peer can use the interface without a lane from it. Throws.
-        member(interface& iface, const uct_iface_params_t& params, bool is_one_sided);
+        member(interface& iface, bool is_one_sided);
         ~member();
         member(const member&) = delete;
         member& operator=(const member&) = delete;

@@ -2,13 +2,19 @@
 // Compiles only if abi/ agrees with UCX's private headers. test_layout.py compiles it as C++,
 // with UCX's source on the include path; that is why it is no ordinary source file.
 extern "C" {
+#include <ucp/core/ucp_worker.h>
+#include <ucp/rma/rma.h>
+#include <ucp/wireup/wireup.h>
 #include <ucs/async/async.h>
 #include <uct/base/uct_iface.h>
 #include <uct/base/uct_md.h>
+#include <uct/ib/base/ib_md.h>
 }
 
 #include "abi/config.h"
 #include "abi/raw_async.h"
+#include "abi/raw_ib.h"
+#include "abi/raw_ucp.h"
 
 using namespace mlx4::abi::raw;
 
@@ -101,6 +107,32 @@ AT(context, signal.block_count, ucs_async_context_t, signal.block_count)
 #if UCS_ENABLE_ASSERT
 AT(context, mutex.owner, ucs_async_context_t, thread.mutex.owner)
 AT(context, mutex.count, ucs_async_context_t, thread.mutex.count)
+#endif
+
+// The "ib" component.
+PAIR(shared, ib_md, uct_ib_md_t)
+EACH(MEMBER, shared, super, pd, dev.ibv_context)
+AT(ib_mem, lkey, uct_ib_mem_t, lkey)
+PAIR(event, ib_async_event, uct_ib_async_event_t)
+SIZE(ib_async_event, uct_ib_async_event_t)
+EACH(MEMBER, event, event_type, cookie, qp_num, port_num)
+static_assert(arity(uct_ib_handle_async_event) == arity((ib_handle_async_event*)nullptr));
+VALUE(sizeof(uct_rkey_t), UCT_IB_MD_PACKED_RKEY_SIZE)
+VALUE(ib_no_atomic_key >> 32, UCT_IB_INVALID_MKEY)
+
+// UCP.
+namespace raw = mlx4::abi::raw;
+AT(raw::ucp_am_handler, cb, ucp_am_handler_t, cb)
+VALUE(ucp_am_id_atomic_req, UCP_AM_ID_ATOMIC_REQ)
+PAIR(atomic, ucp_atomic_req_hdr, ucp_atomic_req_hdr_t)
+SIZE(ucp_atomic_req_hdr, ucp_atomic_req_hdr_t)
+EACH(MEMBER, atomic, address, length, opcode)
+VALUE(offsetof(raw::ucp_worker, async), offsetof(ucp_worker_t, async))
+AT(raw::ucp_ep, worker, ucp_ep_t, worker)
+#if MLX4_UCX_MINOR < 18
+VALUE(ucp_wireup_msg_request, UCP_WIREUP_MSG_REQUEST)
+SIZE(raw::ucp_tl_bitmap, ucp_tl_bitmap_t)
+static_assert(arity(ucp_wireup_msg_prepare) == 7);
 #endif
 
 #if MLX4_UCX_MINOR >= 14

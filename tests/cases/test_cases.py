@@ -37,16 +37,9 @@ def test_a_rank_that_cannot_reach_itself_keeps_its_atomics(transport):
     assert result.total["atomics"] >= 1200
 
 
-def test_ranks_that_disagree_on_who_runs_atomics_are_told_the_cure():
-    told = DEBIAN.launch(3, [program("shmem_sum")], launcher="oshrun", sim=ONE_OLDER_CARD,
-                         env={"UCX_TLS": RC.tls})
-    assert 1 <= told.output.count("UCX_ATOMIC_MODE=cpu") <= 3, "at most one line for each rank"
-    cured = run_case(RC, "shmem_sum", ranks=3, sim=ONE_OLDER_CARD, env={"UCX_ATOMIC_MODE": "cpu"})
-    assert "\n0 additions were lost" in "\n" + cured.stdout
-
-
-def test_over_xrc_the_target_alone_decides_who_runs_atomics():
-    result = run_case(XRC, "shmem_sum", ranks=3, sim=ONE_OLDER_CARD)
+@connected
+def test_a_rank_with_an_older_card_adds_to_the_same_sum(transport):
+    result = run_case(transport, "shmem_sum", ranks=3, sim=ONE_OLDER_CARD)
     assert "\n0 additions were lost" in "\n" + result.stdout
     assert result.total["atomics"] >= 1200
 

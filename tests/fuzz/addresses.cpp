@@ -49,17 +49,14 @@ void addresses(input& from) {
 void remote_keys(input& from) {
     victim self(from.PickValueInArray({"rc_mlx4", "xrc_mlx4"}));
     const memory& word = self.allocate(sizeof(uint32_t));
-    const bytes packed = damage(to_bytes(mlx4::packed_key{.key = mlx4::key_of(word.key())}), from);
+    const bytes packed = damage(to_bytes(word.key()), from);
     uct_rkey_bundle_t key{};
-    const ucs_status_t status = uct_rkey_unpack(self.component(), exactly(packed).data(), &key);
-    require((status == UCS_OK) == (uint8_t(packed[0]) == mlx4::wire_version),
-            "a key's version does not decide whether it is accepted");
-    if (status == UCS_OK) {
-        use(self, self.connect(self), word, key.rkey);
-        require((word.word<uint32_t>(0) != 0) == (key.rkey == word.key()),
-                "the key does not decide whether memory is written");
-        uct_rkey_release(self.component(), &key);
-    }
+    require(uct_rkey_unpack(self.component(), exactly(packed).data(), &key) == UCS_OK,
+            "a key is refused, though only its owner's adapter can judge it");
+    use(self, self.connect(self), word, key.rkey);
+    require((word.word<uint32_t>(0) != 0) == (mlx4::key_of(key.rkey) == mlx4::key_of(word.key())),
+            "the key does not decide whether memory is written");
+    uct_rkey_release(self.component(), &key);
 }
 
 } // namespace uct_test::fuzz

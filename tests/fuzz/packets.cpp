@@ -172,7 +172,7 @@ void remote_atomics(input& from) {
     std::array<uint32_t, most_steps> results{};
     for (unsigned step = 0; step < most_steps && from.remaining_bytes() > 0; ++step) {
         const be64 endpoint = last_heard<control::open>(peer, control::kind::open).endpoint;
-        const be32 value(from.ConsumeIntegral<uint32_t>());
+        const be64 value(from.ConsumeIntegral<uint64_t>());
         const unsigned choice = below(4, from);
         if (choice == 0) {
             static completion ignored(INT_MAX);
@@ -181,12 +181,13 @@ void remote_atomics(input& from) {
             peer.listen();
         } else if (choice == 1) {
             send_control(peer, control::kind::atomic_reply,
-                         control::atomic_reply{endpoint, be32(0), value}, from);
+                         control::atomic_reply{endpoint, be64(0), value}, from);
         } else {
             const be64 address(words.address() + from.ConsumeIntegral<int8_t>());
             send_control(peer, control::kind::atomic_request,
                          control::atomic_request{endpoint, address, mlx4::key_of(words.key()),
-                                                 be32(below(8, from)), value, be32(0)},
+                                                 mlx4::be16(below(8, from)),
+                                                 mlx4::be16(sizeof(uint32_t)), value, be64(0)},
                          from);
         }
     }

@@ -5,11 +5,12 @@ import random
 import re
 import shlex
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Mapping
 
 from .process import Result, sim_settings
-from .stack import Stack
+from .stack import DEBIAN, Stack
 
 # Emulated nodes share one host, where shared memory and TCP would hide the fabric.
 BETWEEN_NODES = {"UCX_TLS": "^sm,tcp"}
@@ -42,7 +43,7 @@ def without_loader(command: str) -> str:
 def run_job(stack: Stack, layout: Layout, *, module: bool = True,
             patience: int = LONG_PATIENCE) -> Result:
     """Runs tests/layouts/ucp_every_operation.cpp. The first rank that fails ends the others."""
-    program = stack.compile("tests/layouts/ucp_every_operation.cpp")
+    program = DEBIAN.compile("tests/layouts/ucp_every_operation.cpp")  # runs on any UCX
     with tempfile.TemporaryDirectory() as folder:
         script = ""
         for rank, node in enumerate(layout.nodes):
@@ -54,6 +55,7 @@ def run_job(stack: Stack, layout: Layout, *, module: bool = True,
         return stack.run(["sh", "-c", script + "wait"], module=module, check=False, timeout=300,
                          sim=["--jitter", layout.jitter, *sim_settings(layout.settings)],
                          env={**BETWEEN_NODES, **(LARGE_JOB if layout.is_large else {}),
+                              "LD_LIBRARY_PATH": stack.prefix / "lib",
                               "UCX_HANDLE_ERRORS": "none", **layout.env})
 
 
@@ -67,16 +69,26 @@ def complaints(result: Result) -> set[str]:
             for line in re.findall(r"UCX +((?:WARN|ERROR).*)", result.output)}
 
 
+def _stocks_fence_fails(stack: Stack, layout: Layout, first_run: Result) -> bool:
+    """Before UCX 1.16 a fence does not order two transports. That race may take a few tries."""
+    later_runs = (run_job(stack, replace(layout, jitter=layout.jitter + more), module=False,
+                          patience=SHORT_PATIENCE) for more in range(1, 4))
+    return any("fence" in parts(each, "wrong") for each in chain([first_run], later_runs))
+
+
 def compare_with_stock(stack: Stack, layout: Layout) -> tuple[Result, Result]:
     """Asserts that we pass what stock passes, as quietly. Returns our run and stock's."""
     stock = run_job(stack, layout, module=False, patience=SHORT_PATIENCE)
     ours = run_job(stack, layout, patience=LONG_PATIENCE if parts(stock) else SHORT_PATIENCE)
     shown = f"{layout}\nwith the plug-in, {ours}\non stock, {stock}"
-    assert parts(stock) - stack.wrong_in_software <= parts(ours), shown
+    excused = set(stack.wrong_in_software)
+    if "fence" in parts(ours, "wrong") and _stocks_fence_fails(stack, layout, stock):
+        excused.add("fence")
+    assert parts(stock) - excused <= parts(ours), shown
     if stock.returncode == 0:
         assert ours.returncode == 0 and complaints(ours) <= complaints(stock), shown
     # Where stock does not get so far, we may fail too, but must not miscount.
-    assert parts(ours, "wrong") - parts(stock, "wrong") <= stack.wrong_in_software, shown
+    assert parts(ours, "wrong") - parts(stock, "wrong") <= excused, shown
     return ours, stock
 
 

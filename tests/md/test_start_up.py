@@ -7,7 +7,7 @@ import re
 import pytest
 from harness import BUILD, run, sim_settings
 from harness.jobs import OURS, RC, UD, run_over
-from harness.stack import DEBIAN
+from harness.stack import DEBIAN, OLDEST_AND_NEWEST, stack_of
 
 LIMITED_MEMBER = "pkeys=0x0005"
 
@@ -42,10 +42,20 @@ def test_a_job_runs_on_doorbells_where_pushes_fail(transport):
     assert result.total["blueflame_posts"] == 2
 
 
-def test_an_adapter_whose_nop_overtakes_is_not_used():
-    result = describe("defect=early-nop", check=False)
-    assert "completed a NOP ahead of an earlier read" in result.output
-    assert "am_short" not in result.stdout
+@pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
+@pytest.mark.parametrize("settings, failing", [("defect=early-nop", 2),
+                                               ("node1.defect=early-nop", 1)])
+def test_an_adapter_whose_nop_overtakes_is_left_to_stock(version, settings, failing):
+    stack = stack_of(version)
+    result = stack.launch(2, [stack.compile("contrib/examples/mpi_ring.c")],
+                          sim=sim_settings(settings),
+                          env={"UCX_TLS": "^sm,tcp", "UCX_LOG_LEVEL": "info"})
+    assert "0 bytes wrong" in result.stdout
+    assert set(re.findall(r"tag\((\w+)/mlx4_", result.stdout)) == {"rc_verbs"}
+    warnings = re.findall(r"UCX +(?:WARN|ERROR).*", result.output)
+    assert len(warnings) == failing, "one line for each rank"
+    for line in warnings:
+        assert "completed a NOP ahead of an earlier read" in line and "please report" in line
 
 
 @pytest.mark.parametrize("code, cause", [

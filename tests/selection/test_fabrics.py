@@ -69,11 +69,18 @@ def test_large_messages_use_both_cards(version):
 
 
 @pytest.mark.parametrize("version", STACKS)
-@pytest.mark.parametrize("setting", ["UCX_NET_DEVICES", "UCX_MAX_RNDV_RAILS"])
-def test_with_four_ports_cabled_the_manuals_settings_use_both_cards(version, setting):
-    [value] = re.findall(rf"{setting}=(\S+)", (SOURCE / "docs/tuning.md").read_text())
-    result, _ = run_ring("adapters=2 port2=ib", {**BETWEEN_NODES, setting: value}, version)
+@pytest.mark.parametrize("numa_nodes", ["0,0", "0,1"])
+def test_with_four_ports_cabled_large_messages_use_both_cards(version, numa_nodes):
+    result, _ = run_ring(f"adapters=2 port2=ib numa_node={numa_nodes}", version=version)
     assert min(card["sent_bytes"] for card in result.stats["nodes"][0]["adapters"]) > 2 << 20
+
+
+@pytest.mark.parametrize("version", STACKS)
+def test_the_manuals_setting_uses_all_four_ports(version):
+    [value] = re.findall(r"UCX_MAX_RNDV_RAILS=(\d+)", (SOURCE / "docs/tuning.md").read_text())
+    result, _ = run_ring("adapters=2 port2=ib", {**BETWEEN_NODES, "UCX_MAX_RNDV_RAILS": value},
+                         version)
+    assert min(bytes_sent(result, card, port) for card in (0, 1) for port in (1, 2)) > 1 << 20
 
 
 def lanes_when_bound(near, version=None):
@@ -96,8 +103,9 @@ def test_ours_are_preferred_on_the_far_card_too_where_ucp_adds_its_distance():
     assert lanes_when_bound(0, NEWEST) == {"rc_mlx4/mlx4_0:1", "rc_mlx4/mlx4_1:1"}
 
 
-def test_large_messages_use_both_ports_where_ucx_counts_them_apart():
-    result, _ = run_ring("port2=ib")
+@pytest.mark.parametrize("version", STACKS)
+def test_large_messages_use_both_ports(version):
+    result, _ = run_ring("port2=ib", version=version)
     assert min(bytes_sent(result, 0, 1), bytes_sent(result, 0, 2)) > 2 << 20
 
 
@@ -106,6 +114,7 @@ def test_large_messages_use_both_ports_where_ucx_counts_them_apart():
                                       "port2=ib subnet2=1 node1.subnet1=1 node1.subnet2=0"])
 def test_two_active_ports_that_do_not_reach_each_other(version, settings):
     run_ring(settings, {"UCX_TLS": RC.tls}, version)
+    run_ring(settings, version=version)
 
 
 def test_two_limited_members_are_unreachable_at_once():
@@ -137,12 +146,14 @@ def test_rank_without_the_plug_in_meets_ours_over_stock_transports():
     assert "rc_verbs/mlx4_0:1" in lanes
 
 
-def test_mixed_job_has_rma_and_with_the_manuals_setting_atomics():
+@pytest.mark.parametrize("mode, in_adapter", [("guess", True), ("cpu", False)])
+def test_mixed_job_has_rma_and_atomics(mode, in_adapter):
     program = only_rank_0_has_the_plug_in(DEBIAN.compile("contrib/examples/shmem_counter.c"))
     result = DEBIAN.launch(3, program, launcher="oshrun",
-                           env={**BETWEEN_NODES, "UCX_ATOMIC_MODE": "cpu"})
+                           env={**BETWEEN_NODES, "UCX_ATOMIC_MODE": mode})
+    assert_quiet(result)
     assert "each exactly once" in result.stdout
-    assert result.total["rc_wqes"] > 600 and result.total["atomics"] < 20
+    assert result.total["rc_wqes"] > 600 and (result.total["atomics"] > 20) == in_adapter
 
 
 def test_client_and_server_meet_through_a_listener(tmp_path):

@@ -171,12 +171,27 @@ TEST_P(atomics, that_fail_the_self_test_are_not_advertised_and_the_rest_work) {
     EXPECT_EQ(origin->attr.cap.atomic64.op_flags, UCS_BIT(UCT_ATOMIC_OP_ADD));
     EXPECT_EQ(origin->attr.cap.atomic64.fop_flags,
               UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_CSWAP));
-    EXPECT_EQ(start<uint64_t>(UCT_ATOMIC_OP_XOR, 0, 1), UCS_ERR_INVALID_PARAM);
     EXPECT_THAT(take_log(), ElementsAre(HasSubstr("no masked atomics")));
     compare_with_reference<uint32_t>();
     ASSERT_EQ(start<uint64_t>(UCT_ATOMIC_OP_ADD, 9, 5), UCS_OK);
     EXPECT_EQ(flush(ep), UCS_OK);
     EXPECT_EQ(words->word<uint64_t>(9), 5U);
+}
+
+// The target waits for its own adapter here, so that must run by itself.
+class live_atomics : public atomics {
+protected:
+    live_atomics() { async_mode_ = UCS_ASYNC_MODE_THREAD_SPINLOCK; }
+};
+MLX4_ON_RC_AND_XRC(live_atomics);
+
+TEST_P(live_atomics, that_the_origins_adapter_lacks_run_in_the_targets) {
+    open("masked", new_node({"model=cx2"}));
+    const int64_t before = counter("atomics", target->node);
+    compare_with_reference<uint64_t>();
+    compare_with_reference<uint32_t>();
+    EXPECT_GE(counter("atomics", target->node) - before, 600 + 300);
+    EXPECT_THAT(take_log(), testing::Each(HasSubstr("no masked atomics")));
 }
 
 } // namespace
