@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <list>
 #include <memory>
 #include <utility>
 
@@ -136,11 +135,11 @@ stock_component stock_component::find() noexcept {
     return found;
 }
 
-void stock_component::add_transports_of(uct_component_h other) {
-    static auto& twins = *new std::list<raw::tl>; // UCX reads them until the process ends
-    ucs_list_link_t& head = reinterpret_cast<raw::component*>(other)->tl_list;
-    for (ucs_list_link_t* link = head.prev; link != &head; link = link->prev) {
-        raw::tl& twin = twins.emplace_back(*ucs_container_of(link, raw::tl, list));
+void stock_component::add_transports_of(uct_component_h other, std::span<raw::tl> twins) noexcept {
+    ucs_list_link_t* link = &reinterpret_cast<raw::component*>(other)->tl_list;
+    for (raw::tl& twin : twins) {
+        link = link->prev;
+        twin = *ucs_container_of(link, raw::tl, list);
         ucs_list_insert_after(&raw_->tl_list, &twin.list);
     }
 }

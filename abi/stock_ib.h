@@ -4,6 +4,7 @@
 
 #include "abi/raw_ib.h"
 
+#include <span>
 #include <string_view>
 
 namespace mlx4::abi {
@@ -46,8 +47,9 @@ public:
     uct_component_h handle() const noexcept { return reinterpret_cast<uct_component_h>(raw_); }
 
     // Offers the transports of another component on this one's domains too. They come first,
-    // because UCP sends peers the device address of a port's last transport. Throws.
-    void add_transports_of(uct_component_h other);
+    // because UCP sends peers the device address of a port's last transport. `twins` has an entry
+    // for each, which UCX reads until the process ends.
+    void add_transports_of(uct_component_h other, std::span<raw::tl> twins) noexcept;
 
     // Returns the function that it has replaced.
     md_open replace_md_open(md_open ours) noexcept;

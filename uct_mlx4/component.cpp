@@ -144,10 +144,7 @@ void register_component() noexcept {
 }
 
 void join_stock_component() noexcept {
-    abi::at_c_boundary("mlx4: join UCX's ib component", [] {
-        share_stock_domains(registered);
-        return UCS_OK;
-    });
+    share_stock_domains(registered);
 }
 
 std::set<std::string> available_transports() {

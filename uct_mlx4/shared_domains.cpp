@@ -9,6 +9,7 @@
 #include "uct_mlx4/stock_settings.h"
 
 #include <algorithm>
+#include <array>
 #include <memory>
 
 namespace mlx4 {
@@ -147,13 +148,14 @@ constexpr char ud_verbs[] = "ud_verbs";
 
 } // namespace
 
-uct_component_h share_stock_domains(uct_component_h ours) {
+uct_component_h share_stock_domains(uct_component_h ours) noexcept {
     static std::mutex lock;
     const std::lock_guard guard(lock);
     abi::stock_component stock = abi::stock_component::find();
     if (stock && our_component == nullptr) {
         our_component = ours;
-        stock.add_transports_of(ours);
+        static std::array<abi::raw::tl, transport_count> twins;
+        stock.add_transports_of(ours, twins);
         stock_transport<rc_verbs>::follow_ours(stock);
         stock_transport<ud_verbs>::follow_ours(stock);
         open_stock_domain = stock.replace_md_open(open_and_adopt);

@@ -9,8 +9,11 @@
 
 namespace mlx4 {
 
+// How many our component has.
+inline constexpr size_t transport_count = 3;
+
 // Returns the "ib" component, which from now on offers the transports of `ours`. Returns null if
-// UCX has not loaded it, and may then be called again. Throws.
-uct_component_h share_stock_domains(uct_component_h ours);
+// UCX has not loaded it, and may then be called again.
+uct_component_h share_stock_domains(uct_component_h ours) noexcept;
 
 } // namespace mlx4

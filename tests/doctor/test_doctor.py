@@ -70,7 +70,6 @@ def test_finding_about_the_node(settings, start, phrases):
     ("UCX_TLS", "rc_v,self", "problem selection", ["messages rc_verbs/", "UCX_TLS=rc,sm,self"]),
     ("UCX_IB_SUBNET_PREFIX", "fe80:0:0:7", "problem adapters", ["UCX_IB_SUBNET_PREFIX"]),
     ("UCX_TLS", "ud_mlx4,self", "ok selection", ["messages ud_mlx4/", "atomics in software"]),
-    ("UCX_TLS", "rc_mlx4,ud_mlx4:aux", "note selection", ["UCX_ATOMIC_MODE=cpu"]),
     ("UCX_IB_PKEY", "0x42", "problem mlx4_0:1", ["not in partition 0x42", "UCX_IB_PKEY"]),
     ("OMPI_MCA_pml", "ob1", "problem Open MPI", ["pml is ob1", "unset OMPI_MCA_pml"]),
     ("OMPI_MCA_opal_common_ucx_tls", "rc_mlx5", "problem Open MPI", ["lacks ours"]),

@@ -132,7 +132,8 @@ def test_roce_subnets_choose_the_gid(tmp_path, version, subnets, index):
 
 
 @pytest.mark.parametrize("version, name, value, message", [
-    (None, "UCX_IB_SUBNET_PREFIX", "fe80", "ERROR.*looks like fe80:0:0:0"),
+    (None, "UCX_IB_SUBNET_PREFIX", "fe80", "ERROR subnet filter 'fe80' is invalid"),
+    (None, "UCX_MLX4_SUBNET_PREFIX", "fe80", "ERROR.*looks like fe80:0:0:0"),
     (None, "UCX_IB_ROCE_SUBNETS", "127.1.0.0", "ERROR.*looks like 10.1.0.0/16"),
     (None, "UCX_RC_MLX4_ROCE_SUBNETS", "127.9.0.0/16", "ERROR.*has no GID that"),
     (None, "UCX_IB_ROCE_SUBNETS", "127.9.0.0/16", "WARN.*has no GID that.*but is used"),

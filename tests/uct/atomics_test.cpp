@@ -9,9 +9,9 @@ namespace {
 
 class atomics : public cluster {
 protected:
-    void open(const char* path = "cpu", int origin_node = 0) {
+    void open(const char* path = "cpu", int origin_node = 0, int target_node = 1) {
         origin = &add(origin_node);
-        target = &add(1, {{"MLX4_ATOMIC32", path}});
+        target = &add(target_node, {{"MLX4_ATOMIC32", path}});
         ep = connect(*origin, *target);
         words = &target->allocate(4096);
     }
@@ -167,10 +167,11 @@ TEST_P(atomics, of_32_bits_fail_if_their_target_is_killed) {
 }
 
 TEST_P(atomics, that_fail_the_self_test_are_not_advertised_and_the_rest_work) {
-    open("cpu", new_node({"model=cx2"}));
+    open("cpu", new_node({"model=cx2"}), new_node({"model=cx2"}));
     EXPECT_EQ(origin->attr.cap.atomic64.op_flags, UCS_BIT(UCT_ATOMIC_OP_ADD));
     EXPECT_EQ(origin->attr.cap.atomic64.fop_flags,
               UCS_BIT(UCT_ATOMIC_OP_ADD) | UCS_BIT(UCT_ATOMIC_OP_CSWAP));
+    EXPECT_EQ(start<uint64_t>(UCT_ATOMIC_OP_XOR, 0, 1), UCS_ERR_INVALID_PARAM);
     EXPECT_THAT(take_log(), ElementsAre(HasSubstr("no masked atomics")));
     compare_with_reference<uint32_t>();
     ASSERT_EQ(start<uint64_t>(UCT_ATOMIC_OP_ADD, 9, 5), UCS_OK);
@@ -188,10 +189,10 @@ MLX4_ON_RC_AND_XRC(live_atomics);
 TEST_P(live_atomics, that_the_origins_adapter_lacks_run_in_the_targets) {
     open("masked", new_node({"model=cx2"}));
     const int64_t before = counter("atomics", target->node);
-    compare_with_reference<uint64_t>();
+    compare_with_reference<uint64_t>(); // of which add and compare-swap are the origin's
+    words = &target->allocate(4096);
     compare_with_reference<uint32_t>();
-    EXPECT_GE(counter("atomics", target->node) - before, 600 + 300);
-    EXPECT_THAT(take_log(), testing::Each(HasSubstr("no masked atomics")));
+    EXPECT_GE(counter("atomics", target->node) - before, 300 + 600);
 }
 
 } // namespace

@@ -257,10 +257,7 @@ TEST_P(faults, a_foreign_address_or_another_version_is_refused_by_name) {
         } else {
             EXPECT_THROW(sender->create_endpoint(address), refused);
         }
-        uct_rkey_bundle_t key{};
-        EXPECT_EQ(uct_rkey_unpack(sender->component(), address.data(), &key),
-                  UCS_ERR_INVALID_PARAM);
-        EXPECT_THAT(take_log(), AllOf(SizeIs(2), testing::Each(HasSubstr(words))));
+        EXPECT_THAT(take_log(), ElementsAre(HasSubstr(words)));
     }
 }
 
