@@ -28,7 +28,6 @@ RENAMES = [
     ("uct/test_peer_failure.cc", r'"RC_RC_IB_', '"RC_VERBS_RC_IB_'),
     ("uct/test_p2p_am.cc", r"(uct_p2p_am_alignment, align_\w+,\s+)",
      r'\1has_transport("xrc_mlx4") || '),  # see ALLOWED_SKIPS
-    ("uct/test_md.cc", r"\bugni,", "mlx4,"),
 ]
 
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.ci
 SIM = ["--set", f"max_msg_sz={1 << 22}"]
 TIMEOUT = 900
 
-STOCK_OF = {"rc_mlx4": "rc_verbs", "xrc_mlx4": "rc_verbs", "ud_mlx4": "ud_verbs", "mlx4": "ib"}
+STOCK_OF = {"rc_mlx4": "rc_verbs", "xrc_mlx4": "rc_verbs", "ud_mlx4": "ud_verbs", "ib": "ib"}
 
 # The classes in each of the suite's files.
 GROUPS = {
@@ -70,15 +70,15 @@ EXPECTED_PASSES: dict[str, dict[str, int]] = {
     "xrc_mlx4": CONNECTED_PASSES | {"p2p_am": 21, "pending": 7},
     "ud_mlx4": {"p2p_am": 37, "p2p_mix": 2, "p2p_err": 14, "flush": 7, "pending": 8,
                 "many2one_am": 1, "event": 1, "peer_failure": 4, "progress": 1, "uct_ep": 2},
-    "mlx4": {"md": 10, "mem": 16},
+    "ib": {"md": 10, "mem": 16},
 }
 
 
-def launcher(group, sim=()):
+def launcher(group, sim=(), module=True):
     def launch(*options):
         return DEBIAN.run([uct_gtest(), "--gtest_color=no", "-s", 1, *options],
                           sim=[*SIM, *SIM_OF.get(group, []), *sim], env=ENV_OF.get(group),
-                          timeout=TIMEOUT, check=False)
+                          timeout=TIMEOUT, check=False, module=module)
     return launch
 
 
@@ -104,8 +104,9 @@ def check_group(ours, group, classes, sim=()):
     assert cases, f"UCX did not find {ours}"
     passes, skips = passes_and_skips(launch, cases)
     unexplained = [case for case in skips if not any(re.search(p, case) for p in ALLOWED_SKIPS)]
-    stock_passes, _ = passes_and_skips(launch, [case.replace(ours, STOCK_OF[ours], 1)
-                                                for case in unexplained])
+    stock_passes, _ = passes_and_skips(launcher(group, sim, module=False),
+                                       [case.replace(ours, STOCK_OF[ours], 1)
+                                        for case in unexplained])
     assert not stock_passes, f"these run, but skip for {ours}"
     assert len(passes) == EXPECTED_PASSES[ours].get(group, 0)
 
@@ -146,9 +147,9 @@ def test_without_eager_rings(transport, group, monkeypatch):
 
 
 def test_memory_domain():
-    check_group("mlx4", "md", "test_md*")
+    check_group("ib", "md", "test_md*")
 
 
 def test_allocation_by_every_memory_domain():
     passes, _ = passes_and_skips(launcher("mem"), listed("alloc_methods/test_mem.*"))
-    assert len(passes) == EXPECTED_PASSES["mlx4"]["mem"]
+    assert len(passes) == EXPECTED_PASSES["ib"]["mem"]
