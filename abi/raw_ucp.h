@@ -33,7 +33,6 @@ struct ucp_ep {
     void* worker;
 };
 
-// These two are used before 1.18 only.
 inline constexpr uint8_t ucp_wireup_msg_request = 1;
 
 struct ucp_tl_bitmap {

@@ -2,6 +2,7 @@
 // Finds what we need in libucp, and stands in front of its handler of software atomics.
 #include "abi/ucp.h"
 
+#include "abi/config.h"
 #include "abi/library.h"
 
 #include <dlfcn.h>
@@ -14,8 +15,6 @@
 
 namespace mlx4::abi {
 namespace {
-
-constexpr bool ucp_reconfigures_endpoints = MLX4_UCX_MINOR >= 18;
 
 atomic_server our_server = nullptr;
 uct_am_callback_t ucp_handler = nullptr;
@@ -75,6 +74,16 @@ ucs_status_t handle_software_atomic(void* worker, void* data, size_t length, uns
     return status;
 }
 
+// UCP can drop a lane from an endpoint only with its strong fence, which these two may turn off.
+bool ucp_reconfigures_endpoints() noexcept {
+    try {
+        return MLX4_UCX_MINOR >= 19 && !read_variable("FENCE_MODE") &&
+               !read_variable("PROTO_ENABLE");
+    } catch (const std::bad_alloc&) {
+        return false;
+    }
+}
+
 // Whether libucp's calls of a function of its own reach the loader's.
 bool is_replaced(const library& libucp, const char* name) noexcept {
     void* const first = dlsym(RTLD_DEFAULT, name);
@@ -112,7 +121,7 @@ std::optional<ucp_worker> ucp_worker::behind(const uct_iface_params_t& params,
          reinterpret_cast<void*>(handler) == libucp.find<void>("ucp_atomic_req_handler")) &&
         static_cast<void*>(&static_cast<raw::ucp_worker*>(worker.handle_)->async) == lock.handle();
     worker.survives_one_sided_lanes_ =
-        ucp_reconfigures_endpoints || is_replaced(libucp, "ucp_wireup_msg_prepare");
+        is_replaced(libucp, "ucp_wireup_msg_prepare") || ucp_reconfigures_endpoints();
     return worker;
 }
 
@@ -157,9 +166,7 @@ void filter_ucp_log() noexcept {
 }
 
 void* worker_of_wireup_request(void* ep, uint8_t type) noexcept {
-    return !ucp_reconfigures_endpoints && type == raw::ucp_wireup_msg_request
-               ? static_cast<raw::ucp_ep*>(ep)->worker
-               : nullptr;
+    return type == raw::ucp_wireup_msg_request ? static_cast<raw::ucp_ep*>(ep)->worker : nullptr;
 }
 
 const void* with_resource(const void* bitmap, unsigned index, uint64_t* scratch) noexcept {

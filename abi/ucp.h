@@ -54,8 +54,9 @@ public:
     // Call it while the worker opens its interfaces, and always with the same server.
     void route_software_atomics(atomic_server server) const noexcept;
 
-    // Before 1.18 a peer aborts when a wire-up request omits a resource that it has already made a
-    // lane to. This is whether the loader can add one, or else that there is no need.
+    // A peer that cannot reconfigure an endpoint aborts when a wire-up request omits a resource
+    // that it has already made a lane to. This is whether the loader can add one, or there is no
+    // need.
     bool survives_one_sided_lanes() const noexcept { return survives_one_sided_lanes_; }
 
 private:

@@ -39,8 +39,8 @@ const char* why_no_atomics(const abi::ucp_worker& worker, const interface& iface
         return "a limited member of a partition cannot run atomics in its own adapter";
     }
     if (is_one_sided && !worker.survives_one_sided_lanes()) {
-        return "before UCX 1.18 they need the loader preloaded, and a libucp that was linked "
-               "without -Bsymbolic-functions";
+        return "here they need the loader preloaded, and a libucp that was linked without "
+               "-Bsymbolic-functions";
     }
     return nullptr;
 }

@@ -129,11 +129,13 @@ SIZE(ucp_atomic_req_hdr, ucp_atomic_req_hdr_t)
 EACH(MEMBER, atomic, address, length, opcode)
 VALUE(offsetof(raw::ucp_worker, async), offsetof(ucp_worker_t, async))
 AT(raw::ucp_ep, worker, ucp_ep_t, worker)
-#if MLX4_UCX_MINOR < 18
 VALUE(ucp_wireup_msg_request, UCP_WIREUP_MSG_REQUEST)
 SIZE(raw::ucp_tl_bitmap, ucp_tl_bitmap_t)
-static_assert(arity(ucp_wireup_msg_prepare) == 7);
-#endif
+template <class... Rest>
+constexpr bool is_as_the_loader_has_it(ucs_status_t (*)(ucp_ep_h, uint8_t, const ucp_tl_bitmap_t*, Rest...)) {
+    return sizeof...(Rest) <= 9 && ((sizeof(Rest) <= 8 && !std::is_floating_point_v<Rest>) && ...);
+}
+static_assert(is_as_the_loader_has_it(ucp_wireup_msg_prepare));
 
 #if MLX4_UCX_MINOR >= 14
 AT(missed_queue, queue.ptail, ucs_mpmc_queue_t, queue.ptail)

@@ -112,6 +112,26 @@ def test_mpi_ranks_connect_to_each_other_at_once(name, version):
 
 
 @pytest.mark.ci
+@pytest.mark.parametrize("is_preloaded", [True, False])
+def test_where_the_newest_ucx_cannot_reconfigure_an_endpoint(is_preloaded):
+    stack = conda_stack(NEWEST)
+    env = {"UCX_FENCE_MODE": "ep_based"} | \
+        ({} if is_preloaded else {"UCX_PLUGIN_PATH": stack.build / "lib/uct-mlx4"})
+    assert_right(stack, dataclasses.replace(LAYOUTS["an_older_card"], env=env), module=is_preloaded)
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("mode, has_device_atomics", [("guess", False), ("device", True)])
+def test_xrc_offers_atomics_that_it_cannot_keep_right_only_if_asked(mode, has_device_atomics):
+    stack = conda_stack(NEWEST)
+    result = assert_right(stack, Layout(is_large=True, env={
+        "UCX_PLUGIN_PATH": stack.build / "lib/uct-mlx4", "UCX_FENCE_MODE": "strong",
+        "UCX_ATOMIC_MODE": mode}), module=False)
+    assert result.total["xrc_wqes"] > 200
+    assert (result.total["atomics"] > MANY_ATOMICS) == has_device_atomics
+
+
+@pytest.mark.ci
 @both_sizes
 @pytest.mark.parametrize("name", ["one_fabric_missing", "no_xrc"])
 def test_from_ucxs_plugin_path(name, is_large):
