@@ -2,7 +2,7 @@
 # One non-recursive build: each folder's Makefile.inc adds to the lists that start here.
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -I$(top_srcdir) $(UCX_CPPFLAGS) $(VERBS_CPPFLAGS) $(HWLOC_CFLAGS)
+AM_CPPFLAGS = -I$(top_srcdir) $(UCX_CPPFLAGS) $(VERBS_CPPFLAGS)
 AM_CFLAGS = -std=gnu11 -fvisibility=hidden $(WARNING_FLAGS)
 AM_CXXFLAGS = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden $(WARNING_FLAGS)
 AM_LDFLAGS = $(RUNPATH_LDFLAGS)
@@ -29,7 +29,7 @@ noinst_LTLIBRARIES = libengine.la libplugin.la
 nodist_libengine_la_SOURCES = engine_unit.cpp
 libengine_la_LIBADD = $(VERBS_LIBS)
 nodist_libplugin_la_SOURCES = iface_unit.cpp ep_unit.cpp
-libplugin_la_LIBADD = libengine.la $(UCX_LIBS) $(HWLOC_LIBS) -ldl
+libplugin_la_LIBADD = libengine.la $(UCX_LIBS) -ldl
 
 # The same with its invariants checked, for the tests. Their own units must be compiled alike.
 checked_cppflags = -DMLX4_CHECKED

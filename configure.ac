@@ -20,8 +20,6 @@ PKG_PROG_PKG_CONFIG
 MLX4_CHECK_COMPILER
 MLX4_CHECK_UCX
 MLX4_CHECK_VERBS
-PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
-    [AC_MSG_ERROR([hwloc 2 not found: install libhwloc-dev or hwloc-devel, or set PKG_CONFIG_PATH])])
 PKG_CHECK_MODULES([JSON], [nlohmann_json >= 3.9], [],
     [AC_MSG_ERROR([nlohmann/json not found: install nlohmann-json3-dev or json-devel, or set PKG_CONFIG_PATH])])
 

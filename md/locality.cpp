@@ -1,60 +1,65 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Reads an adapter's place from sysfs, and binds memory with hwloc.
+// Reads an adapter's place from sysfs, and asks the kernel for memory near it.
 //
-// hwloc's own discovery of I/O devices would walk every PCI device in every rank, so only its
-// CPU and memory topology is loaded, and only on a machine with several NUMA nodes.
+// It uses neither hwloc nor libnuma: an application may have loaded any version of those, and the
+// symbols of hwloc 1 and 2 have the same names.
 #include "md/locality.h"
 
 #include "engine/error.h"
 
-#include <hwloc.h>
-#include <hwloc/linux.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
+#include <charconv>
 #include <filesystem>
 #include <limits>
-#include <memory>
 
 namespace mlx4 {
 namespace {
 
-using bitmap_ptr = std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)>;
-
-bitmap_ptr make_bitmap() noexcept {
-    return {hwloc_bitmap_alloc(), hwloc_bitmap_free};
-}
-
-// Null where there is nothing to choose from. It lives as long as the process.
-hwloc_topology_t numa_topology() noexcept {
-    static hwloc_topology* const topology = []() -> hwloc_topology_t {
-        hwloc_topology_t loaded = nullptr;
-        if (access("/sys/devices/system/node/node1", F_OK) != 0 ||
-            hwloc_topology_init(&loaded) != 0) {
-            return nullptr;
-        }
-        hwloc_topology_set_all_types_filter(loaded, HWLOC_TYPE_FILTER_KEEP_NONE);
-        if (hwloc_topology_load(loaded) != 0) {
-            hwloc_topology_destroy(loaded);
-            return nullptr;
-        }
-        return loaded;
-    }();
-    return topology;
-}
-
+// The kernel writes a mask as hexadecimal digits, the highest first, with a comma after every
+// eight. If the mask is missing or empty, every CPU counts as near.
 cpu_set_t read_cpu_mask(const std::string& path) {
-    const bitmap_ptr mask = make_bitmap();
-    const bool known = mask && hwloc_linux_read_path_as_cpumask(path.c_str(), mask.get()) == 0 &&
-                       hwloc_bitmap_iszero(mask.get()) == 0;
+    const std::string text = read_line(path);
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-        if (!known || hwloc_bitmap_isset(mask.get(), cpu) != 0) {
+    unsigned cpu = 0;
+    for (size_t at = text.size(); at-- > 0;) {
+        unsigned digit = 0;
+        if (std::from_chars(&text[at], &text[at] + 1, digit, 16).ec != std::errc{}) {
+            continue;
+        }
+        for (unsigned bit = 0; bit < 4 && cpu < CPU_SETSIZE; ++bit, ++cpu) {
+            if ((digit >> bit & 1U) != 0) {
+                CPU_SET(cpu, &cpus);
+            }
+        }
+    }
+    if (CPU_COUNT(&cpus) == 0) {
+        for (cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
             CPU_SET(cpu, &cpus);
         }
     }
     return cpus;
+}
+
+// Only a preference, so a full node gives way to another.
+void prefer_numa_node(void* pages, size_t bytes, unsigned node) noexcept {
+    constexpr unsigned most_nodes = 1024; // Linux's own limit
+    constexpr unsigned word_bits = std::numeric_limits<unsigned long>::digits;
+    if (node >= most_nodes) {
+        return;
+    }
+    std::array<unsigned long, most_nodes / word_bits> mask{};
+    mask[node / word_bits] = 1UL << node % word_bits;
+    // The kernel reads one bit fewer than it is told.
+    if (syscall(SYS_mbind, pages, bytes, long{MPOL_PREFERRED}, mask.data(), most_nodes + 1UL,
+                0UL) != 0) {
+        ucs_debug("cannot bind %zu bytes to NUMA node %u: %m", bytes, node);
+    }
 }
 
 } // namespace
@@ -107,14 +112,8 @@ void* locality::map_pages(size_t bytes) const noexcept {
     if (pages == MAP_FAILED) {
         return nullptr;
     }
-    if (hwloc_topology_t topology = numa_node_ >= 0 ? numa_topology() : nullptr) {
-        // Not strict, so a full node gives way to another.
-        const bitmap_ptr node = make_bitmap();
-        if (!node || hwloc_bitmap_only(node.get(), numa_node_) != 0 ||
-            hwloc_set_area_membind(topology, pages, bytes, node.get(), HWLOC_MEMBIND_BIND,
-                                   HWLOC_MEMBIND_BYNODESET) != 0) {
-            ucs_debug("cannot bind %zu bytes to NUMA node %d: %m", bytes, numa_node_);
-        }
+    if (numa_node_ >= 0) {
+        prefer_numa_node(pages, bytes, numa_node_);
     }
     return pages;
 }

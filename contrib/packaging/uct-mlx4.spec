@@ -6,7 +6,7 @@ Release:        1%{?dist}
 Summary:        Native UCX transports for Mellanox ConnectX-3 adapters
 License:        BSD-3-Clause
 Source0:        %{name}-%{version}.tar.gz
-BuildRequires:  gcc-c++ >= 12, make, pkgconfig, hwloc-devel >= 2, libstdc++-static
+BuildRequires:  gcc-c++ >= 12, make, pkgconfig, libstdc++-static
 BuildRequires:  ucx-devel >= 1.13, ucx-devel < 1.24, rdma-core-devel >= 44, json-devel >= 3.9
 
 # A binary fits one minor version of UCX.

@@ -100,9 +100,9 @@ def plug_in_finding(loader):
 def test_missing_library_is_named_and_no_rebuild_is_advised(tmp_path):
     shutil.copytree(LOADER.parent, tmp_path / "lib")
     binary = tmp_path / "lib/ucx-1.13/transports.so"
-    binary.write_bytes(binary.read_bytes().replace(b"libhwloc.so", b"libabsnt.so"))
+    binary.write_bytes(binary.read_bytes().replace(b"libmlx4.so", b"libnone.so"))
     line = plug_in_finding(tmp_path / "lib" / LOADER.name)
-    assert_found([line], "problem plug-in", "libabsnt.so", "install that library")
+    assert_found([line], "problem plug-in", "libnone.so", "install that library")
     assert "--with-ucx" not in line
 
 

@@ -174,7 +174,7 @@ def test_recipes_name_the_current_version():
 
 
 @pytest.mark.parametrize("option, phrase", [("--with-ucx", "no UCX in"),
-                                            ("PKG_CONFIG_LIBDIR", "libhwloc-dev")])
+                                            ("PKG_CONFIG_LIBDIR", "nlohmann-json3-dev")])
 @pytest.mark.ci
 def test_configure_names_what_is_missing(tmp_path, option, phrase):
     result = run([SOURCE / "configure", f"{option}={tmp_path}"], cwd=tmp_path, check=False)

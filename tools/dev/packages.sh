@@ -5,7 +5,7 @@
 packages_for() {
     case $1 in
     build) echo g++ make autoconf automake libtool pkg-config libucx-dev libibverbs-dev \
-        ibverbs-providers libhwloc-dev nlohmann-json3-dev ;;
+        ibverbs-providers nlohmann-json3-dev ;;
     mpi) echo openmpi-bin libopenmpi-dev ucx-utils ibverbs-utils python3 ;;
     test) echo libgtest-dev libgmock-dev python3-pytest python3-pyverbs perftest hpcc dpkg-dev \
         libjemalloc2 ;;

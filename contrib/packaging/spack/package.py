@@ -24,7 +24,6 @@ class UctMlx4(AutotoolsPackage):
     depends_on("nlohmann-json@3.9:", type="build")
     depends_on("ucx@1.13:1.23 +verbs")
     depends_on("rdma-core@44:")
-    depends_on("hwloc@2:")
     conflicts("%gcc@:11", msg="uct-mlx4 needs C++20")
 
     def configure_args(self) -> list[str]:
