@@ -9,7 +9,7 @@ dist_examples_DATA = \
 	contrib/examples/job.slurm \
 	contrib/examples/mpi_ring.c \
 	contrib/examples/shmem_counter.c
-EXTRA_DIST += README.md contrib/env.sh.in contrib/modulefile.in contrib/packaging
+EXTRA_DIST += CHANGELOG.md README.md contrib/env.sh.in contrib/modulefile.in contrib/packaging
 
 # These two name the installation's folders, which are final only at 'make install'.
 installed_env_sh = $(DESTDIR)$(pkgdatadir)/env.sh
@@ -19,7 +19,8 @@ fill_in_folders = sed -e 's|@bindir[@]|$(bindir)|' -e 's|@pkglibdir[@]|$(pkglibd
 # The manual keeps its layout, so that its links hold.
 install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs'
-	$(INSTALL_DATA) $(srcdir)/README.md $(srcdir)/LICENSE '$(DESTDIR)$(docdir)'
+	$(INSTALL_DATA) $(srcdir)/README.md $(srcdir)/CHANGELOG.md $(srcdir)/LICENSE \
+		'$(DESTDIR)$(docdir)'
 	$(INSTALL_DATA) $(srcdir)/docs/*.md $(srcdir)/docs/*.svg '$(DESTDIR)$(docdir)/docs'
 	$(MKDIR_P) '$(installed_modules)'
 	$(fill_in_folders) $(srcdir)/contrib/env.sh.in >'$(installed_env_sh)'
@@ -28,7 +29,8 @@ install-data-local:
 
 uninstall-local:
 	rm -rf '$(DESTDIR)$(docdir)/docs'
-	rm -f '$(DESTDIR)$(docdir)/README.md' '$(DESTDIR)$(docdir)/LICENSE'
+	rm -f '$(DESTDIR)$(docdir)/README.md' '$(DESTDIR)$(docdir)/CHANGELOG.md'
+	rm -f '$(DESTDIR)$(docdir)/LICENSE'
 	rm -f '$(installed_env_sh)' '$(installed_modules)/$(VERSION)'
 
 TIDY_CPPFLAGS += $$(mpicc --showme:compile | sed 's/-I/-isystem /g') -DOMPI_SKIP_MPICXX

@@ -19,6 +19,21 @@ AC_DEFUN([MLX4_CHECK_COMPILER], [
     AC_SUBST([WARNING_FLAGS])
 ])
 
+# An application may bring a libstdc++ that is older than the compiler's, so the transports and the
+# doctor carry their own. libtool ignores -static-libstdc++ for a library: it names the compiler's
+# libraries itself, from a list that is changed here.
+AC_DEFUN([MLX4_STATIC_LIBSTDCXX], [
+    AC_MSG_CHECKING([for a static libstdc++])
+    mlx4_saved_LDFLAGS=$LDFLAGS
+    LDFLAGS="-static-libstdc++ $LDFLAGS"
+    AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <string>]], [[return std::stoi("0");]])],
+        [AC_MSG_RESULT([yes])],
+        [AC_MSG_RESULT([no])
+         AC_MSG_ERROR([libstdc++.a not found: install libstdc++-static])])
+    LDFLAGS=$mlx4_saved_LDFLAGS
+    postdeps_CXX=`echo "$postdeps_CXX" | sed 's/-lstdc++/-l:libstdc++.a/g'`
+])
+
 # MLX4_FLAGS_FOR_PREFIX(NAME, DIR): sets NAME_CPPFLAGS and NAME_LIBS to search DIR, unless it
 # is a place where the compiler looks anyway. The run path is kept apart, since libtool does not
 # pass one on from a convenience library.

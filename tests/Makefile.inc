@@ -8,6 +8,7 @@ EXTRA_DIST += \
 	$(srcdir)/tests/jobs/*.h \
 	$(srcdir)/tests/layouts/*.cpp \
 	$(srcdir)/tests/layouts/*.h \
+	$(srcdir)/tests/loader/*.c \
 	tests/abi/layout_check.inc \
 	tests/parity/melt.lammps \
 	tests/ucp_suite/our_transports.cpp \

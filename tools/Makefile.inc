@@ -44,9 +44,13 @@ bin_PROGRAMS += uct-mlx4-doctor
 nodist_uct_mlx4_doctor_SOURCES = doctor_unit.cpp
 uct_mlx4_doctor_SOURCES = \
 	protocol/port_address.cpp \
+	uct_mlx4/node.c \
+	uct_mlx4/off_switch.c \
 	uct_mlx4/report/figures.cpp \
 	tools/doctor/json.cpp \
 	tools/uct/objects.cpp \
 	tools/uct/objects.h
 uct_mlx4_doctor_CPPFLAGS = $(AM_CPPFLAGS) $(JSON_CFLAGS)
+# It runs in a job's environment, where an older libstdc++ may come first.
+uct_mlx4_doctor_LDFLAGS = -static-libstdc++ $(AM_LDFLAGS)
 uct_mlx4_doctor_LDADD = libengine.la -lucp $(UCX_LIBS) -ldl

@@ -4,6 +4,7 @@
 // rdmacm carries 54 bytes of a client's request, and supplies the port's address itself, in stock's
 // format. Our addresses must hold the port's too, and do not fit. Once the two are connected, UCP
 // exchanges full addresses and chooses again, among all transports.
+#include "uct_mlx4/libucp.h"
 #include "uct_mlx4/symbols.h"
 
 #include <stdbool.h>
@@ -40,17 +41,19 @@ static unsigned count_stock(const char* names, uint64_t* bitmap, bool clear) {
 }
 
 // Takes the place of the function by which UCP lists the transports for a first contact: those of
-// the device that the connection manager's route leaves by.
-EXPORTED void ucp_context_dev_tl_bitmap(void* context, const char* device, uint64_t* bitmap) {
-    __typeof__(ucp_context_dev_tl_bitmap)* real = next_definition("ucp_context_dev_tl_bitmap");
-    const char* (*describe)(void*, const uint64_t*, char*, size_t) =
-        next_definition("ucp_tl_bitmap_str");
-    real(context, device, bitmap);
-    char names[1024] = "";
-    if (describe != NULL) {
+// the device that the connection manager's route leaves by. Up to UCX 1.10 it has no third argument
+// and returns the bitmap; later it returns nothing.
+EXPORTED uint64_t ucp_context_dev_tl_bitmap(void* context, const char* device, uint64_t* bitmap) {
+    const struct libucp ucp = libucp_of(CALLER);
+    __typeof__(ucp_context_dev_tl_bitmap)* real = ucp.ucp_context_dev_tl_bitmap;
+    const char* (*describe)(void*, const uint64_t*, char*, size_t) = ucp.ucp_tl_bitmap_str;
+    const uint64_t result = real(context, device, bitmap);
+    if (ucp.transports != NULL && describe != NULL) {
+        char names[1024] = "";
         describe(context, bitmap, names, sizeof(names));
+        if (count_stock(names, bitmap, false) > 0) {
+            count_stock(names, bitmap, true);
+        }
     }
-    if (count_stock(names, bitmap, false) > 0) {
-        count_stock(names, bitmap, true);
-    }
+    return result;
 }

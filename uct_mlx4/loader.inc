@@ -8,23 +8,46 @@
 
 pkglib_LTLIBRARIES += libuct_mlx4.la
 libuct_mlx4_la_SOURCES = \
+	uct_mlx4/asan.c \
 	uct_mlx4/client_server.c \
+	uct_mlx4/decision.c \
+	uct_mlx4/decision.h \
+	uct_mlx4/launcher.c \
+	uct_mlx4/launcher.h \
+	uct_mlx4/libucp.c \
+	uct_mlx4/libucp.h \
 	uct_mlx4/loader.c \
-	uct_mlx4/loader.h \
+	uct_mlx4/loader_entry.h \
+	uct_mlx4/mca.c \
+	uct_mlx4/mca.h \
+	uct_mlx4/node.c \
+	uct_mlx4/node.h \
+	uct_mlx4/off_switch.c \
+	uct_mlx4/off_switch.h \
 	uct_mlx4/open_mpi.c \
-	uct_mlx4/open_mpi.h \
-	uct_mlx4/preload.c \
+	uct_mlx4/pml_agreement.c \
+	uct_mlx4/pml_agreement.h \
 	uct_mlx4/symbols.c \
-	uct_mlx4/symbols.h
-libuct_mlx4_la_LIBADD = -ldl -lpthread
-libuct_mlx4_la_LDFLAGS = -Wl,--no-undefined
+	uct_mlx4/symbols.h \
+	uct_mlx4/wireup.c
+libuct_mlx4_la_LDFLAGS = -Wl,--no-undefined -Wl,libdl_stub.so
 
+# The loader must load under any glibc from 2.17 on, since containers see it too.
+EXTRA_libuct_mlx4_la_DEPENDENCIES = libdl_stub.so
+EXTRA_DIST += uct_mlx4/libdl_stub.c
+CLEANFILES += libdl_stub.so
+libdl_stub.so: uct_mlx4/libdl_stub.c
+	$(AM_V_CCLD)$(CC) -shared -fPIC -nostdlib -Wl,-soname,libdl.so.2 -o $@ \
+		$(srcdir)/uct_mlx4/libdl_stub.c
+
+# GCC refers weakly to __cxa_pure_virtual, so the static libstdc++ supplies it only when asked.
 transportsdir = $(pkglibdir)/ucx-$(UCX_VERSION)
 transports_LTLIBRARIES = transports.la
 transports_la_SOURCES = uct_mlx4/loader_entry.cpp
 transports_la_LIBADD = libplugin.la
-transports_la_LDFLAGS = -module -avoid-version -Wl,--no-undefined $(AM_LDFLAGS) \
-	-Wl,--version-script=$(srcdir)/uct_mlx4/transports.map
+transports_la_LDFLAGS = -module -avoid-version -Wl,--no-undefined -Wl,--gc-sections $(AM_LDFLAGS) \
+	-Wl,--undefined=__cxa_pure_virtual -Wl,--version-script=$(srcdir)/uct_mlx4/transports.map
+EXTRA_transports_la_DEPENDENCIES = uct_mlx4/transports.map
 EXTRA_DIST += uct_mlx4/transports.map
 
 # The same layout in the build tree, where env.sh points at it.

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The only symbols that the transports export.
+// The entries that the transports export to the loader.
+#include "uct_mlx4/loader_entry.h"
+
 #include "abi/component.h"
 #include "iface/reliable/worker_group.h"
 #include "uct_mlx4/aliases.h"
 #include "uct_mlx4/component.h"
-#include "uct_mlx4/loader.h"
 
 const char* uct_mlx4_start(unsigned major, unsigned minor) {
     if (const char* mismatch = mlx4::abi::mismatch_with_loaded_ucx(major, minor)) {
@@ -14,6 +15,10 @@ const char* uct_mlx4_start(unsigned major, unsigned minor) {
     return nullptr;
 }
 
+void uct_mlx4_after_query_components() {
+    mlx4::join_stock_component();
+}
+
 int uct_mlx4_with_aliases(void* ucp_config, int (*init)(void*), void* argument) {
     return mlx4::abi::at_c_boundary("mlx4: extend UCX_TLS", [&] {
         return mlx4::with_aliases_extended(
@@ -21,11 +26,7 @@ int uct_mlx4_with_aliases(void* ucp_config, int (*init)(void*), void* argument) 
     });
 }
 
-void uct_mlx4_after_query_components() {
-    mlx4::join_stock_component();
-}
-
-const void* uct_mlx4_wireup_resources(void* ep, uint8_t type, const void* resources,
-                                      uint64_t* scratch) {
-    return mlx4::worker_group::wireup_resources(ep, type, resources, scratch);
+const void* uct_mlx4_wireup_resources(void* ep, uint8_t type, const void* tl_bitmap,
+                                      uint64_t scratch[2]) {
+    return mlx4::worker_group::wireup_resources(ep, type, tl_bitmap, scratch);
 }

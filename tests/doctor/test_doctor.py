@@ -8,34 +8,44 @@ import re
 import shutil
 
 import pytest
-from harness import BUILD, run, run_sim, sim_settings
+from harness import run, run_sim, sim_settings
 from harness.doctor import DOCTOR, assert_found, complaints, diagnose, findings
+from harness.loader import LOADER
 from harness.stack import DEBIAN, NEWEST, conda_stack, stack_of
 
-LOADER = BUILD / "lib/uct-mlx4/libuct_mlx4.so.0"
-# Without it a healthy node has a warning, about Open MPI's windows.
-NO_OSC_UCX = {"OMPI_MCA_osc": "^ucx"}
 
-
-def test_healthy_node_fits_one_screen_and_is_warned_only_of_windows():
+def test_healthy_node_fits_one_screen_and_has_no_warning():
     lines = DEBIAN.run([DOCTOR]).stdout.splitlines()
     assert len(lines) <= 24 and lines[-1] == "uct-mlx4 is working here."
-    assert [line for line in lines if line.startswith(("warning", "problem"))] == \
-        [line for line in lines if "osc/ucx can" in line]
+    assert complaints(lines) == []
 
 
-@pytest.mark.parametrize("version, faults", [
-    (None, "doubles"), pytest.param(NEWEST, "padded pairs", marks=pytest.mark.ci)])
-def test_it_warns_of_this_open_mpis_faults_in_windows(version, faults):
+@pytest.mark.parametrize("version, faults, cure", [
+    (None, "doubles", "--mca osc ^ucx --mca pml ob1"),
+    pytest.param(NEWEST, "padded pairs", "--mca osc ^ucx", marks=pytest.mark.ci)])
+def test_it_warns_of_this_open_mpis_faults_in_windows(version, faults, cure):
     stack = stack_of(version)
-    env = {"PATH": f"{stack.prefix}/bin:/bin", "LD_LIBRARY_PATH": stack.prefix / "lib"}
+    env = {"PATH": f"{stack.prefix}/bin:/bin", "LD_LIBRARY_PATH": stack.prefix / "lib",
+           "OMPI_MCA_osc": "ucx"}
     lines = diagnose(env=env, stack=stack)
-    assert_found(lines, "warning Open MPI", "osc/ucx", faults, "--mca osc ^ucx")
+    assert_found(lines, "warning Open MPI", "osc/ucx", faults, cure)
     assert any("doubles" in line for line in lines) == (version is None)
 
 
-def test_it_is_silent_on_windows_where_osc_ucx_is_excluded():
-    assert not any("osc/ucx" in line for line in diagnose(env={"OMPI_MCA_osc": "^ucx"}))
+@pytest.mark.parametrize("env, start, phrases", [
+    ({}, "note Open MPI", ["windows between nodes may fail", "--mca osc ucx"]),
+    ({"OMPI_MCA_osc": "^ucx"}, "problem Open MPI", ["osc allows pt2pt", "osc=^ucx,pt2pt"]),
+    ({"OMPI_MCA_osc": "^ucx", "OMPI_MCA_pml": "ucx"}, "warning Open MPI", ["pt2pt", "hangs"])])
+def test_it_says_what_an_exclusion_of_osc_ucx_leads_to(env, start, phrases):
+    assert_found(diagnose(env=env), start, *phrases)
+
+
+@pytest.mark.parametrize("settings", ["adapters=0", "port1=down"])
+def test_without_a_port_it_blames_neither_the_plug_in_nor_open_mpi(settings):
+    lines = diagnose(settings)
+    assert_found(lines, "ok plug-in", "fits UCX 1.13.1")
+    assert [line.split(":")[0] for line in lines if line.startswith("problem")] == \
+        ["problem adapters"]
 
 
 @pytest.mark.parametrize("settings, start, phrases", [
@@ -128,7 +138,7 @@ def test_ucx_of_the_mpirun_on_path_is_tried_too(tmp_path, has_binary):
 
 
 def test_card_with_no_port_up_is_warned_of_beside_one_that_works():
-    lines = diagnose("adapters=2", NO_OSC_UCX, faults=["port-down adapter=1"])
+    lines = diagnose("adapters=2", faults=["port-down adapter=1"])
     assert complaints(lines) == [
         "warning mlx4_1: has no port up -> check the cables, and that a subnet manager runs"]
 
@@ -148,7 +158,7 @@ def test_it_says_that_one_node_alone_cannot_tell_whether_it_is_cut_off():
     ({"UCX_RC_MLX4_MAX_NUM_EPS": "inf"}, 1900, "warning" if os.cpu_count() != 1 else None),
     ({}, 4800, None)])
 def test_job_that_needs_more_qps_than_the_adapter_has(env, ranks, level):
-    lines = complaints(diagnose("max_qps=2000", NO_OSC_UCX | env, ["--ranks", ranks]))
+    lines = complaints(diagnose("max_qps=2000", env, ["--ranks", ranks]))
     if level is None:
         assert lines == []
     else:
@@ -172,7 +182,7 @@ def test_it_advises_unsetting_only_what_is_set(tmp_path):
 def test_brief_is_one_line_and_strict_fails_on_a_warning(settings, line, statuses):
     for options, status in zip(([], ["--strict"]), statuses):
         result = DEBIAN.run([DOCTOR, "--brief", *options], sim=sim_settings(settings), check=False,
-                            env=NO_OSC_UCX | {"SLURMD_NODENAME": "n7"})
+                            env={"SLURMD_NODENAME": "n7"})
         assert re.fullmatch(line + "\n", result.stdout) and result.returncode == status
 
 
@@ -219,7 +229,7 @@ def test_self_test_sees_a_masked_atomic_undo_a_store():
 @pytest.mark.parametrize("loss, least, most", [
     (0.05, 3, 50), pytest.param(0.3, 60, 140, marks=pytest.mark.full)])
 def test_self_test_counts_loss_and_ends(loss, least, most):
-    [line] = complaints(diagnose(f"ud_loss={loss}", NO_OSC_UCX, ["--self-test"]))
+    [line] = complaints(diagnose(f"ud_loss={loss}", options=["--self-test"]))
     lost = re.match(r"warning mlx4_0:1: (\d+) of 200 round trips of a datagram were lost", line)
     assert lost and least <= int(lost[1]) <= most, line
 
@@ -242,7 +252,7 @@ def test_self_test_sees_the_eager_ring_fail_where_the_last_byte_of_a_write_lands
 
 @pytest.mark.full
 def test_its_cure_for_that_leaves_no_problem():
-    lines = self_test_where_the_last_byte_lands_first(NO_OSC_UCX | {"UCX_MLX4_EAGER_RINGS": 0})
+    lines = self_test_where_the_last_byte_lands_first({"UCX_MLX4_EAGER_RINGS": 0})
     assert_found(lines, "ok rc_mlx4", "is exact; 0 took an eager ring")
     assert_found(lines, "note mlx4_0:1", "landed before")
     assert complaints(lines) == []

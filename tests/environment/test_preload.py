@@ -4,21 +4,17 @@
 import pytest
 from harness import BUILD, run
 from harness.jobs import RC, STOCK_RC, run_over
+from harness.loader import LOADER, over_ssh
 from harness.stack import MPI_ENVIRONMENT, OLDEST_AND_NEWEST, sourcing, stack_of
 
 ENV_SH = BUILD / "env.sh"
-LOADER = BUILD / "lib/uct-mlx4/libuct_mlx4.so.0"
 JEMALLOC = "libjemalloc.so.2"
 
 
 def on_another_host(folder, options, command, user_file=""):
-    ssh = folder / "login"  # like ssh, it starts from an empty environment
-    ssh.write_text('#!/bin/sh\nshift\nexec env -i PATH=/usr/bin:/bin HOME="$HOME" sh -c "$*"\n')
-    ssh.chmod(0o755)
     (folder / ".openmpi").mkdir()
     (folder / ".openmpi/mca-params.conf").write_text(user_file)
-    job = ["mpirun", "--mca", "plm_rsh_agent", ssh, "--mca", "oob_tcp_if_include", "lo",
-           "-H", "127.0.0.2", "-n", 1, *options, *command]
+    job = [*over_ssh(folder), "-H", "127.0.0.2", "-n", 1, *options, *command]
     result = run(sourcing(ENV_SH, job), env={**MPI_ENVIRONMENT, "HOME": folder}, cwd=folder)
     assert result.stderr == ""
     return result.stdout.split()

@@ -37,7 +37,9 @@ class Layout:
 
 def without_loader(command: str) -> str:
     """A shell command, run as a rank that lacks the plug-in."""
-    return f"LD_PRELOAD=$(echo $LD_PRELOAD | tr ' :' '\\n\\n' | grep -v libuct_mlx4) {command}"
+    # Without the loader, Debian's OpenSHMEM exits cleanly only if osc/ucx is allowed.
+    return ("OMPI_MCA_osc=^pt2pt "
+            f"LD_PRELOAD=$(echo $LD_PRELOAD | tr ' :' '\\n\\n' | grep -v libuct_mlx4) {command}")
 
 
 def run_job(stack: Stack, layout: Layout, *, module: bool = True,

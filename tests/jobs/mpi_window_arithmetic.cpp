@@ -41,6 +41,23 @@ void add_doubles(bool allocated) {
     fetch_and_add<double>(MPI_DOUBLE, allocated);
 }
 
+// With a passive target, where osc/pt2pt hangs over pml ucx.
+void add_doubles_under_a_lock(bool allocated) {
+    constexpr int rounds = 5;
+    const double sum = after(0.0, allocated, [](MPI_Win window) {
+        MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window);
+        for (int round = 0; round < rounds; ++round) {
+            double one = 1, before = 0;
+            MPI_Fetch_and_op(&one, &before, MPI_DOUBLE, 0, 0, MPI_SUM, window);
+            MPI_Win_flush(0, window);
+        }
+        MPI_Win_unlock(0, window);
+        MPI_Barrier(MPI_COMM_WORLD);
+    });
+    CHECK_EQ(sum == (rank == 0 ? rounds * ranks : 0), true);
+}
+
 void add_narrow_integers(bool allocated) {
     fetch_and_add<int8_t>(MPI_INT8_T, allocated);
     fetch_and_add<int16_t>(MPI_INT16_T, allocated);
@@ -66,6 +83,7 @@ void add_to_two_of_a_derived_type(bool allocated) {
 
 const std::map<std::string_view, void (*)(bool)> operations = {
     {"doubles", add_doubles},
+    {"locked", add_doubles_under_a_lock},
     {"narrow", add_narrow_integers},
     {"derived", add_to_two_of_a_derived_type}};
 

@@ -27,8 +27,8 @@ mlx4sim run --stats shmem.json -- oshrun {" ".join(MPIRUN_OPTIONS)} -n 2 ./shmem
 def check_extras(prefix):
     """A command that fails unless the manual and the OSU runner are installed."""
     pages = " ".join(f"docs/{page.name}" for page in (SOURCE / "docs").glob("*.md"))
-    return (f"(cd {prefix}/share/doc/uct-mlx4 && ls README.md {pages} && run-osu --help && "
-            f"{prefix}/share/uct-mlx4/run-osu --help) >/dev/null")
+    return (f"(cd {prefix}/share/doc/uct-mlx4 && ls README.md CHANGELOG.md {pages} && "
+            f"run-osu --help && {prefix}/share/uct-mlx4/run-osu --help) >/dev/null")
 
 
 def run_examples(public, shared, set_up, inside=()):

@@ -80,7 +80,7 @@ PROGRAMS = [
     coarrays("coarray_burgers_pde", 3000, ranks=2, in_ci=True),
     coarrays("alloc_comp_get_convert_nums", 120, ranks=2),  # dynamic windows, which crash osc/ucx
     coarrays("co_broadcast_test", 200),
-    # On one host, Open MPI keeps windows in shared memory. These get what they would between nodes.
+    # On one host, Open MPI keeps windows in shared memory. These ask for what serves between nodes.
     *(coarrays(test, 150, over_adapter=("--mca", "osc", "ucx"))
       for test in ("atomics", "strided_get")),
 ]

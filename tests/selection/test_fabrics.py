@@ -137,8 +137,9 @@ def test_service_level_traffic_class_and_path_bits_reach_the_wire(tmp_path, pref
 
 def only_rank_0_has_the_plug_in(*command):
     """mlx4sim's library comes last, after the loader."""
-    return ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || LD_PRELOAD=${LD_PRELOAD#*:}; exec "$@"',
-            "sh", *command]
+    script = '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || LD_PRELOAD=${LD_PRELOAD#*:}; exec "$@"'
+    # Without the loader, Debian's OpenSHMEM exits cleanly only if osc/ucx is allowed.
+    return ["--mca", "osc", "^pt2pt", "sh", "-c", script, "sh", *command]
 
 
 def test_rank_without_the_plug_in_meets_ours_over_stock_transports():

@@ -11,7 +11,7 @@ namespace doctor {
 inline constexpr const char* load_the_module =
     "run 'module load uct-mlx4', or source share/uct-mlx4/env.sh";
 
-// Returns whether the plug-in is in this process's UCX.
+// Returns whether the plug-in is in this process's UCX, or would be if a port were active.
 bool check_plug_in(report&);
 // The same for the UCX of the mpirun on PATH, if that is another.
 void check_ucx_of_mpirun(report&);

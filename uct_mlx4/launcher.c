@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Keeps the loader in the LD_PRELOAD that mpirun gives its ranks, and out of AddressSanitizer's
-// way.
+// Has mpirun give its ranks the loader and the off switch.
 #define _GNU_SOURCE
-#include "uct_mlx4/open_mpi.h"
+#include "uct_mlx4/launcher.h"
+
+#include "uct_mlx4/mca.h"
+#include "uct_mlx4/off_switch.h"
 #include "uct_mlx4/symbols.h"
 
 #include <errno.h>
@@ -12,13 +14,6 @@
 #include <string.h>
 
 #define PRELOAD "LD_PRELOAD"
-
-// AddressSanitizer stops a program in which any library comes before its own, in case that one
-// replaces malloc() or another function that it watches. The loader replaces none of them.
-// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
-EXPORTED const char* __asan_default_options(void) {
-    return "verify_asan_link_order=0";
-}
 
 // The item about LD_PRELOAD in a list such as "A=1;LD_PRELOAD=libjemalloc.so.2;B", or null.
 static const char* find_preload(const char* list, const char* separator) {
@@ -60,11 +55,8 @@ static bool is_launcher(const char* program) {
 }
 
 // `mpirun -x LD_PRELOAD=libjemalloc.so.2` would replace the loader, and the job would run on stock
-// transports in silence. The C library gives constructors the array that main() will get.
-__attribute__((constructor)) static void mend_launcher_arguments(int argc, char** argv) {
-    if (argc < 1 || argv == NULL || !is_launcher(basename(argv[0]))) {
-        return;
-    }
+// transports in silence.
+static void mend_arguments(int argc, char** argv) {
     for (int i = 2; i < argc; ++i) {
         char* mended = strcmp(argv[i - 1], "-x") == 0 ? with_loader_added(argv[i], "")
                        : strcmp(argv[i - 1], "mca_base_env_list") == 0
@@ -73,6 +65,15 @@ __attribute__((constructor)) static void mend_launcher_arguments(int argc, char*
         if (mended != NULL) {
             argv[i] = mended;
         }
+    }
+}
+
+// The C library gives constructors the array that main() will get. Nothing later will do, since
+// Open MPI 5's mpirun calls none of the functions that the loader interposes.
+__attribute__((constructor)) static void prepare_launcher(int argc, char** argv) {
+    if (argc > 0 && argv != NULL && is_launcher(basename(argv[0]))) {
+        mend_arguments(argc, argv);
+        forward_off_switch();
     }
 }
 
@@ -88,8 +89,8 @@ static char* with_loader_forwarded(const char* list, const char* separator) {
 // Open MPI 4's mpirun takes the variables to pass on either from mca_base_env_list, or from its -x
 // options and those in parameter files, and refuses a job that uses both. So the loader joins the
 // files' list only if the user has no mca_base_env_list ...
-void forward_loader(void) {
-    char** from_files = open_mpi_parameter("mca_base_env_list_internal");
+void forward_loader(const void* opal) {
+    char** from_files = registered_string(opal, "mca_base_env_list_internal");
     if (from_files == NULL || getenv(PRELOAD) == NULL ||
         getenv("OMPI_MCA_mca_base_env_list") != NULL ||
         !is_launcher(program_invocation_short_name)) {
@@ -105,8 +106,8 @@ void forward_loader(void) {
 // ... and otherwise that one, as mpirun hands it to this function of Open MPI.
 EXPORTED int mca_base_var_process_env_list(char* list, char*** variables) {
     __typeof__(mca_base_var_process_env_list)* real =
-        next_definition("mca_base_var_process_env_list");
-    char** separator = open_mpi_parameter("mca_base_env_list_delimiter");
+        definition_for(CALLER, "mca_base_var_process_env_list");
+    char** separator = registered_string(real, "mca_base_env_list_delimiter");
     char* longer = list && separator && *separator && getenv(PRELOAD)
                        ? with_loader_forwarded(list, *separator)
                        : NULL;
