@@ -50,6 +50,9 @@ bool library::lets_others_replace(std::string_view name) const noexcept {
     }
     const auto* symbols = reinterpret_cast<const Elf64_Sym*>(dynamic_entry(*map_, DT_SYMTAB));
     const auto* names = reinterpret_cast<const char*>(dynamic_entry(*map_, DT_STRTAB));
+    if (symbols == nullptr || names == nullptr) {
+        return false;
+    }
     const auto is_named_in = [&](int table, int size) {
         const std::span relocations(
             reinterpret_cast<const Elf64_Rela*>(dynamic_entry(*map_, table)),

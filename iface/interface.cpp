@@ -87,7 +87,12 @@ const char* interface::why_unreachable(const abi::peer_address& peer) const noex
         ucs_diag("%s: cannot use a peer's address: %s", name(), why);
         return why;
     }
-    const char* why = port_.why_cannot_reach(read_address<port_address>(peer.iface, 0));
+    const auto theirs = read_address<port_address>(peer.iface, 0);
+    const char* why = port_.why_cannot_reach(theirs);
+    if (why == nullptr && port_.checks_neighbours() &&
+        !domain_.roce_neighbours().answers(adapter().pd(), port_.path_to(theirs))) {
+        why = "the peer's port does not answer on this Ethernet; check its cable and VLAN";
+    }
     if (why != nullptr) { // older versions of UCP take no reason from us
         ucs_diag("%s: cannot reach a peer: %s", name(), why);
     }

@@ -15,6 +15,8 @@ md_sources = \
 	md/loopback.h \
 	md/memory_domain.cpp \
 	md/memory_domain.h \
+	md/neighbours.cpp \
+	md/neighbours.h \
 	md/pinning.cpp \
 	md/pinning.h \
 	md/port.cpp \

@@ -3,6 +3,7 @@
 #include "md/gid_choice.h"
 
 #include "engine/error.h"
+#include "md/neighbours.h"
 
 #include <algorithm>
 #include <span>
@@ -72,7 +73,7 @@ bool can_make_address_handle(const device& adapter, uint8_t port_number, const g
     path.grh.sgid_index = entry.index;
     path.grh.hop_limit = 1;
     std::ranges::copy(entry.gid, path.grh.dgid.raw);
-    return engine::ah_ptr(ibv_create_ah(adapter.pd(), &path)) != nullptr;
+    return can_resolve(adapter.pd(), path);
 }
 
 // The best GID that works; or, if none does, the best.

@@ -6,6 +6,7 @@
 #include "abi/md.h"
 #include "abi/rcache.h"
 #include "md/device.h"
+#include "md/neighbours.h"
 #include "md/region_table.h"
 #include "md/settings.h"
 #include "md/shared_ports.h"
@@ -44,6 +45,7 @@ public:
 
     // What all transports tell UCP of the adapter's ports.
     shared_ports& ports() noexcept { return ports_; }
+    neighbours& roce_neighbours() noexcept { return neighbours_; }
 
     abi::md_attr query() const noexcept;
     ucs_status_t mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh);
@@ -64,6 +66,7 @@ private:
     device device_;
     bool has_gpudirect_ = false;
     shared_ports ports_{device_.place().system_device()};
+    neighbours neighbours_;
     region_table regions_;
     std::optional<abi::rcache<memory_region, memory_domain>> cache_;
 };

@@ -47,6 +47,9 @@ public:
     // Null if traffic can and may pass to the peer, else why not.
     const char* why_cannot_reach(const port_address& peer) const noexcept;
 
+    // Whether it is Ethernet, and the settings leave it to us to find out which peers it reaches.
+    bool checks_neighbours() const noexcept { return gid_.link.has_value(); }
+
     // A limited member of a partition does not.
     bool reaches_itself() const noexcept { return address_.why_cannot_reach(address_) == nullptr; }
 

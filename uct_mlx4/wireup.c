@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Lets the transports choose which interfaces a wire-up message lists.
 //
-// Before UCX 1.18 a peer aborts ("endpoint reconfiguration") if a request omits an xrc_mlx4
-// interface that the peer has chosen as a lane.
+// A peer may abort ("endpoint reconfiguration") if a request omits an xrc_mlx4 interface that the
+// peer has chosen as a lane.
 #include "uct_mlx4/libucp.h"
 #include "uct_mlx4/symbols.h"
 

@@ -58,6 +58,11 @@ def test_on_every_ucx_version(name, is_large, version):
 
 
 @both_stacks
+def test_a_large_job_takes_no_rail_over_ethernet_ports_that_share_no_switch(version):
+    assert_right(stack_of(version), Layout("port2=eth node1.subnet2=1", is_large=True))
+
+
+@both_stacks
 @both_sizes
 def test_a_uniform_job_keeps_its_device_atomics(is_large, version):
     result = assert_right(stack_of(version), Layout(is_large=is_large))
