@@ -15,7 +15,9 @@ QUICK, IN_CI = 4, 16
 
 def seeds_on(version):
     def tier(seed):
-        return pytest.mark.full if seed > IN_CI else pytest.mark.ci if version or seed > QUICK else ()
+        if seed > IN_CI:
+            return pytest.mark.full
+        return pytest.mark.ci if version or seed > QUICK else ()
     return [pytest.param(version, seed, id=f"{version or 'debian'}-{seed}", marks=tier(seed))
             for seed in SEEDS]
 
@@ -39,7 +41,8 @@ def test_the_seeds_draw_every_kind_of_difference():
                  for word in layout.settings.split() if word.startswith("node")}
     assert differing == {"adapters", "numa_node", "port1", "port2", "subnet1", "subnet2", "model",
                          "link_speed", "link_width", "xrc"}
-    assert len({(each.is_large, bool(each.without_plug_in), each.contexts) for each in layouts}) == 8
+    jobs = {(each.is_large, bool(each.without_plug_in), each.contexts) for each in layouts}
+    assert len(jobs) == 2 * 2 * 2
 
 
 @pytest.mark.skipif("LAYOUT_SECONDS" not in os.environ, reason="./dev soak runs it")

@@ -75,7 +75,7 @@ private:
         }
     }
 
-    void finish(std::vector<ucs_status_ptr_t> requests) {
+    void finish(const std::vector<ucs_status_ptr_t>& requests) {
         for (ucs_status_ptr_t request : requests) {
             while (UCS_PTR_IS_PTR(request) && ucp_request_check_status(request) == UCS_INPROGRESS) {
                 idle();
