@@ -34,6 +34,11 @@ class Layout:
     jitter: int = 1
     env: Mapping[str, object] = field(default_factory=dict)
 
+    @property
+    def needs_no_stock_transport(self) -> bool:
+        """In a small job, UCP gives rc_verbs a rail on Ethernet ports that we know to be apart."""
+        return not self.without_plug_in and (self.is_large or "=eth" not in self.settings)
+
 
 def without_loader(command: str) -> str:
     """A shell command, run as a rank that lacks the plug-in."""
@@ -78,15 +83,18 @@ def _stocks_fence_fails(stack: Stack, layout: Layout, first_run: Result) -> bool
     return any("fence" in parts(each, "wrong") for each in chain([first_run], later_runs))
 
 
-def compare_with_stock(stack: Stack, layout: Layout) -> tuple[Result, Result]:
-    """Asserts that we pass what stock passes, as quietly. Returns our run and stock's."""
-    stock = run_job(stack, layout, module=False, patience=SHORT_PATIENCE)
-    ours = run_job(stack, layout, patience=LONG_PATIENCE if parts(stock) else SHORT_PATIENCE)
+def compare_with_stock(stack: Stack, layout: Layout,
+                       stocks_patience: int = SHORT_PATIENCE) -> tuple[Result, Result]:
+    """Asserts that we pass what stock passes, as quietly, and everything if the job needs only our
+    transports. Returns our run and stock's."""
+    stock = run_job(stack, layout, module=False, patience=stocks_patience)
+    expected = PARTS if layout.needs_no_stock_transport else parts(stock)
+    ours = run_job(stack, layout, patience=LONG_PATIENCE if expected else SHORT_PATIENCE)
     shown = f"{layout}\nwith the plug-in, {ours}\non stock, {stock}"
     excused = set(stack.wrong_in_software)
     if "fence" in parts(ours, "wrong") and _stocks_fence_fails(stack, layout, stock):
         excused.add("fence")
-    assert parts(stock) - excused <= parts(ours), shown
+    assert expected - excused <= parts(ours), shown
     if stock.returncode == 0:
         assert ours.returncode == 0 and complaints(ours) <= complaints(stock), shown
     # Where stock does not get so far, we may fail too, but must not miscount.

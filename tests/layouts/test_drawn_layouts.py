@@ -6,7 +6,7 @@ import os
 import time
 
 import pytest
-from harness.layouts import PARTS, compare_with_stock, draw_layout, parts
+from harness.layouts import LONG_PATIENCE, PARTS, compare_with_stock, draw_layout, parts
 from harness.stack import DEBIAN, NEWEST, OLDEST_AND_NEWEST, stack_of
 
 SEEDS = range(1, 201)
@@ -30,7 +30,7 @@ def test_layout(version, seed):
 @pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
 def test_the_comparison_has_something_to_compare(version):
     stack = stack_of(version)
-    ours, stock = compare_with_stock(stack, draw_layout(2))
+    ours, stock = compare_with_stock(stack, draw_layout(2), stocks_patience=LONG_PATIENCE)
     assert parts(stock) >= PARTS - stack.wrong_in_software
     assert ours.total["atomics"] > 200 and stock.total["atomics"] == 0
 
