@@ -59,6 +59,16 @@ MLX4_INLINE void store_to_register(be<T>& word, be<T> value) noexcept {
     __atomic_store_n(reinterpret_cast<volatile T*>(&word), value.raw(), __ATOMIC_RELAXED);
 }
 
+// For a word in the adapter's queues that another of our threads looks at, with no lock.
+template <typename T>
+MLX4_INLINE void store_shared(be<T>& word, be<T> value) noexcept {
+    __atomic_store_n(reinterpret_cast<volatile T*>(&word), value.raw(), __ATOMIC_RELAXED);
+}
+template <typename T>
+MLX4_INLINE be<T> load_shared(const be<T>& word) noexcept {
+    return be<T>::from_raw(__atomic_load_n(reinterpret_cast<const T*>(&word), __ATOMIC_RELAXED));
+}
+
 template <typename T>
 MLX4_INLINE T load_once(const T& word) noexcept {
     return *static_cast<const volatile T*>(&word);

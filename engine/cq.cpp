@@ -8,6 +8,14 @@
 #include <fcntl.h>
 
 namespace mlx4::engine {
+namespace {
+
+// Only the 64-byte entry keeps its content in the second half.
+std::byte* first_entry_of(const mlx4dv_cq& layout) noexcept {
+    return static_cast<std::byte*>(layout.buf.buf) + (layout.cqe_size == 64 ? sizeof(cqe) : 0);
+}
+
+} // namespace
 
 comp_channel_ptr create_comp_channel(ibv_context* context) {
     comp_channel_ptr channel(ibv_create_comp_channel(context));
@@ -45,13 +53,31 @@ completion_queue::completion_queue(ibv_context* context, unsigned entries,
     }
 }
 
+unsigned completion_queue::unread_receives(std::optional<uint32_t> srqn) const noexcept {
+    const uint32_t first = load_shared(*reinterpret_cast<const be32*>(layout_.set_ci_db)).host();
+    unsigned count = 0;
+    for (uint32_t index = first; index - first < layout_.cqe_cnt; ++index) {
+        const size_t offset = size_t{index & (layout_.cqe_cnt - 1)} * layout_.cqe_size;
+        const cqe& entry = *reinterpret_cast<const cqe*>(first_entry_of(layout_) + offset);
+        const uint8_t owner_opcode = __atomic_load_n(&entry.owner_opcode, __ATOMIC_RELAXED);
+        if (((owner_opcode & cqe::owner) != 0) != ((index & layout_.cqe_cnt) != 0)) {
+            break;
+        }
+        order_dma_reads();
+        if ((owner_opcode & cqe::send_side) == 0 &&
+            (!srqn || (load_shared(entry.grh_path_source).host() & number_mask) == *srqn)) {
+            ++count;
+        }
+    }
+    return count;
+}
+
 cq_reader::cq_reader(const mlx4dv_cq& layout) noexcept {
     stride_ = layout.cqe_size;
     stride_shift_ = std::countr_zero(stride_);
     entries_ = layout.cqe_cnt;
     cqn_ = layout.cqn;
-    // Only the 64-byte entry keeps its content in the second half.
-    first_ = static_cast<std::byte*>(layout.buf.buf) + (stride_ == 64 ? sizeof(cqe) : 0);
+    first_ = first_entry_of(layout);
     next_ = reinterpret_cast<const cqe*>(first_);
     end_ = reinterpret_cast<const cqe*>(first_ + entries_ * stride_);
     consumer_record_ = reinterpret_cast<be32*>(layout.set_ci_db);
@@ -78,9 +104,13 @@ const cqe* cq_reader::look_ahead(unsigned distance) const noexcept {
 // Rule: the owner bit belongs to the slot's lap, not to the entry.
 void cq_reader::move_entry(unsigned from, unsigned to) noexcept {
     cqe& target = entry_at(to);
-    const uint8_t owner = target.owner_opcode & cqe::owner;
-    target = entry_at(from);
-    target.owner_opcode = (target.owner_opcode & ~cqe::owner) | owner;
+    cqe moved = entry_at(from);
+    moved.owner_opcode = (moved.owner_opcode & ~cqe::owner) | (target.owner_opcode & cqe::owner);
+    // Word by word, since another thread may be counting the unread entries.
+    auto* word = reinterpret_cast<be32*>(&target);
+    for (const be32 value : std::bit_cast<std::array<be32, sizeof(cqe) / sizeof(be32)>>(moved)) {
+        store_shared(*word++, value);
+    }
 }
 
 void cq_reader::skip(unsigned count) noexcept {

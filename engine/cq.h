@@ -27,6 +27,10 @@ public:
     const mlx4dv_cq& layout() const noexcept { return layout_; }
     unsigned capacity() const noexcept { return layout_.cqe_cnt - 1; }
 
+    // How many receives its reader has not published yet: all, or those of the XRC SRQ `srqn`. Any
+    // thread may ask, and gets an estimate if the reader is at work meanwhile.
+    unsigned unread_receives(std::optional<uint32_t> srqn) const noexcept;
+
 private:
     cq_ptr cq_;
     mlx4dv_cq layout_{};
@@ -63,7 +67,7 @@ public:
     // Lets the adapter reuse the entries taken so far.
     void publish() noexcept {
         order_dma_reads();
-        store_once(*consumer_record_, be32(index() & number_mask));
+        store_shared(*consumer_record_, be32(index() & number_mask));
     }
 
     // The unread entry that lies `distance` ahead, if the adapter has written it.

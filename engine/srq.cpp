@@ -25,6 +25,7 @@ srq_ptr create_srq(const srq_spec& spec) {
     if (!srq) {
         fail_to("create an SRQ", errno);
     }
+    srq->srq_context = spec.context; // libmlx4 leaves it null for an XRC SRQ
     return srq;
 }
 

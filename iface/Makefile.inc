@@ -60,6 +60,8 @@ iface_sources = \
 	iface/reliable/send_resources.h \
 	iface/reliable/srq_feeder.cpp \
 	iface/reliable/srq_feeder.h \
+	iface/reliable/srq_grower.cpp \
+	iface/reliable/srq_grower.h \
 	iface/reliable/worker_group.cpp \
 	iface/reliable/worker_group.h \
 	iface/settings.h \

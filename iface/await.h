@@ -8,8 +8,8 @@
 
 namespace mlx4 {
 
-// Whether the signalled WQE `index` is done, or its QP has failed, within `patience`. It only
-// looks ahead: the completions stay in the CQ, and no callback runs.
+// Whether the signalled WQE `index` is done, or its QP has failed, before that QP has had no CQE
+// for `patience`. It only looks ahead: the completions stay in the CQ, and no callback runs.
 inline bool await_wqe(const engine::cq_reader& reader, const engine::send_ring& ring,
                       uint16_t index, duration patience) noexcept {
     if (!ring.is_outstanding(index)) {
@@ -20,11 +20,14 @@ inline bool await_wqe(const engine::cq_reader& reader, const engine::send_ring& 
     unsigned seen = 0;
     do {
         for (const engine::cqe* entry; (entry = reader.look_ahead(seen)) != nullptr; ++seen) {
-            if (entry->is_send() && entry->qpn() == ring.qpn() &&
-                (entry->is_error() ||
-                 static_cast<uint16_t>(entry->wqe_index.host() - ring.tail()) >= distance)) {
+            if (!entry->is_send() || entry->qpn() != ring.qpn()) {
+                continue;
+            }
+            if (entry->is_error() ||
+                static_cast<uint16_t>(entry->wqe_index.host() - ring.tail()) >= distance) {
                 return true;
             }
+            limit = deadline(patience);
         }
     } while (limit.nap());
     return false;

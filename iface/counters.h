@@ -39,7 +39,7 @@ struct iface_counters {
     counter port_events;         // its port went down or up, or got a new LID, P_Key or manager
     counter packets_resent;      // on the UD channel
     counter requests_replayed;   // on a new XRC QP
-    counter fragmented_messages; // sent over XRC in small pieces, for want of a large buffer
+    counter refused_srq_growths; // an SRQ was nearly empty, and could get no more buffers
     counter rings_offered;
     counter ring_messages; // received in eager rings; call interface::update_counters() first
 };

@@ -180,15 +180,17 @@ bool interface::would_go_unnoticed(ucs_status_t status, const std::string& diagn
 }
 
 void interface::report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer,
-                               const char* why, bool was_checked) noexcept {
+                               const char* why, watched_by watcher) noexcept {
     counters_.endpoint_failures.add();
     const peer_name lost = peer; // which may be a part of the endpoint
     const ucs_status_t handled = handle_ep_error(ep, status);
-    ucs_log_level_t level =
-        handled == UCS_OK ? failure_log_level(handled, status) : UCS_LOG_LEVEL_FATAL;
+    ucs_log_level_t level = handled == UCS_OK || watcher == watched_by::transport
+                                ? failure_log_level(UCS_OK, status)
+                                : UCS_LOG_LEVEL_FATAL;
     try {
         const std::string diagnosis = port_.diagnose();
-        if (level > UCS_LOG_LEVEL_WARN && would_go_unnoticed(status, diagnosis, was_checked)) {
+        if (level > UCS_LOG_LEVEL_WARN &&
+            would_go_unnoticed(status, diagnosis, watcher == watched_by::user)) {
             level = UCS_LOG_LEVEL_ERROR;
         }
         ucs_log(level, "%s: connection to %s failed: %s%s%s", name(), describe(lost).c_str(), why,

@@ -65,6 +65,13 @@ private:
     bool asked_ = false;
 };
 
+// Who was looking for the death of an endpoint's peer.
+enum class watched_by : uint8_t {
+    nobody,
+    user,      // by uct_ep_check, which UCP calls only where the application handles failures
+    transport, // unasked, so the user may have no need of the peer, and need not handle its loss
+};
+
 class interface : public abi::base_iface {
 public:
     // Every transport's device address: all else is in the interface and endpoint addresses. We
@@ -106,10 +113,9 @@ public:
 
     // Tells the user that an endpoint has failed, and logs why. The endpoint may be destroyed
     // meanwhile. A failure that nobody handles ends the process, as with UCX's own transports:
-    // its peers would wait for ever. `was_checked`: the user has called uct_ep_check on it, as UCP
-    // does only where the application handles failures.
+    // its peers would wait for ever.
     void report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer, const char* why,
-                        bool was_checked = false) noexcept;
+                        watched_by watcher = watched_by::nobody) noexcept;
 
     // Logs a caller's mistake and returns UCS_ERR_INVALID_PARAM.
     MLX4_COLD ucs_status_t refuse(const char* why) const noexcept;

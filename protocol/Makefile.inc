@@ -1,6 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
 protocol_sources = \
-	protocol/announcements.h \
 	protocol/channel/handshake.h \
 	protocol/channel/link_table.h \
 	protocol/channel/reorder_buffer.h \

@@ -8,13 +8,12 @@
 namespace mlx4 {
 
 // The immediate of a send. Its first byte is the active message id with these flags. For XRC the
-// rest is the sender's session handle; for RC its low half goes with asks_for_credit.
+// rest is the sender's session handle, and a count; for RC its low half goes with asks_for_credit.
 namespace immediate {
 
 inline constexpr unsigned kind_shift = 24;
 inline constexpr uint8_t id_mask = 0x1f;
 inline constexpr uint8_t asks_for_credit = 0x20; // RC
-inline constexpr uint8_t announces = 0x20;       // XRC: the message's bytes come over the channel
 inline constexpr uint8_t is_note = 0x40;         // not the user's; the id is a control::kind
 inline constexpr uint8_t behind_ring = 0x80;     // follows what its sender wrote to its eager ring
 
@@ -24,6 +23,21 @@ constexpr be32 of_kind(uint8_t kind) noexcept {
 constexpr uint8_t kind_of(be32 value) noexcept {
     return value.host() >> kind_shift;
 }
+
+// XRC's short and long sends go to two SRQs, and nothing promises that their CQEs keep one order.
+// So a long send carries the count of all sends before it, and a short one the count of the long
+// ones, which seldom changes. Only two bits are free for that.
+inline constexpr std::array counts{be32(0), be32(1U << 29U), be32(1U << 23U),
+                                   be32(1U << 29U | 1U << 23U)};
+constexpr be32 of_count(unsigned count) noexcept {
+    return counts[count % counts.size()];
+}
+inline constexpr be32 count_bits = of_count(~0U);
+constexpr be32 with_count(be32 value, unsigned count) noexcept {
+    return (value & be32(~count_bits.host())) | of_count(count);
+}
+// The handle's first byte holds one bit of the count, and the tag of control::open.
+inline constexpr uint8_t tag_mask = 0x7f;
 
 } // namespace immediate
 
@@ -66,15 +80,11 @@ enum class kind : uint8_t {
     ring_status,
     atomic_reply,
     opened,
-    recall,
-    stored,
     // The other way.
     atomic_request,
     open,
     close,
     want,
-    repay,
-    piece,
     // Only as notes, because they must keep their place among the endpoint's messages.
     ring_accepted,
     ring_released,
@@ -90,9 +100,8 @@ constexpr be32 immediate_of(kind which) noexcept {
     return immediate::of_kind(immediate::is_note | static_cast<uint8_t>(which));
 }
 
-// For grant (a packed credit_grant), ring_room (serial and segments_read), recall, stored (1 if
-// it was refused), close (1 if the sender's QP was stopped), want (the last grant seen) and repay
-// (large credits).
+// For grant (a packed credit_grant), ring_room (serial and segments_read), close (1 if the sender's
+// QP was stopped) and want (the last grant seen).
 struct word {
     be64 endpoint;
     be64 value;
@@ -140,13 +149,6 @@ struct opened {
     be32 probe_rkey;
     be64 probe_address; // four bytes that only this interface's adapter context accepts
     be64 grant;
-};
-
-// Followed by some bytes of an announced message. Pieces come in order.
-struct piece {
-    be64 endpoint;
-    be32 total;
-    be32 offset;
 };
 
 // All that a sender has to know of its eager ring. A later one replaces an earlier one.

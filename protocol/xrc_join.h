@@ -19,7 +19,7 @@ public:
     using time = std::chrono::nanoseconds;
 
     enum class state : uint8_t {
-        idle,        // it has lost its queue, and joins again when it has something to send
+        idle,        // it is new or has lost its queue, and joins when it has something to send
         wanted,      // it asks as soon as the connection lets it
         asked,       // and waits for the answer
         backing_off, // one side lacked memory; it asks again at the next retry()
@@ -61,7 +61,7 @@ private:
 
     unsigned shortages_ = 0; // tries that met one, since it last joined
     unsigned generation_ = 0;
-    state state_ = state::wanted;
+    state state_ = state::idle;
 };
 
 // What the endpoints of one connection share: who asks for the target, and which one it is.

@@ -173,10 +173,11 @@ abi::config_table rc_settings_table() noexcept {
 abi::config_table xrc_settings_table() noexcept {
     // UCX_RC_VERBS_MAX_NUM_EPS ends RC at a job size, and that is where XRC should take over.
     static auto* const fields =
-        reliable_table(under("RC_", base_fields("")), "TX_CQ_LEN=8192",
+        reliable_table(under("RC_", base_fields("")), "TX_CQ_LEN=8192;IB_RX_QUEUE_LEN=16384",
                        {{"RX_SMALL_QUEUE_LEN", "15800",
-                         "The most buffers of 256 bytes in one SRQ. Its senders share them,\n"
-                         "about 15 each; further senders get further SRQs, and 4 each.",
+                         "The most buffers of 256 bytes in one SRQ. Each is a credit for a\n"
+                         "message of any length. Its senders share them, about 15 each;\n"
+                         "further senders get further SRQs, and at least 4 each.",
                          offsetof(xrc_settings, rx_small_queue_len), count_type()}});
     return {"xrc_mlx4 transport", "XRC_MLX4_", fields, sizeof(xrc_settings)};
 }

@@ -20,6 +20,7 @@ public:
         behind_cpu_atomics = 1 << 4, // see order.h
         fence_due = 1 << 5,          // the same; this one keeps only the fast path out
         ended = 1 << 6,              // see life_cycle.h
+        awaits_answer = 1 << 7,      // XRC: see xrc_ep::await_answer; it too refuses nothing
     };
 
     MLX4_INLINE bool is_open() const noexcept {

@@ -2,8 +2,7 @@
 // Active messages, as operations for send_path.h. A message takes one of these paths:
 //
 //   the eager ring    if the endpoint has one with room, and the message is short and copied
-//   a send            to the receiver's SRQ; on XRC a long one needs a large credit
-//   an announcement   on XRC, if there is no large credit
+//   a send            to the receiver's SRQ; on XRC a long one to that of large buffers
 #pragma once
 
 #include "ep/reliable/payloads.h"
@@ -54,14 +53,7 @@ MLX4_INLINE void post_message(const Slot& slot, uint8_t id, unsigned length) noe
     }
     wqe_plan plan = send_to(id);
     plan.immediate = plan.immediate | ep.spend_credit();
-    if constexpr (std::remove_reference_t<decltype(ep)>::shares_queue) {
-        plan.is_large = length > small_buffer_size && ep.has_large_credit();
-        if (length > small_buffer_size && !plan.is_large) [[unlikely]] {
-            ep.send_pieces({message, length});
-            plan.immediate = plan.immediate | immediate::of_kind(immediate::announces);
-            length = 0;
-        }
-    }
+    plan.is_large = length > small_buffer_size;
     post_from_buffer<after_control>(slot, message, length, plan);
 }
 
@@ -205,19 +197,40 @@ struct am_bcopy {
     static constexpr wqe_class kind = wqe_class::packed;
     static constexpr records needs = records::buffer;
 
-    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, uint8_t id,
-                                          uct_pack_callback_t, void*, unsigned) noexcept {
+    // XRC takes note of a signalled message, so that never takes the fast path.
+    template <typename Verdict, typename Ep>
+    MLX4_INLINE static ucs_status_t check(const Verdict& verdict, Ep&, uint8_t id,
+                                          uct_pack_callback_t, void*, unsigned flags) noexcept {
+        if (Ep::shares_queue && std::is_same_v<Verdict, silent_verdict> && is_signalled(flags)) {
+            return UCS_ERR_UNSUPPORTED;
+        }
         return check_am_id(verdict, id);
     }
 
-    MLX4_INLINE static result run(const auto& slot, uint8_t id, uct_pack_callback_t pack, void* arg,
-                                  unsigned) noexcept {
-        return post_packed<result>(slot, id, pack(slot.iface.tx().next_buffer(), arg));
+    template <typename Slot>
+    MLX4_INLINE static result run(const Slot& slot, uint8_t id, uct_pack_callback_t pack, void* arg,
+                                  [[maybe_unused]] unsigned flags) noexcept {
+        const auto length = post_packed<result>(slot, id, pack(slot.iface.tx().next_buffer(), arg));
+        using ep_type = std::remove_reference_t<decltype(slot.ep)>;
+        if constexpr (ep_type::shares_queue && !std::is_same_v<Slot, queue_slot<ep_type>>) {
+            if (is_signalled(flags)) {
+                slot.ep.await_answer();
+            }
+        }
+        return length;
+    }
+
+    MLX4_INLINE static bool is_signalled(unsigned flags) noexcept {
+        return (flags & UCT_SEND_FLAG_SIGNALED) != 0;
     }
 };
 
-struct gathered_message {
+// The header is copied to registered memory: that an inline segment may precede a gathered one on
+// a connected QP is confirmed by no driver.
+struct am_gathered {
     using result = ucs_status_t;
+    static constexpr wqe_class kind = wqe_class::message;
+    static constexpr records needs = records::record;
 
     MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep& ep, uint8_t id,
                                           const void*, unsigned header_length, const uct_iov_t* iov,
@@ -229,13 +242,6 @@ struct gathered_message {
             verdict, {iov, count}, ep.owner().options().send.segment_size - header_length);
         return status != UCS_OK ? status : check_am_id(verdict, id);
     }
-};
-
-// The header is copied to registered memory: that an inline segment may precede a gathered one on
-// a connected QP is confirmed by no driver.
-struct am_gathered : gathered_message {
-    static constexpr wqe_class kind = wqe_class::message;
-    static constexpr records needs = records::record;
 
     MLX4_INLINE static result run(const auto& slot, uint8_t id, const void* header,
                                   unsigned header_length, const uct_iov_t* iov, size_t count,
@@ -255,31 +261,10 @@ struct am_gathered : gathered_message {
     }
 };
 
-// For a zero-copy message that has to be announced. It is complete at once.
-struct am_flattened : gathered_message {
-    static constexpr wqe_class kind = wqe_class::packed;
-    static constexpr records needs = records::buffer;
-
-    static result run(const auto& slot, uint8_t id, const void* header, unsigned header_length,
-                      const uct_iov_t* iov, size_t count, unsigned, uct_completion_t*) noexcept {
-        std::byte* const message = slot.iface.tx().next_buffer();
-        flatten(std::copy_n(static_cast<const std::byte*>(header), header_length, message),
-                {iov, count});
-        return post_packed<result>(slot, id, header_length + length_of({iov, count}));
-    }
-};
-
 template <typename Ep>
 ucs_status_t am_zcopy(uct_ep_h handle, uint8_t id, const void* header, unsigned header_length,
                       const uct_iov_t* iov, size_t count, unsigned flags,
                       uct_completion_t* completion) noexcept {
-    if constexpr (Ep::shares_queue) {
-        if (header_length + length_of({iov, count}) > small_buffer_size &&
-            !Ep::from(handle).has_large_credit()) [[unlikely]] {
-            return perform_carefully<am_flattened, Ep>(handle, id, header, header_length, iov,
-                                                       count, flags, completion);
-        }
-    }
     return perform_inline<am_gathered, Ep>(handle, id, header, header_length, iov, count, flags,
                                            completion);
 }

@@ -15,13 +15,13 @@ namespace mlx4 {
 class order {
 public:
     // What a refused operation has to wait for.
-    enum class wait : uint8_t { nothing, queue, channel };
+    enum class wait : uint8_t { nothing, queue };
 
     explicit order(gate& owner) noexcept : gate_(owner) {}
 
     // The user's fence. `queue` may be null.
     void fence(const endpoint& ep, send_queue* queue) noexcept {
-        if (queue != nullptr && queue->unfenced_fetcher() == &ep) {
+        if (queue != nullptr && queue->may_have_unfenced_fetch(ep)) {
             gate_.set(gate::fence_due, true);
         }
     }
@@ -46,8 +46,6 @@ public:
         gate_.set(gate::behind_cpu_atomics, are_outstanding);
     }
 
-    // A flush also waits for the bytes of announced messages.
-    void wait_for_channel() noexcept { waits_for_ = wait::channel; }
     void on_drained(wait path) noexcept {
         waits_for_ = waits_for_ == path ? wait::nothing : waits_for_;
     }

@@ -24,8 +24,8 @@ reliable_ep::~reliable_ep() {
 // Admission.
 
 ucs_status_t reliable_ep::pass_gate(uint8_t ignored) noexcept {
-    const uint8_t reasons =
-        gate_.reasons() & ~(ignored | gate::fence_due | (is_dispatching_ ? gate::has_pending : 0));
+    ignored |= gate::fence_due | gate::awaits_answer | (is_dispatching_ ? gate::has_pending : 0);
+    const uint8_t reasons = gate_.reasons() & ~ignored;
     if (reasons == 0) [[likely]] {
         return UCS_OK;
     }
@@ -79,7 +79,7 @@ reliable_ep::obstacle reliable_ep::next_obstacle() noexcept {
     if (has_own_wqe() || owes_ring_note()) {
         return obstacle::turn;
     }
-    if (gate_.has(gate::behind_cpu_atomics) || order_.waits_for() == order::wait::channel) {
+    if (gate_.has(gate::behind_cpu_atomics)) {
         return obstacle::channel;
     }
     if (order_.waits_for() == order::wait::queue && has_adapter_work()) {
@@ -255,9 +255,8 @@ void reliable_ep::update_expectation(lock_proof held) noexcept {
 }
 
 void reliable_ep::update_watch() noexcept {
-    owner().turns().set_watched(
-        *this,
-        delays_flush() || (!life_.has_ended() && (was_refused_ || is_counted_as_expecting_)));
+    const bool waits = was_refused_ || is_counted_as_expecting_ || gate_.has(gate::awaits_answer);
+    owner().turns().set_watched(*this, delays_flush() || (!life_.has_ended() && waits));
 }
 
 // Nothing of ours is on the wire while we wait for a peer, so its death would go unnoticed.
@@ -365,6 +364,10 @@ ucs_status_t reliable_ep::send_cpu_atomic(control::atomic_request request, void*
                                           uct_completion_t* completion) noexcept {
     if (const ucs_status_t status = pass_gate(gate::unconnected | gate::behind_cpu_atomics)) {
         return status;
+    }
+    // It needs no QP, but only through one can we ask whether a silent peer is just stopped.
+    if (gate_.has(gate::unconnected)) [[unlikely]] {
+        on_refusal(wait_reason::connection);
     }
     reliable_iface& home = owner();
     if (!order_.lets_cpu_atomic_go(cpu_atomics_.is_idle() && has_adapter_work())) {
@@ -505,7 +508,9 @@ unsigned reliable_ep::wind_down() noexcept {
         peer_name peer = channel::name_of(peer_);
         peer.qpn = peer_qpn_;
         home.report_failure(this, life_.cause().status(), peer, life_.cause().reason(),
-                            was_checked_);
+                            was_checked_                     ? watched_by::user
+                            : gate_.has(gate::awaits_answer) ? watched_by::transport
+                                                             : watched_by::nobody);
         ++callbacks;
     }
     if (life_.current() == phase::destroyed) {

@@ -135,6 +135,8 @@ protected:
 
     ucs_status_t pass_gate(uint8_t ignored) noexcept;
     void note_refusal(wait_reason what) noexcept;
+    // The peer has answered, so watch() need not ping it.
+    void forget_refusal() noexcept { was_refused_ = false; }
     bool may_post() const noexcept { return obstacle_for_wqe() == obstacle::none; }
     // For want of credits or a connection, now or since the last watch().
     bool is_blocked() const noexcept {

@@ -35,7 +35,7 @@ struct wqe_plan {
     tx_op* op = nullptr;     // asks for a CQE
     tx_op* buffer = nullptr; // is freed with the queue's next CQE
     be32 immediate{0};       // of a send, beside what the endpoint adds
-    bool is_large = false;   // XRC: it spends a large credit
+    bool is_large = false;   // XRC: it goes to the SRQ of large buffers
 
     MLX4_INLINE bool is_send() const noexcept { return opcode == engine::opcode::send_immediate; }
 };
@@ -56,7 +56,7 @@ MLX4_INLINE uint64_t control_words(Ep& ep, const wqe_plan& plan, bool signal) no
     ep.ring().count_send();
     if constexpr (Ep::shares_queue) {
         if (plan.is_large) {
-            return own | as_word(ep.spend_large_credit(), ep.words().immediate);
+            return own | std::bit_cast<uint64_t>(ep.take_large_words());
         }
     }
     return own | std::bit_cast<uint64_t>(ep.words());

@@ -17,15 +17,7 @@ xrc_ep::xrc_ep(lock_proof held, xrc_iface& home, const uct_ep_params_t& params)
     peer_qpn_ = peer.channel.qpn.host();
 
     connection_ = home.connection_for(held, peer);
-    home.control().links(held).attach(*this, peer_);
     connection_->add(held, *this);
-    try {
-        try_to_join(held, false);
-    } catch (...) {
-        connection_->remove(held, *this);
-        throw;
-    }
-    notify(held); // so that progress knows of it
 }
 
 xrc_ep::~xrc_ep() {
@@ -43,10 +35,28 @@ bool xrc_ep::is_connected(const abi::peer_address& peer) const noexcept {
 
 // Joining.
 
+// MPICH and OpenSHMEM create an endpoint to every rank and may use few of them, so only an
+// operation joins.
+void xrc_ep::start_joining(lock_proof held) noexcept {
+    if (join_.current() != join_client::state::idle || gate_.has(gate::ended | gate::peer_gone)) {
+        return;
+    }
+    join_.want();
+    try {
+        try_to_join(held, false);
+    } catch (const std::exception& problem) {
+        on_join_error(problem);
+    }
+    notify(held);
+}
+
 void xrc_ep::try_to_join(lock_proof held, bool in_progress) {
     if (join_.current() != join_client::state::wanted || life_.has_ended() ||
-        gate_.has(gate::peer_gone) || attached_link() == nullptr) {
+        gate_.has(gate::peer_gone)) {
         return;
+    }
+    if (attached_link() == nullptr) {
+        owner().control().links(held).attach(*this, peer_);
     }
     std::optional<control::open> request = connection_->request_for(held, *this, in_progress);
     if (!request) {
@@ -89,12 +99,15 @@ void xrc_ep::on_opened(lock_proof held, const control::opened& reply) {
     queue_ = joined;
     words_.srqn_bits = be32(reply.small_srqn.host() << engine::ctrl_seg::srqn_shift);
     large_srqn_bits_ = be32(reply.large_srqn.host() << engine::ctrl_seg::srqn_shift);
-    words_.immediate = (words_.immediate & immediate::of_kind(immediate::behind_ring)) |
-                       (reply.handle & be32(engine::number_mask));
+    words_.immediate =
+        immediate::with_count((words_.immediate & immediate::of_kind(immediate::behind_ring)) |
+                                  (reply.handle & be32(engine::number_mask)),
+                              long_messages_);
     probe_address_ = reply.probe_address.host();
     probe_rkey_ = reply.probe_rkey;
     peer_qpn_ = reply.target_qpn.host();
     join_.on_joined();
+    forget_refusal();
     gate_.set(gate::unconnected, false);
     ucs_debug("%s: ep %p has joined QP 0x%x", owner().name(), static_cast<void*>(this),
               joined->qp()->qp_num);
@@ -140,11 +153,6 @@ void xrc_ep::on_reply(lock_proof held, control::kind kind,
         replies_.ring_room = word->value.host();
     } else if (kind == control::kind::ring_status) {
         replies_.ring_status = read_wire<control::ring_status>(bytes);
-    } else if (kind == control::kind::recall) {
-        replies_.is_recalled = true;
-    } else if (kind == control::kind::stored) {
-        ++replies_.stored;
-        replies_.is_refused |= word->value.host() != 0;
     } else if (const auto reply = read_wire<control::opened>(bytes);
                reply && kind == control::kind::opened && !replies_.opened &&
                join_.current() == join_client::state::asked) {
@@ -173,9 +181,6 @@ void xrc_ep::read_news(lock_proof held) noexcept {
         on_join_error(problem);
     }
     allowance_.on_grant(newest_grant_);
-    if (heard.is_recalled) {
-        send_word(held, control::kind::repay, allowance_.give_up_large());
-    }
     if (heard.ring_status) {
         ring_.on_status(*heard.ring_status);
     }
@@ -183,14 +188,7 @@ void xrc_ep::read_news(lock_proof held) noexcept {
         ring_.on_room(*heard.ring_room >> 32, static_cast<uint32_t>(*heard.ring_room));
     }
     polls_for_room_ &= ring_.expects_room();
-    announced_.on_stored(heard.stored);
-    if (announced_.is_idle()) {
-        order_.on_drained(order::wait::channel);
-    }
-    if (heard.is_refused) {
-        fail({UCS_ERR_CONNECTION_RESET, "the peer could not take a message; its log says why"});
-    }
-    if (gate_.has(gate::peer_gone) && (replay_.has_users_wqe() || !announced_.is_idle())) {
+    if (gate_.has(gate::peer_gone) && needs_peer()) {
         fail_for_lost_peer();
     }
     update_expectation(held);
@@ -205,8 +203,7 @@ void xrc_ep::send_word(lock_proof held, control::kind kind, uint64_t value) noex
 void xrc_ep::update_expectation(lock_proof held) noexcept {
     expect_transport_reply(held, !gate_.has(gate::ended | gate::peer_gone) &&
                                      (join_.current() == join_client::state::asked ||
-                                      allowance_.expects_grant() || polls_for_room_ ||
-                                      !announced_.is_idle()));
+                                      allowance_.expects_grant() || polls_for_room_));
 }
 
 // Credits.
@@ -232,11 +229,6 @@ void xrc_ep::look_for_grant(lock_proof held) noexcept {
     allowance_.on_grant(newest_grant_);
 }
 
-bool xrc_ep::finds_large_credit() noexcept {
-    look_for_grant(async_guard(owner().lock()));
-    return allowance_.has_large();
-}
-
 void xrc_ep::ask_for_grant(lock_proof held) noexcept {
     if (allowance_.must_ask()) {
         send_word(held, control::kind::want, allowance_.last_grant().packed());
@@ -251,29 +243,9 @@ void xrc_ep::on_refusal(wait_reason what) noexcept {
         if (!credits_.has_any()) {
             ask_for_grant(guard);
         }
-    } else if (join_.current() == join_client::state::idle) {
-        join_.want();
-        notify(guard);
+    } else {
+        start_joining(guard);
     }
-}
-
-void xrc_ep::send_pieces(std::span<const std::byte> message) noexcept {
-    static_assert(sizeof(control::piece) + announcement_sender::piece_size <=
-                  channel::max_inline_payload);
-    reliable_iface& home = owner();
-    const async_guard guard(home.lock());
-    home.counters().fragmented_messages.add();
-    announced_.split(id_, message, [&](std::span<const std::byte> piece) {
-        if (link* peer = attached_link()) {
-            home.control().links(guard).send_control(
-                *peer, static_cast<uint8_t>(control::kind::piece), piece, true);
-        }
-    });
-    if (attached_link() == nullptr) {
-        notify(guard);
-    }
-    update_expectation(guard);
-    home.turns().set_watched(*this, true);
 }
 
 void xrc_ep::leave_segment() noexcept {
@@ -294,6 +266,9 @@ void xrc_ep::watch() noexcept {
         join_.retry();
         on_turn_to_join(guard);
         update_expectation(guard);
+        if (gate_.has(gate::awaits_answer)) {
+            look_for_peer(guard);
+        }
     }
     reliable_ep::watch();
 }
@@ -315,6 +290,7 @@ ucs_status_t xrc_ep::admit(wqe_class kind) noexcept {
 }
 
 void xrc_ep::submit(wqe_image& image, tx_op* op) noexcept {
+    gate_.set(gate::awaits_answer, false);
     if (gate_.has(gate::unconnected | gate::has_replay)) [[unlikely]] {
         queue_for_replay(&replay::push_back, image.data(), op);
     } else {
@@ -381,8 +357,7 @@ bool xrc_ep::post_own_wqe(bool may_post) noexcept {
 }
 
 ucs_status_t xrc_ep::flush(unsigned flags, uct_completion_t* completion) noexcept {
-    if ((flags & UCT_FLUSH_FLAG_CANCEL) != 0 ||
-        (announced_.is_idle() && !gate_.has(gate::has_replay))) [[likely]] {
+    if ((flags & UCT_FLUSH_FLAG_CANCEL) != 0 || !gate_.has(gate::has_replay)) [[likely]] {
         return reliable_ep::flush(flags, completion);
     }
     if (const ucs_status_t status = pass_gate(gate::unconnected | gate::has_replay |
@@ -392,11 +367,7 @@ ucs_status_t xrc_ep::flush(unsigned flags, uct_completion_t* completion) noexcep
     if (completion == nullptr) {
         return UCS_INPROGRESS;
     }
-    // The peer has yet to store a message, or two paths have work. One record cannot cover that.
-    if (!announced_.is_idle()) {
-        order_.wait_for_channel();
-        return UCS_ERR_NO_RESOURCE;
-    }
+    // One record cannot cover two paths that have work.
     tx_op* flush = cpu_atomics_.is_idle() ? new_flush(completion) : nullptr;
     if (flush == nullptr) {
         return UCS_ERR_NO_RESOURCE;
@@ -406,11 +377,40 @@ ucs_status_t xrc_ep::flush(unsigned flags, uct_completion_t* completion) noexcep
 }
 
 bool xrc_ep::delays_flush() const noexcept {
-    return reliable_ep::delays_flush() || (!gate_.has(gate::ended | gate::peer_gone) &&
-                                           (join_.is_joining() || !announced_.is_idle()));
+    return reliable_ep::delays_flush() ||
+           (!gate_.has(gate::ended | gate::peer_gone) && join_.is_joining());
 }
 
 // Liveness and the end.
+
+// UCP signals only its wire-up requests. Until the answer comes it neither sends on the endpoint
+// nor checks it, so we watch the peer in its place, until it does either again.
+void xrc_ep::await_answer() noexcept {
+    gate_.set(gate::awaits_answer, true);
+    owner().turns().set_watched(*this, true);
+    if (gate_.has(gate::peer_gone)) {
+        notify(async_guard(owner().lock()));
+    }
+}
+
+// Its adapter is asked only if a ping has gone unanswered, since that may cost the neighbours a
+// replay.
+void xrc_ep::look_for_peer(lock_proof held) noexcept {
+    start_joining(held);
+    if (link* peer = attached_link()) {
+        if (peer->in_flight() > 0 && !has_adapter_work()) {
+            probe();
+        }
+        owner().control().links(held).keep_alive(*peer);
+    }
+    if (queue_ != nullptr) {
+        queue_->request_signal(); // or an unsignalled request would seem outstanding for ever
+    }
+}
+
+bool xrc_ep::needs_peer() const noexcept {
+    return replay_.has_users_wqe() || gate_.has(gate::awaits_answer);
+}
 
 // The word's key belongs to the peer alone, so the next owner of its SRQ's number does not pass.
 void xrc_ep::probe() noexcept {
@@ -421,7 +421,9 @@ void xrc_ep::probe() noexcept {
 // Over the channel, since a request for a dead peer's SRQ would break the neighbours' queue.
 ucs_status_t xrc_ep::check() noexcept {
     note_check();
+    gate_.set(gate::awaits_answer, false);
     const async_guard guard(owner().lock());
+    start_joining(guard);
     if (gate_.has(gate::peer_gone)) {
         fail_for_lost_peer();
     } else if (!life_.has_ended() && attached_link() != nullptr) {
@@ -501,11 +503,17 @@ void xrc_ep::release_user_memory() noexcept {
         return;
     }
     if (!device_failed) {
-        // By then the adapter has given up on a silent peer. Stopping the QP is the last resort.
+        // An adapter may take four times its nominal time-out to give up on a silent peer. If that
+        // passes with no CQE at all, a receiver lacks buffers, and the neighbours can be replayed.
         using namespace std::chrono_literals;
+        const duration time_outs = 4 * home.options().give_up_after;
+        const auto awaits = [&] {
+            return await_wqe(home.reader(), queue_->ring(), last->index,
+                             std::min<duration>(time_outs, 60s) + 100ms);
+        };
         home.tx().ring_deferred();
-        if (await_wqe(home.reader(), queue_->ring(), last->index,
-                      std::min<duration>(home.options().give_up_after, 60s) + 100ms)) {
+        if (awaits() ||
+            (time_outs <= 60s && connection_->stop_stalled(async_guard(home.lock())) && awaits())) {
             return;
         }
     }

@@ -12,7 +12,7 @@ class xrc_ep final : public reliable_ep, connection_member {
 public:
     static constexpr bool shares_queue = true;
 
-    // The interface must be active.
+    // The interface must be active. The peer hears nothing of it until its first operation.
     xrc_ep(lock_proof held, xrc_iface& home, const uct_ep_params_t& params);
     ~xrc_ep() override;
 
@@ -27,16 +27,12 @@ public:
     // must follow.
     MLX4_INLINE bool pass_credit_mark() noexcept { return allowance_.pass_mark(); }
     void expect_grant() noexcept;
-    MLX4_INLINE bool has_large_credit() noexcept {
-        return allowance_.has_large() || finds_large_credit();
+    // What words() is for a short send, for a long one that has spent its credit.
+    MLX4_INLINE send_words take_large_words() noexcept {
+        words_.immediate = immediate::with_count(words_.immediate, ++long_messages_);
+        return {large_srqn_bits_, immediate::with_count(words_.immediate, allowance_.spent() - 1)};
     }
-    // Returns the control segment's bits for the SRQ of large buffers.
-    MLX4_INLINE be32 spend_large_credit() noexcept {
-        allowance_.spend_large();
-        return large_srqn_bits_;
-    }
-    // The bytes of a message that was just announced.
-    void send_pieces(std::span<const std::byte> message) noexcept;
+    void await_answer() noexcept;
     void leave_segment() noexcept;
 
     bool is_connected(const abi::peer_address& peer) const noexcept;
@@ -56,9 +52,6 @@ private:
         std::optional<control::opened> opened;
         std::optional<control::ring_status> ring_status;
         std::optional<uint64_t> ring_room;
-        unsigned stored = 0;
-        bool is_recalled = false; // its large credits
-        bool is_refused = false;  // an announced message
     };
 
     // What its peer's session has, as far as we know.
@@ -88,25 +81,27 @@ private:
     void on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept override;
     bool awaits_peer() const noexcept override;
 
+    void start_joining(lock_proof held) noexcept;
     void try_to_join(lock_proof held, bool in_progress);
     void on_opened(lock_proof held, const control::opened& reply);
     bool is_last_try() const noexcept;
     void on_join_error(const std::exception& problem) noexcept;
     void look_for_grant(lock_proof held) noexcept;
-    bool finds_large_credit() noexcept;
     void ask_for_grant(lock_proof held) noexcept;
     void send_word(lock_proof held, control::kind kind, uint64_t value) noexcept;
     void update_expectation(lock_proof held) noexcept;
     void queue_for_replay(void (replay::*add)(const std::byte*, tx_op*), const std::byte* wqe,
                           tx_op* op) noexcept;
     void release_user_memory() noexcept;
+    void look_for_peer(lock_proof held) noexcept;
+    bool needs_peer() const noexcept;
 
     xrc_credit_sender allowance_{credits_};
     be32 large_srqn_bits_{0};
+    unsigned long_messages_ = 0;
     be32 probe_rkey_{0};
     uint64_t probe_address_ = 0;
     replay replay_{gate_};
-    announcement_sender announced_;
     bool polls_for_room_ = false; // in its eager ring
 
     // Under the lock.

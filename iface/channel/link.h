@@ -43,7 +43,7 @@ protected:
     // peer's adapter is told to, and the link is kept: the peer's process may only be stopped.
     virtual bool can_probe() const noexcept { return false; }
     virtual void on_link_silent() noexcept {}
-    // If no user waits for anything from the peer, it gets four times as long.
+    // If no user waits for anything from the peer, the link is kept too.
     virtual bool awaits_peer() const noexcept { return true; }
 
 private:
@@ -100,6 +100,10 @@ public:
     void* deactivate() noexcept;
 
     unsigned in_flight() const noexcept { return busy_ != nullptr ? busy_->sent.in_flight() : 0; }
+    // For how long the peer has left a packet unanswered.
+    duration silence() const noexcept {
+        return busy_ != nullptr ? busy_->timer.silence() : duration{};
+    }
     bool window_open() const noexcept { return busy_ == nullptr || busy_->sent.is_open(); }
     // The oldest number that the peer has not acknowledged, and the next that we expect of it.
     uint32_t acknowledged() const noexcept {

@@ -220,7 +220,6 @@ void link_manager::sweep_link(traffic& flow, duration now, duration elapsed) noe
 }
 
 bool link_manager::is_past_hope(traffic& flow) const noexcept {
-    constexpr int patience_of_idle_users = 4;
     if (flow.timer.silence() <= options.peer_timeout) {
         return false;
     }
@@ -230,8 +229,7 @@ bool link_manager::is_past_hope(traffic& flow) const noexcept {
         flow.timer.forgive_silence();
         return false;
     }
-    return !flow.owner.has_only_idle_users() ||
-           flow.timer.silence() > patience_of_idle_users * options.peer_timeout;
+    return !flow.owner.has_only_idle_users();
 }
 
 void link_manager::resend(traffic& flow) noexcept {

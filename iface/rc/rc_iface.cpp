@@ -4,43 +4,12 @@
 
 namespace mlx4 {
 
-void rc_iface::srq_grower::attach(srq_feeder* rx) noexcept {
-    const std::lock_guard guard(lock_);
-    rx_ = rx;
-    arm();
-}
-
-void rc_iface::srq_grower::on_device_event() noexcept {
-    const std::lock_guard guard(lock_);
-    is_armed_ = false;
-    if (rx_ != nullptr) {
-        const unsigned before = rx_->stock();
-        rx_->grow_to(2 * before + 1, need::speed);
-        if (rx_->stock() > before) {
-            arm();
-        }
-    }
-}
-
-void rc_iface::srq_grower::arm() noexcept {
-    const std::lock_guard guard(lock_);
-    if (rx_ == nullptr || is_armed_ || rx_->is_full()) {
-        return;
-    }
-    try {
-        rx_->arm_limit(rx_->stock() / 2 + 1);
-        is_armed_ = true;
-    } catch (const std::exception& refused) {
-        ucs_diag("rc_mlx4: %s; trying again later", refused.what());
-    }
-}
-
 rc_iface::rc_iface(const iface_request& request, const settings& chosen)
     : reliable_iface(request, chosen, {.overhead = 20e-9, .extra_latency = 0, .header_bytes = 16},
                      UCT_IFACE_FLAG_CONNECT_TO_EP) {}
 
 rc_iface::~rc_iface() {
-    grower_.attach(nullptr);
+    grower_.detach();
     shut_down(async_guard(lock()));
 }
 
@@ -59,7 +28,8 @@ void rc_iface::activate(lock_proof held) {
                     engine::srq_spec{.context = static_cast<event_listener*>(&grower_)});
         const unsigned window = options().credit_window;
         rx_->grow_to(window != 0 ? window : usual_window, need::speed);
-        grower_.attach(&*rx_);
+        grower_.attach(*rx_, cq());
+        grower_.allow(UINT_MAX);
     });
 }
 
@@ -118,7 +88,7 @@ unsigned rc_iface::attend_to_receivers(bool is_raised) noexcept {
 }
 
 bool rc_iface::on_receivers_tick(lock_proof) noexcept {
-    grower_.arm();
+    grower_.review();
     return false;
 }
 

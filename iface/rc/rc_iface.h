@@ -3,6 +3,7 @@
 #pragma once
 
 #include "iface/reliable/reliable_iface.h"
+#include "iface/reliable/srq_grower.h"
 
 namespace mlx4 {
 
@@ -43,22 +44,6 @@ public:
     }
 
 private:
-    // Doubles the SRQ's stock when half of it is used. UCX's thread does that, under no worker's
-    // lock, so it happens while the application computes.
-    class srq_grower final : public event_listener {
-    public:
-        // Null waits for a running call, and ends them.
-        void attach(srq_feeder* rx) noexcept;
-        void on_device_event() noexcept override;
-        // After a refusal the limit is armed again only here, so that events stay rare.
-        void arm() noexcept;
-
-    private:
-        std::recursive_mutex lock_;
-        srq_feeder* rx_ = nullptr;
-        bool is_armed_ = false;
-    };
-
     void receive_flagged(const engine::cqe& entry) noexcept;
 
     void on_receive_error(const engine::cqe& entry) noexcept override;
@@ -66,7 +51,7 @@ private:
     unsigned attend_to_receivers(bool is_raised) noexcept override;
     bool on_receivers_tick(lock_proof held) noexcept override;
 
-    srq_grower grower_;
+    srq_grower grower_{*this};
     std::optional<srq_feeder> rx_;
     engine::owner_table<rc_receiver> receivers_;
 };

@@ -7,8 +7,7 @@
 namespace mlx4 {
 namespace {
 
-constexpr duration tick_period = std::chrono::milliseconds(100);
-constexpr unsigned ticks_between_watches = endpoint::watch_period / tick_period;
+constexpr unsigned ticks_between_watches = endpoint::watch_period / reliable_iface::tick_period;
 
 } // namespace
 

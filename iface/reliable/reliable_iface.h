@@ -15,6 +15,7 @@ class reliable_iface : public interface {
 public:
     static constexpr unsigned max_short_put = 88; // two chunks
     static constexpr unsigned max_iov = 6;
+    static constexpr duration tick_period = std::chrono::milliseconds(100);
 
     const reliable_options& options() const noexcept { return options_; }
     size_t max_message() const noexcept { return local_port().max_message(); }
@@ -32,7 +33,7 @@ public:
     // These exist once the interface is active, as it is if there is an endpoint.
     MLX4_INLINE send_resources& tx() noexcept { return queues_->tx; }
     MLX4_INLINE engine::blueflame& blueflame() noexcept { return blueflame_; }
-    ibv_cq* cq() noexcept { return queues_->cq.queue().get(); }
+    const engine::completion_queue& cq() noexcept { return queues_->cq.queue(); }
     // For looking ahead; only progress takes from it.
     const engine::cq_reader& reader() const noexcept { return reader_; }
     // For buffers that take any message.

@@ -39,20 +39,39 @@ send_queue::send_queue(send_resources& resources, queue_user& user, const queue_
 
 // A completion does not clear fetcher_, to save its time. Every post() looks instead, and so long
 // before the 16-bit index comes round again.
-endpoint* send_queue::unfenced_fetcher() noexcept {
+void* send_queue::unfenced_fetcher() noexcept {
     if (!ring_.is_outstanding(last_fetch_)) {
         fetcher_ = nullptr;
     }
     return fetcher_;
 }
 
+bool send_queue::may_have_unfenced_fetch(const endpoint& ep) noexcept {
+    const void* fetcher = unfenced_fetcher();
+    return fetcher == &ep || fetcher == several();
+}
+
+void send_queue::fence_fetchers() noexcept {
+    if (void* fetcher = unfenced_fetcher(); fetcher == several()) {
+        for (uint16_t index = ring_.tail(); index != ring_.head(); ++index) {
+            if (engine::fetches(ctrl_at(index).op())) {
+                owner_at(index)->fence();
+            }
+        }
+    } else if (fetcher != nullptr) {
+        static_cast<endpoint*>(fetcher)->fence();
+    }
+}
+
 // A write may overtake a read. If that read then fails, nobody could tell whether the write ran,
-// so another endpoint's request always waits for it. An endpoint's own fences come in its WQEs.
+// so another endpoint's request waits for it, unless it is a read too and can be repeated without
+// harm. An endpoint's own fences come in its WQEs.
 MLX4_INLINE uint32_t send_queue::fence_flag_for(const ctrl_seg& model,
                                                 const endpoint* owner) noexcept {
-    const endpoint* fetcher = unfenced_fetcher();
+    const void* fetcher = unfenced_fetcher();
     if ((model.qpn_size.host() & ctrl_seg::fence) == 0 &&
-        (fetcher == nullptr || fetcher == owner || model.op() == engine::opcode::nop)) {
+        (fetcher == nullptr || fetcher == owner || model.op() == engine::opcode::nop ||
+         model.op() == engine::opcode::read)) {
         return 0;
     }
     fetcher_ = nullptr;
@@ -106,7 +125,9 @@ void send_queue::post(wqe_image& image, endpoint* owner, tx_op* op) noexcept {
         note_signal();
     }
     if (engine::fetches(opcode)) {
+        const bool is_alone = fetcher_ == nullptr || fetcher_ == owner;
         note_fetch(*owner);
+        fetcher_ = is_alone ? fetcher_ : several();
         resources_.note_fetch();
     }
     if (owners_) {

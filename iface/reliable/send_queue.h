@@ -100,8 +100,10 @@ public:
     void post(wqe_image& image, endpoint* owner, tx_op* op) noexcept;
     void ring_deferred() noexcept;
 
-    // The endpoint whose read or atomic a later request could still overtake, if there is one.
-    endpoint* unfenced_fetcher() noexcept;
+    // Whether a later request could still overtake a read or an atomic of this endpoint's.
+    bool may_have_unfenced_fetch(const endpoint& ep) noexcept;
+    // Fences each endpoint for which that holds.
+    void fence_fetchers() noexcept;
 
     // Makes sure that a CQE will cover all that is posted.
     void request_signal() noexcept;
@@ -143,6 +145,9 @@ private:
     uint16_t user_head() const noexcept {
         return ring_.head() == housekeeping_end_ ? housekeeping_begin_ : ring_.head();
     }
+    // What fetcher_ is when it stands for more than one endpoint.
+    void* several() noexcept { return this; }
+    void* unfenced_fetcher() noexcept;
     MLX4_INLINE void copy_in(wqe_image& image, unsigned chunks) noexcept;
     MLX4_INLINE uint32_t fence_flag_for(const engine::ctrl_seg& model,
                                         const endpoint* owner) noexcept;
@@ -153,7 +158,8 @@ private:
     int run_ = 0;
     uint16_t last_signal_ = UINT16_MAX;
     uint16_t last_fetch_ = 0;
-    endpoint* fetcher_ = nullptr; // whose fetch may be outstanding, with no fence behind it
+    void* fetcher_ =
+        nullptr; // the endpoint whose fetch may be outstanding, with no fence behind it
     uintptr_t owners_origin_ = 0; // where owners_ would start if the ring were at address 0
     fifo<tx_op> ops_;
     endpoint_queue waiters_;

@@ -198,11 +198,7 @@ void send_resources::destroy_stopped(lock_proof) noexcept {
 
 void send_resources::fence_all() noexcept {
     if (std::exchange(fetched_since_fence_, false)) {
-        busy_.for_each([](send_queue& queue) {
-            if (endpoint* fetcher = queue.unfenced_fetcher()) {
-                fetcher->fence();
-            }
-        });
+        busy_.for_each([](send_queue& queue) { queue.fence_fetchers(); });
     }
 }
 

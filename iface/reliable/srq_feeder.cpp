@@ -23,7 +23,7 @@ srq_feeder::srq_feeder(interface& iface, const receive_layout& layout, const rec
                        engine::srq_spec where)
     : pool_(iface, layout, std::min(first_stock, sizes.max_posted) + 1, sizes.max_buffers, nullptr),
       missing_(std::min(first_stock, sizes.max_posted)), max_posted_(sizes.max_posted),
-      payload_size_(layout.payload_size),
+      payload_size_(layout.payload_size), is_xrc_(where.domain != nullptr),
       srq_(iface.adapter().create_srq(with_depth(where, sizes.max_posted))) {
     srq_.tail().buffer = segment_for(pool_.take());
     restock();
@@ -65,23 +65,6 @@ void srq_feeder::replace_buffer(be16 index) noexcept {
     pool_.update_am_flags();
 }
 
-bool srq_feeder::deliver_copy(const abi::base_iface& iface, std::span<const std::byte> bytes,
-                              unsigned id) noexcept {
-    receive_buffer* buffer = bytes.size() <= payload_size_ ? pool_.get() : nullptr;
-    if (buffer == nullptr) {
-        return false;
-    }
-    std::byte* const payload = pool_.payload_of(*buffer);
-    std::ranges::copy(bytes, payload);
-    if (iface.invoke_am(id, payload, bytes.size(), pool_.am_flags()) == UCS_INPROGRESS) {
-        pool_.leave_with_user(payload);
-        pool_.update_am_flags();
-    } else {
-        pool_.put(*buffer);
-    }
-    return true;
-}
-
 void srq_feeder::restock() noexcept {
     if (missing_ == 0) {
         return;
@@ -97,19 +80,15 @@ void srq_feeder::restock() noexcept {
     pool_.update_am_flags();
 }
 
-// It at least doubles, up to a bound, since each step is a registration.
 void srq_feeder::grow_to(unsigned wanted, need why) {
-    constexpr unsigned longest_unasked_step = 1024;
     const std::lock_guard guard(growing_);
     const unsigned room = max_posted_ - missing_ - stock();
     if (wanted <= stock() || room == 0) {
         return;
     }
-    const unsigned step = why == need::speed ? std::min(stock(), longest_unasked_step) : 0;
     engine::srq_chain fresh;
     unsigned added = 0;
-    for (receive_buffer* buffer =
-             pool_.take_new(std::min(std::max(wanted - stock(), step), room), why);
+    for (receive_buffer* buffer = pool_.take_new(std::min(wanted - stock(), room), why);
          buffer != nullptr && added < room; ++added) {
         add_to(fresh, *std::exchange(buffer, buffer->next));
     }

@@ -25,6 +25,10 @@ public:
 
     ibv_srq* srq() const noexcept { return srq_.get(); }
     uint32_t srqn() const noexcept { return srq_.number(); }
+    // By which an XRC SRQ's CQEs differ from those of others on the same CQ.
+    std::optional<uint32_t> xrc_number() const noexcept {
+        return is_xrc_ ? std::optional(srqn()) : std::nullopt;
+    }
 
     // For the worker's thread. A receive CQE goes to either deliver() or recycle().
 
@@ -40,9 +44,6 @@ public:
             recycled_.append(entry.wqe_index, wqe.link);
         }
     }
-    // The same for bytes that came another way. False if there is no buffer to spare.
-    bool deliver_copy(const abi::base_iface& iface, std::span<const std::byte> bytes,
-                      unsigned id) noexcept;
     std::span<const std::byte> bytes_of(const engine::cqe& entry) const noexcept {
         return {reinterpret_cast<std::byte*>(srq_.single(entry.wqe_index).buffer.address.host()),
                 entry.length.host()};
@@ -81,6 +82,7 @@ private:
     std::atomic<unsigned> missing_{0}; // kept by handlers, and not replaced yet
     unsigned max_posted_;
     uint32_t payload_size_;
+    bool is_xrc_;
     std::mutex growing_;
     std::mutex lists_; // guards the SRQ's free WQEs and its tail, and is held only briefly
     engine::shared_receive_queue srq_;

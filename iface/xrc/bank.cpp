@@ -2,16 +2,26 @@
 // Builds a bank's queues.
 #include "iface/xrc/bank.h"
 
+#include "md/pinning.h"
+
 namespace mlx4 {
 namespace {
 
-// Each CQE stands for a posted buffer, and the reader publishes before the buffers go back.
 std::unique_ptr<watched_cq> cq_for(interface& iface, const xrc_bank::spec& wanted) {
     if (wanted.cq != nullptr) {
         return nullptr;
     }
-    return std::make_unique<watched_cq>(iface, wanted.sizes.small + wanted.sizes.large,
+    return std::make_unique<watched_cq>(iface, xrc_bank::cq_entries(wanted.sizes.credits),
                                         [&iface](lock_proof) { iface.signal().raise(); });
+}
+
+// An SRQ's ring is pinned from the start, so it gets no WQEs that could never have a buffer.
+receive_sizes large_sizes_for(const xrc_bank::spec& wanted) noexcept {
+    const size_t pinnable = std::max<size_t>(
+        spare_lockable_bytes() / wanted.large_layout.payload_size, 2 * srq_grower::headroom - 1);
+    return {static_cast<unsigned>(
+                std::min<size_t>({wanted.large.max_posted, wanted.sizes.credits, pinnable})),
+            wanted.large.max_buffers};
 }
 
 } // namespace
@@ -19,21 +29,45 @@ std::unique_ptr<watched_cq> cq_for(interface& iface, const xrc_bank::spec& wante
 xrc_bank::xrc_bank(interface& iface, const spec& wanted)
     : own_cq_(cq_for(iface, wanted)),
       own_reader_(own_cq_ ? engine::cq_reader(own_cq_->queue()) : engine::cq_reader()),
-      reader_(own_cq_ ? own_reader_ : *wanted.reader),
-      small_(iface, wanted.small_layout, {wanted.sizes.small, wanted.max_buffers},
-             {.domain = wanted.domain, .cq = own_cq_ ? own_cq_->queue().get() : wanted.cq}),
-      large_(iface, wanted.large_layout, {wanted.sizes.large, wanted.max_buffers},
-             {.domain = wanted.domain, .cq = own_cq_ ? own_cq_->queue().get() : wanted.cq}),
-      budget_(*this, wanted.sizes) {}
+      reader_(own_cq_ ? own_reader_ : *wanted.reader), cq_(own_cq_ ? own_cq_->queue() : *wanted.cq),
+      grower_(iface),
+      small_(iface, wanted.small_layout, {wanted.sizes.credits, wanted.large.max_buffers},
+             {.domain = wanted.domain, .cq = cq_.get()}),
+      large_(iface, wanted.large_layout, large_sizes_for(wanted),
+             {.domain = wanted.domain,
+              .cq = cq_.get(),
+              .context = static_cast<event_listener*>(&grower_)}),
+      budget_(*this, wanted.sizes) {
+    grower_.attach(large_, cq_);
+}
 
 xrc_bank::~xrc_bank() {
+    grower_.detach();
     delete next();
 }
 
+// The small buffers at least double, up to a bound, since each step is a registration.
+unsigned xrc_bank::provide(unsigned wanted) noexcept {
+    constexpr unsigned longest_unasked_step = 1024;
+    if (const unsigned stock = small_.stock(); wanted > stock) {
+        small_.grow_to(std::max(wanted, stock + std::min(stock, longest_unasked_step)),
+                       need::speed);
+    }
+    grower_.allow(std::min(wanted, small_.stock()));
+    return small_.stock();
+}
+
 void xrc_bank::prepare_seat(lock_proof) {
-    const unsigned needed = budget_.small_lent() + credit_budget::least_window;
-    small_.grow_to(needed + credit_budget::usual_window, need::speed);
+    const unsigned needed = budget_.lent() + credit_budget::least_window;
+    provide(needed + credit_budget::usual_window);
     small_.grow_to(needed, need::liveness);
+}
+
+// A stopped rank cannot grow its SRQ, so many senders with small windows get the headroom at once.
+void xrc_bank::admit(lock_proof, allowance& sender) noexcept {
+    budget_.admit(sender);
+    const unsigned wanted = budget_.lent() > large_.stock() ? srq_grower::headroom : 0;
+    large_.grow_to(std::max(sender.credits(), wanted), need::speed);
 }
 
 bool xrc_bank::prepare_to_sleep(lock_proof held) noexcept {

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Receive buffers for a bounded number of XRC senders: an SRQ of small ones and an SRQ of large
-// ones. One CQ reports both, which keeps a sender's messages in order.
+// ones, on one CQ. Each credit is a small buffer. The large ones are added as they are used.
 //
 // The first bank uses the interface's CQ. An SRQ holds at most 16,383 WQEs and a CQ is never
 // resized, so the senders beyond its seats get further banks, each with a CQ of its own.
 #pragma once
 
-#include "iface/reliable/srq_feeder.h"
+#include "iface/reliable/srq_grower.h"
 #include "protocol/xrc_credits.h"
 
 namespace mlx4 {
@@ -17,11 +17,17 @@ public:
         const receive_layout& small_layout;
         const receive_layout& large_layout;
         credit_budget::sizes sizes;
-        unsigned max_buffers; // of each size
+        receive_sizes large; // max_buffers holds for each size
         ibv_xrcd* domain;
-        ibv_cq* cq; // the interface's, with its reader; or null
+        const engine::completion_queue* cq; // the interface's, with its reader; or null
         const engine::cq_reader* reader;
     };
+
+    // The entries that a bank needs in its CQ. Credits bound the unread messages, however many
+    // buffers are posted. The rest is for a sender that goes on after its session has ended.
+    static unsigned cq_entries(unsigned credits) noexcept {
+        return credits + std::min(credits, 512U);
+    }
 
     xrc_bank(interface& iface, const spec& wanted);
     ~xrc_bank();
@@ -33,6 +39,9 @@ public:
 
     // Makes sure of buffers for one more sender. Throws if the memory is refused.
     void prepare_seat(lock_proof);
+    // Gives a new sender its credits, and posts large buffers for all of them if it can.
+    void admit(lock_proof, allowance& sender) noexcept;
+    void tick(lock_proof) noexcept { grower_.review(); }
 
     // The banks form a list that only grows, and that any thread may follow.
     xrc_bank* next() const noexcept { return next_.load(std::memory_order_acquire); }
@@ -50,18 +59,13 @@ public:
     bool prepare_to_sleep(lock_proof held) noexcept;
 
 private:
-    unsigned small_buffers(unsigned wanted) noexcept override { return stock_of(small_, wanted); }
-    unsigned large_buffers(unsigned wanted) noexcept override { return stock_of(large_, wanted); }
-    static unsigned stock_of(srq_feeder& feeder, unsigned wanted) noexcept {
-        if (wanted > feeder.stock()) {
-            feeder.grow_to(wanted, need::speed);
-        }
-        return feeder.stock();
-    }
+    unsigned provide(unsigned wanted) noexcept override;
 
     std::unique_ptr<watched_cq> own_cq_;
     engine::cq_reader own_reader_;
     const engine::cq_reader& reader_;
+    const engine::completion_queue& cq_;
+    srq_grower grower_;
     srq_feeder small_;
     srq_feeder large_;
     credit_budget budget_;

@@ -29,7 +29,11 @@ std::shared_ptr<xrc_connection> xrc_connection::to(lock_proof, reliable_iface& h
 
 xrc_connection::xrc_connection(reliable_iface& home, table& known, const xrc_iface_address& peer)
     : iface_(home), known_(known), destination_(peer.channel.port.gid, peer.domain.host()),
-      path_(home.connection_to(peer.channel.port, peer.terms, 0)) {}
+      path_(home.connection_to(peer.channel.port, peer.terms, 0)) {
+    // Whatever RNR_RETRY_COUNT says: a large buffer may be missing until its receiver adds more.
+    constexpr uint8_t for_ever = 7;
+    path_.rnr_retries = for_ever;
+}
 
 xrc_connection::~xrc_connection() {
     known_.erase(destination_);
@@ -44,7 +48,7 @@ void xrc_connection::add(lock_proof, connection_member& member) noexcept {
     });
     members_.push_back(member);
     uint8_t tag = 0;
-    while (tag < UINT8_MAX && taken[tag]) {
+    while (tag < immediate::tag_mask && taken[tag]) {
         ++tag;
     }
     member.tag_ = twin != nullptr ? twin->tag_ : tag;
@@ -127,6 +131,7 @@ void xrc_connection::start_over(lock_proof held) noexcept {
         iface_.tx().stop_queue(held, std::move(queue_));
     }
     setup_.start_over();
+    was_stalled_ = false;
     members_.for_each([&](connection_member& member) { member.on_queue_lost(held); });
 }
 
@@ -135,8 +140,17 @@ connection_member* xrc_connection::member_for(const endpoint* ep) const noexcept
 }
 
 void xrc_connection::on_queue_error(const engine::cqe& entry) noexcept {
-    fail_queue(async_guard(iface_.lock()), names_the_failure(entry.cause) ? 1 : UINT_MAX,
-               failure(entry, *queue_));
+    // Only a send can have waited for a buffer, and its responder has dropped all behind it.
+    const bool none_has_run =
+        was_stalled_ && entry.cause == engine::syndrome::flushed &&
+        queue_->ctrl_at(entry.wqe_index.host()).op() == engine::opcode::send_immediate;
+    const unsigned failed_wqes = none_has_run ? 0 : names_the_failure(entry.cause) ? 1 : UINT_MAX;
+    fail_queue(async_guard(iface_.lock()), failed_wqes, failure(entry, *queue_));
+}
+
+bool xrc_connection::stop_stalled(lock_proof) noexcept {
+    was_stalled_ = engine::force_state(queue_->qp(), IBV_QPS_ERR) == 0;
+    return was_stalled_;
 }
 
 void xrc_connection::abandon(lock_proof held, const failure& cause) noexcept {

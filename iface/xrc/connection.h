@@ -66,6 +66,9 @@ public:
     // The member has its answer, or will get none.
     void end_turn_of(lock_proof held, const connection_member& member) noexcept;
 
+    // Stops a QP that has neither completed a request nor timed out for so long that it must be
+    // waiting for a receive buffer. The members replay what it flushes. False if that fails.
+    bool stop_stalled(lock_proof) noexcept;
     // Stops the QP, and fails the members that have requests in it.
     void abandon(lock_proof held, const failure& cause) noexcept;
 
@@ -83,6 +86,7 @@ private:
     engine::connection path_;
     std::unique_ptr<send_queue> queue_;
     target_setup setup_;
+    bool was_stalled_ = false; // queue_, when stop_stalled() stopped it
     list<connection_member, connection_member> members_;
 };
 

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// What an XRC receiver keeps for one remote endpoint: its credits, and its place in the order of
-// messages that come by different paths.
+// What an XRC receiver keeps for one remote endpoint: its credits, and the order of the messages
+// that it sends to two SRQs.
 #pragma once
 
 #include "iface/reliable/reliable_iface.h"
 #include "iface/xrc/bank.h"
-#include "protocol/announcements.h"
+
+#include <list>
 
 namespace mlx4 {
 
@@ -14,10 +15,25 @@ class xrc_session;
 // All that the fast path reads of a session. The index of its slot is in each message's immediate.
 struct session_slot {
     std::atomic<uint64_t> key; // see xrc_sessions::key_of; 0 unless the session is live
+    // The marks of a short message whose turn it is; no message's while one is held back.
+    uint64_t next_short;
     srq_feeder* small;
     xrc_session* session;
-    be32 small_srqn; // no SRQ's while the session holds its messages back
-    int until_due;   // messages, until its credits are replenished
+    int until_due; // messages, until its credits are replenished
+
+    static constexpr uint64_t no_marks = UINT64_MAX;
+
+    // A CQE's SRQ, and the count in its immediate.
+    MLX4_INLINE static uint64_t marks_of(const engine::cqe& entry) noexcept {
+        static_assert(offsetof(engine::cqe, grh_path_source) ==
+                      offsetof(engine::cqe, immediate) + sizeof(be32));
+        constexpr std::array mask{immediate::count_bits, be32(engine::number_mask)};
+        uint64_t words;
+        std::memcpy(&words,
+                    reinterpret_cast<const std::byte*>(&entry) + offsetof(engine::cqe, immediate),
+                    sizeof words);
+        return words & std::bit_cast<uint64_t>(mask);
+    }
 };
 
 // Who is told of what happens to a session in the asynchronous thread.
@@ -58,23 +74,18 @@ public:
     void start(lock_proof held) noexcept;
     // The sender has no credit, and last saw this grant.
     void on_want(lock_proof held, uint64_t last_grant) noexcept;
-    // True if messages that were held back can go on.
-    bool on_piece(lock_proof held, std::span<const std::byte> bytes) noexcept;
 
-    // In the worker's thread. Each of the first two returns true if replenish() is due.
+    // In the worker's thread.
 
-    // Any message. Whatever follows an announcement whose bytes are still on the way is held back,
-    // as a copy, so that the other senders' messages go on.
+    // Any message. Returns true if replenish() is due.
     bool receive(const engine::cqe& entry, srq_feeder& from) noexcept;
-    bool release_held() noexcept;
     // What it has used must be published.
     void replenish(lock_proof held) noexcept;
     // Does that in the common case. With many senders it is due every few messages.
     MLX4_INLINE bool try_renew(lock_proof held) noexcept {
         const unsigned messages = period_ - slot_.until_due;
         link* const peer = attached_link();
-        if (peer == nullptr || used_.large > 0 || used_.lacked_large || must_grant_reliably_ ||
-            messages == 0 ||
+        if (peer == nullptr || too_long_for_ring_ > 0 || must_grant_reliably_ || messages == 0 ||
             !bank_.budget(held).try_renew(*this, messages, bank_.small().stock())) {
             return false;
         }
@@ -88,28 +99,25 @@ public:
     }
     // Gives up its seat.
     void finish(lock_proof held) noexcept;
-    // For a message that comes after finish(). False if delivering it would leave a gap.
-    bool admits_late(lock_proof, uint8_t flags) noexcept;
+    // After finish(): whether messages were dropped, so that delivering more would leave a gap.
+    bool has_gap(lock_proof) const noexcept { return has_gap_; }
 
 private:
-    enum class order : uint8_t { intact, holding, broken };
-
-    struct held_message {
-        uint8_t flags;
-        std::vector<std::byte> bytes;
+    // A message whose CQE came before that of an earlier one. It keeps its buffer meanwhile.
+    struct early_message {
+        engine::cqe entry;
+        srq_feeder* from;
     };
 
     void report_to_rings() noexcept;
-    bool is_due() const noexcept;
-    bool must_hold(uint8_t flags) noexcept;
-    void hold(uint8_t flags, std::span<const std::byte> bytes) noexcept;
-    bool take_turn(uint8_t flags) noexcept;
-    void deliver_copy(uint8_t id, std::vector<std::byte> bytes) noexcept;
-    void refuse(lock_proof held, const char* why) noexcept;
+    bool is_next(const engine::cqe& entry, const srq_feeder& from) const noexcept;
+    void deliver(const engine::cqe& entry, srq_feeder& from) noexcept;
+    void hold(const engine::cqe& entry, srq_feeder& from) noexcept;
+    void receive_out_of_turn(const engine::cqe& entry, srq_feeder& from) noexcept;
+    void update_next_short() noexcept;
     void start_period(lock_proof, unsigned at_most) noexcept;
-    void send_word(lock_proof held, control::kind kind, uint64_t value, bool urgent) noexcept;
+    void grant_reliably(lock_proof held) noexcept;
 
-    void send_recall() noexcept override;
     void send_status(const control::ring_status& status, bool only_room) noexcept override;
     void on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept override;
     bool awaits_peer() const noexcept override { return false; }
@@ -121,16 +129,15 @@ private:
     identity name_;
 
     // The worker's.
-    int period_ = 0; // what slot_.until_due started from
-    unsigned large_period_ = 0;
-    credit_use used_;
-    unsigned unreported_ = 0; // short messages that the ring policy has not heard of
+    int period_ = 0;                 // what slot_.until_due started from
+    unsigned long_messages_ = 0;     // ever
+    unsigned too_long_for_ring_ = 0; // messages, in this period
+    unsigned unreported_ = 0;        // the others, which the ring policy has not heard of
     bool may_have_ring_ = false;
-    std::list<held_message> held_;
+    bool has_gap_ = false;
+    std::list<early_message> early_; // all from one SRQ
 
     // Under the lock.
-    announcement_receiver announced_;
-    order order_ = order::intact;
     bool must_grant_reliably_ = false;
 };
 

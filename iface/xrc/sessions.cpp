@@ -41,7 +41,7 @@ xrc_sessions::~xrc_sessions() {
 }
 
 unsigned xrc_sessions::first_bank_size() const noexcept {
-    return small_buffers_ + iface_.options().receive.max_posted;
+    return xrc_bank::cq_entries(small_buffers_);
 }
 
 srq_feeder* xrc_sessions::feeder_of(const engine::cqe& entry) const noexcept {
@@ -69,6 +69,10 @@ void xrc_sessions::receive_other(const engine::cqe& entry) noexcept {
     if (from == nullptr) {
         return;
     }
+    // No credit stands for a large buffer, so they must go back before that SRQ runs low.
+    if (4 * ++unpublished_ >= from->stock()) {
+        iface_.publish_soon();
+    }
     const session_slot& slot = slots_[slot_index_of(entry.immediate)];
     if (key_of(entry, UINT8_MAX) != slot.key.load(std::memory_order_acquire)) [[unlikely]] {
         receive_unlisted(entry, *from);
@@ -88,7 +92,7 @@ void xrc_sessions::receive_unlisted(const engine::cqe& entry, srq_feeder& from) 
         const record* known = index < records_.size() ? &records_[index] : nullptr;
         if (known != nullptr && std::ranges::count(known->keys, key_of(entry, UINT8_MAX)) > 0) {
             live = known->status != record::state::retired ? known->session.get() : nullptr;
-            is_in_order = live == nullptr && known->session->admits_late(guard, flags);
+            is_in_order = live == nullptr && !known->session->has_gap(guard);
         } else if (!std::exchange(has_warned_of_stranger_, true)) {
             ucs_diag("%s: dropping messages that are meant for an earlier owner of SRQ 0x%x",
                      iface_.name(), entry.srqn());
@@ -121,6 +125,7 @@ void xrc_sessions::publish() noexcept {
     for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
         bank->publish();
     }
+    unpublished_ = 0;
     if (due_.empty()) {
         return;
     }
@@ -131,7 +136,7 @@ void xrc_sessions::publish() noexcept {
             continue;
         }
         sender.replenish(guard);
-        if (sender.small_held() == 0 && sender.attached_link() != nullptr) [[unlikely]] {
+        if (sender.credits() == 0 && sender.attached_link() != nullptr) [[unlikely]] {
             waiting_.push_back(sender);
         }
     }
@@ -164,13 +169,11 @@ unsigned xrc_sessions::attend(bool is_raised) noexcept {
             bank->small().restock();
             bank->large().restock();
         }
-        const auto next_waiting = [this]() -> xrc_session* {
+        {
             const async_guard guard(iface_.lock());
-            return waiting_.empty() ? nullptr : &waiting_.pop_front();
-        };
-        while (xrc_session* sender = next_waiting()) {
-            sender->release_held();
-            due_.push_back(*sender);
+            while (!waiting_.empty()) {
+                due_.push_back(waiting_.pop_front());
+            }
         }
         retire_closed();
     }
@@ -184,19 +187,17 @@ void xrc_sessions::retire_closed() noexcept {
     const auto next_finished = [this]() -> xrc_session* {
         const async_guard guard(iface_.lock());
         return closed_.find([&](xrc_session& ended) {
-            if (waiting_.holds(ended)) {
-                return false; // what is in its ring may be behind the messages that it holds
-            }
             iface_.rings().abandon(ended.name().index, ended.bank().reader());
             return !ended.bank().reader().ready() &&
                    static_cast<int>(ticks_ - records_[ended.name().index].drained_at) >= 0;
         });
     };
     while (xrc_session* ended = next_finished()) {
-        ended->bank().publish(); // its credits are about to be another sender's
         due_.remove(*ended);
         const async_guard guard(iface_.lock());
+        waiting_.remove(*ended);
         ended->finish(guard);
+        ended->bank().publish(); // its credits are about to be another sender's
         records_[ended->name().index].status = record::state::retired;
         retired_.push_back(*ended);
         ++retired_count_;
@@ -212,19 +213,53 @@ bool xrc_sessions::prepare_to_sleep(lock_proof held) noexcept {
     return may_sleep;
 }
 
-// A sender that dies says nothing, so each is pinged three times in a time-out.
-bool xrc_sessions::tick(lock_proof held) noexcept {
-    const size_t round =
-        std::max<size_t>(iface_.options().control.peer_timeout / std::chrono::milliseconds(300), 1);
-    for (size_t index = ticks_++ % round; ticks_ > round && index < records_.size();
-         index += round) {
-        if (link* peer = records_[index].session->attached_link()) {
-            iface_.control().links(held).keep_alive(*peer);
+// Gives up the senders that have left a ping unanswered for so long, if they are at least so many.
+void xrc_sessions::drop_silent(lock_proof held, duration patience, size_t at_least) noexcept {
+    const auto is_silent = [&](const record& entry) {
+        const link* peer = entry.session->attached_link();
+        return peer != nullptr && peer->silence() > patience;
+    };
+    if (std::cmp_less(std::ranges::count_if(records_, is_silent), at_least)) {
+        return;
+    }
+    for (const record& entry : records_) {
+        if (is_silent(entry)) {
+            iface_.control().links(held).give_up(*entry.session->attached_link());
         }
     }
-    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
-        bank->budget(held).tick();
+}
+
+// A sender that dies says nothing, and one that is stopped, as by a debugger, looks the same. So
+// each keeps its session until room is short. Only then are they pinged, a few on each tick.
+void xrc_sessions::reclaim(lock_proof held) noexcept {
+    const duration timeout = iface_.options().control.peer_timeout;
+    const size_t round = std::max<size_t>(timeout / 4 / reliable_iface::tick_period, 1);
+    const bool has_refused = std::exchange(has_refused_a_sender_, false);
+    if (std::exchange(has_filled_a_bank_, false) || has_refused) {
+        ticks_of_pings_ = round;
     }
+    if (ticks_of_pings_ > 0) {
+        --ticks_of_pings_;
+        for (size_t index = ticks_ % round; index < records_.size(); index += round) {
+            if (link* peer = records_[index].session->attached_link()) {
+                iface_.control().links(held).keep_alive(*peer);
+            }
+        }
+    }
+    if (has_refused) {
+        drop_silent(held, timeout / 4, 1); // the new sender tries for one time-out only
+    } else if (ticks_ % round == 0 && first_bank() != nullptr &&
+               !first_bank()->budget(held).has_seat()) {
+        drop_silent(held, 4 * timeout, (by_name_.size() + 1) / 2); // they crowd the living out
+    }
+}
+
+bool xrc_sessions::tick(lock_proof held) noexcept {
+    ++ticks_;
+    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
+        bank->tick(held);
+    }
+    reclaim(held);
     targets_.tick(held);
     return !waiting_.empty() || !closed_.empty();
 }
@@ -248,16 +283,11 @@ void xrc_sessions::on_request(lock_proof held, link& from, control::kind kind,
         close(held, entry, word->value.host() != 0);
     } else if (kind == control::kind::want) {
         sender.on_want(held, word->value.host());
-    } else if (kind == control::kind::repay) {
-        sender.bank().budget(held).on_repayment(sender, word->value.host());
-    } else if (kind == control::kind::piece && sender.on_piece(held, bytes)) {
-        waiting_.push_back(sender);
-        iface_.signal().raise();
     }
 }
 
 // The first bank's senders get the usual window. A later bank is lean: its senders get the least
-// window and fewer large buffers, and handlers copy what they keep.
+// window, and handlers copy what they keep.
 xrc_bank& xrc_sessions::bank_with_seat(lock_proof held) {
     xrc_bank* last = nullptr;
     for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
@@ -267,19 +297,16 @@ xrc_bank& xrc_sessions::bank_with_seat(lock_proof held) {
         last = bank;
     }
     const bool is_first = last == nullptr;
-    const receive_sizes& sizes = iface_.options().receive;
     const unsigned per_seat =
         is_first ? credit_budget::usual_window - 1 : credit_budget::least_window;
     auto made = std::make_unique<xrc_bank>(
         iface_, xrc_bank::spec{.small_layout = is_first ? small_layout_ : later_small_layout_,
                                .large_layout = is_first ? iface_.layout() : later_large_layout_,
-                               .sizes = {.small = small_buffers_,
-                                         .large = is_first ? sizes.max_posted
-                                                           : std::max(sizes.max_posted / 16, 1U),
+                               .sizes = {.credits = small_buffers_,
                                          .seats = std::max(small_buffers_ / per_seat, 1U)},
-                               .max_buffers = sizes.max_buffers,
+                               .large = iface_.options().receive,
                                .domain = domain_.open(iface_.adapter()),
-                               .cq = is_first ? iface_.cq() : nullptr,
+                               .cq = is_first ? &iface_.cq() : nullptr,
                                .reader = &iface_.reader()});
     xrc_bank& bank = *made;
     ucs_debug("%s: new SRQs 0x%x and 0x%x", iface_.name(), bank.small().srqn(),
@@ -316,8 +343,9 @@ xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
         iface_, static_cast<session_owner&>(*this), bank, slots_[index],
         xrc_session::identity{name.first, name.second, index},
         std::min(own_window != 0 ? own_window : UINT_MAX, request.max_window.host()));
+    const uint8_t tag = request.tag & immediate::tag_mask;
     fresh.handle =
-        std::bit_cast<be32>(std::array<uint8_t, 4>{0, request.tag, index_bytes[0], index_bytes[1]});
+        std::bit_cast<be32>(std::array<uint8_t, 4>{0, tag, index_bytes[0], index_bytes[1]});
     fresh.keys.reserve(1);
     fresh.drained_at = ticks_;
     records_.reserve(std::bit_ceil(records_.size() + 1));
@@ -327,12 +355,13 @@ xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
     record& made = reuse ? records_[index] : records_.emplace_back();
     made = std::move(fresh);
     made.session->start(held);
-    if (made.session->small_held() == 0) {
+    has_filled_a_bank_ |= !bank.budget(held).has_seat();
+    if (made.session->credits() == 0) {
         waiting_.push_back(*made.session);
     }
     channel::attach(*made.session, from);
     ucs_debug("%s: session %u is open, with %u credits", iface_.name(), index,
-              made.session->small_held());
+              made.session->credits());
     return made;
 }
 
@@ -380,6 +409,7 @@ void xrc_sessions::open(lock_proof held, link& from, const control::open& reques
         ucs_log(refusal == control::opened::busy ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
                 "%s: cannot accept a connection: %s", iface_.name(), problem.what());
         reply.result = be32(refusal);
+        has_refused_a_sender_ = true;
     }
     iface_.control().send(held, from, control::kind::opened, reply, false);
 }

@@ -39,14 +39,15 @@ public:
     MLX4_INLINE void receive(const engine::cqe& entry) noexcept {
         session_slot& slot = slots_[slot_index_of(entry.immediate)];
         if (key_of(entry, immediate::id_mask) != slot.key.load(std::memory_order_acquire) ||
-            (entry.grh_path_source & be32(engine::number_mask)) != slot.small_srqn) [[unlikely]] {
+            session_slot::marks_of(entry) != slot.next_short) [[unlikely]] {
             receive_other(entry);
             return;
         }
         if (--slot.until_due == 0) [[unlikely]] {
             make_due(*slot.session);
         }
-        slot.small->deliver(iface_, entry, immediate::kind_of(entry.immediate));
+        slot.small->deliver(iface_, entry,
+                            immediate::kind_of(entry.immediate) & immediate::id_mask);
     }
     void on_receive_error(const engine::cqe& entry) noexcept;
     // Posts recycled buffers again, and grants the credits that are due.
@@ -73,7 +74,7 @@ private:
     // The first two words of a CQE, less what is undefined or differs from message to message.
     MLX4_INLINE static uint64_t key_of(const engine::cqe& entry, uint8_t varying) noexcept {
         const std::array mask{be32(engine::number_mask),
-                              be32(~(uint32_t{varying} << immediate::kind_shift))};
+                              be32(~(immediate::of_kind(varying) | immediate::count_bits).host())};
         uint64_t words;
         std::memcpy(&words, &entry, sizeof words);
         return words & std::bit_cast<uint64_t>(mask);
@@ -98,6 +99,8 @@ private:
     void admit(lock_proof held, link& from, const control::open& request, control::opened& reply);
     xrc_bank& bank_with_seat(lock_proof held);
     record& record_for(lock_proof held, link& from, const control::open& request);
+    void reclaim(lock_proof held) noexcept;
+    void drop_silent(lock_proof held, duration patience, size_t at_least) noexcept;
     void drain_target(lock_proof held, record& entry) noexcept;
     void close(lock_proof held, record& ended, bool must_drain) noexcept;
     void on_sender_lost(lock_proof held, xrc_session& ended, link_loss loss) noexcept override;
@@ -105,7 +108,10 @@ private:
     session_slot* slots_; // mapped whole, but only what is used is ever touched
     reliable_iface& iface_;
     std::atomic<xrc_bank*> first_bank_{nullptr};
-    list<xrc_session, due_tag> due_; // the worker's
+
+    // The worker's.
+    list<xrc_session, due_tag> due_;
+    unsigned unpublished_ = 0; // messages off the fast path, as all long ones are
 
     // The rest is under the lock.
     xrc_domain& domain_;
@@ -119,12 +125,17 @@ private:
     registration probe_memory_;
     std::vector<record> records_; // by slot
     std::map<session_name, uint16_t> by_name_;
-    // For attend(): held messages can go on, or it has no credit at all. It may be closed too.
+    // Those that have no credit at all, for want of memory. attend() tries again.
     list<xrc_session, waiting_tag> waiting_;
     list<xrc_session, ended_tag> closed_;  // their last messages may still be in the CQ
     list<xrc_session, ended_tag> retired_; // their slots can be reused, the oldest first
     unsigned retired_count_ = 0;
     unsigned ticks_ = 0;
+    size_t ticks_of_pings_ = 0; // that are left
+    // Since the last tick.
+    bool has_refused_a_sender_ = false;
+    bool has_filled_a_bank_ = false;
+
     bool is_leaving_ = false;
     bool has_warned_of_stranger_ = false;
 };

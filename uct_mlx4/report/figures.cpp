@@ -62,13 +62,19 @@ std::string describe_trouble(const figures& f) {
     add(port_events, "port event", "port events");
     add(endpoint_failures, "failed connection", "failed connections");
     add(refused_registrations, "refused registration", "refused registrations");
+    add(refused_srq_growths, "refused growth of an SRQ", "refused growths of an SRQ");
     return text;
+}
+
+std::string prefix_of_settings(const std::string& transport) {
+    std::string prefix = "UCX_" + transport + '_';
+    std::ranges::transform(prefix, prefix.begin(), [](char c) { return std::toupper(c); });
+    return prefix;
 }
 
 // Empty for a wait that no setting shortens.
 std::string cure_for_wait(figure wait, const std::string& transport) {
-    std::string prefix = "UCX_" + transport + '_';
-    std::ranges::transform(prefix, prefix.begin(), [](char c) { return std::toupper(c); });
+    const std::string prefix = prefix_of_settings(transport);
     switch (wait) {
     case waits_for_credits:
         return "unless the receivers were computing, raise " + prefix +
@@ -107,6 +113,13 @@ void advise_on_lane(const lane& where, const figures& f, std::vector<advice>& al
         say(format("%" PRIu64 " of %" PRIu64 " messages went in pieces, for want of a large buffer",
                    f[fragmented_messages], f[messages_sent]),
             "raise UCX_XRC_MLX4_RX_QUEUE_LEN");
+    }
+    if (f[refused_srq_growths] > 0) {
+        say(std::string("receive buffers ran low and no more could be added, which delays the "
+                        "senders") +
+                (where.first == "xrc_mlx4" ? " and their traffic to the whole node" : ""),
+            "raise 'ulimit -l' if it is limited, or else " + prefix_of_settings(where.first) +
+                "RX_QUEUE_LEN");
     }
     if (is_common(packets_resent, 20, 1)) {
         say(format("%" PRIu64 " packets were resent", f[packets_resent]),
@@ -147,6 +160,7 @@ const std::array<const char*, figure_count> figure_names =
                    "port_events",
                    "endpoint_failures",
                    "refused_registrations",
+                   "refused_srq_growths",
                    "qps"});
 
 figures& figures::operator+=(const figures& other) {

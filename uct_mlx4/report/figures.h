@@ -30,10 +30,11 @@ enum class figure : uint8_t {
     waits_for_order,
     packets_resent,
     requests_replayed,
-    fragmented_messages,
+    fragmented_messages, // always 0, except in the reports of version 0.1
     port_events,
     endpoint_failures,
     refused_registrations,
+    refused_srq_growths,
     qps,
 };
 inline constexpr size_t figure_count = static_cast<size_t>(figure::qps) + 1;

@@ -54,7 +54,7 @@ public:
         all[figure::waits_for_order] = kept.waits_for(wait_reason::order).get();
         all[figure::packets_resent] = kept.packets_resent.get();
         all[figure::requests_replayed] = kept.requests_replayed.get();
-        all[figure::fragmented_messages] = kept.fragmented_messages.get();
+        all[figure::refused_srq_growths] = kept.refused_srq_growths.get();
         all[figure::port_events] = kept.port_events.get();
         all[figure::endpoint_failures] = kept.endpoint_failures.get();
         all[figure::refused_registrations] = kept.refused_registrations.get();
