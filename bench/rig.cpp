@@ -29,6 +29,9 @@ rig::rig(const std::string& transport, int endpoints, bool may_use_rings)
       sender(here, endpoints), receiver(there, endpoints) {
     for (int i = 0; i < endpoints; ++i) {
         endpoints_.push_back(sender.connect(receiver, false));
+        if (transport == "xrc_mlx4") { // it joins at its first operation, which it refuses
+            uct_ep_put_short(endpoints_.back(), nullptr, 0, 0, 0);
+        }
         settle();
     }
     flush();

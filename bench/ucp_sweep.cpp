@@ -75,9 +75,12 @@ public:
     sweep() {
         near_.connect(far_);
         far_.connect(near_);
-        for (const side* each : {&near_, &far_}) { // wire-up, while the adapter runs by itself
-            void* flush = ucp_ep_flush_nbx(each->ep, &plain);
-            while (!is_done(flush)) {
+        // Wire-up, while the adapter runs by itself. XRC connects only for an operation.
+        for (const auto& [from, to] : {std::pair{&near_, &far_}, {&far_, &near_}}) {
+            void* get =
+                ucp_get_nbx(from->ep, from->buffer.data(), 1,
+                            reinterpret_cast<uintptr_t>(to->window.data()), from->peer_key, &plain);
+            while (!is_done(get)) {
                 ucp_worker_progress(near_.worker);
                 ucp_worker_progress(far_.worker);
                 std::this_thread::sleep_for(std::chrono::milliseconds(1));

@@ -88,11 +88,26 @@ def test_a_port_that_stays_down_is_named_at_the_default_log_level(transport, ver
     assert result.returncode != 0 and "the local port is down" in result.output, str(result)
 
 
+def built_with_mpich(name, folder):
+    run(["mpicxx.mpich", "-std=c++20", "-DMPICH_SKIP_MPICXX", f"-I{SOURCE}",
+         SOURCE / f"tests/cases/{name}.cpp", "-o", folder / name])
+    return folder / name
+
+
+@pytest.mark.ci
+def test_a_ring_of_mpich_ranks_has_xrc_qps_only_to_the_nodes_that_it_talks_to(tmp_path):
+    ranks = 8
+    result = DEBIAN.run(["mpiexec.mpich", "-launcher", "fork", "-n", ranks,
+                         built_with_mpich("mpi_ring_only", tmp_path)], sim=ON_SEPARATE_NODES,
+                        env={"UCX_TLS": "xrc_mlx4,self", "MPIR_CVAR_NOLOCAL": 1})
+    assert_quiet(result)
+    assert "all checks passed" in result.stdout and result.total["xrc_wqes"] >= ranks
+    assert result.total["peak_qps"] <= ranks * 3, "a UD QP, an initiator and a target for each"
+
+
 @pytest.mark.ci
 def test_ranks_of_mpichs_launcher_share_an_xrc_domain(tmp_path):
-    binary = tmp_path / "mpi_all_to_all"
-    run(["mpicxx.mpich", "-std=c++20", "-DMPICH_SKIP_MPICXX", f"-I{SOURCE}",
-         SOURCE / "tests/cases/mpi_all_to_all.cpp", "-o", binary])
+    binary = built_with_mpich("mpi_all_to_all", tmp_path)
 
     def peak_qps(**env):
         result = DEBIAN.run(["mpiexec.mpich", "-launcher", "fork", "-n", 6, binary],

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Fuzzes what a peer sends on the UD channel. An input is a list of packets and local actions.
 #include "md/remote_key.h"
-#include "protocol/announcements.h"
 #include "protocol/eager_ring.h"
 #include "tests/fuzz/rogue.h"
 
@@ -83,15 +82,6 @@ Message last_heard(rogue& peer, control::kind kind) {
     return from_bytes<Message>(peer.heard[static_cast<uint8_t>(kind)]);
 }
 
-// The next piece of a message that may be longer than is allowed.
-void send_piece(rogue& peer, be64 endpoint, input& from) {
-    constexpr unsigned size = mlx4::announcement_sender::piece_size;
-    const control::piece header{endpoint, be32(below(20, from) * size),
-                                be32(below(3, from) * size)};
-    peer.send_in_order(static_cast<uint8_t>(control::kind::piece),
-                       damage(to_bytes(header), from) + bytes(size, 'p'));
-}
-
 void send_xrc_control(rogue& peer, input& from) {
     using kinds = control::kind;
     const auto its_open = last_heard<control::open>(peer, kinds::open);
@@ -118,8 +108,6 @@ void send_xrc_control(rogue& peer, input& from) {
         status.size = be32(mlx4::eager_ring::least_size);
         status.serial = be32(below(4, from));
         send_control(peer, kind, status, from);
-    } else if (kind == kinds::piece) {
-        send_piece(peer, endpoint, from);
     } else if (const be64 value(its_opened.grant.host() * below(3, from) + number.host());
                kind <= kinds::ring_room && from.ConsumeBool()) {
         const auto header = peer.header(packet_kind::unreliable + static_cast<uint8_t>(kind));
@@ -149,6 +137,7 @@ void xrc_control(input& from) {
     theirs.channel = peer.address();
     const bytes address = to_bytes(theirs);
     uct_ep_h ep = self.create_endpoint(address);
+    start_joining(ep);
     peer.listen();
     for (unsigned step = 0; step < most_steps && from.remaining_bytes() > 0; ++step) {
         const unsigned choice = below(8, from);
@@ -167,6 +156,7 @@ void remote_atomics(input& from) {
     rogue peer(self, theirs.channel);
     theirs.channel = peer.address();
     uct_ep_h ep = self.create_endpoint(to_bytes(theirs));
+    start_joining(ep);
     peer.listen();
     const memory& words = self.allocate(registered);
     std::array<uint32_t, most_steps> results{};

@@ -115,7 +115,16 @@ void route::start_message() {
     const std::array most{limits.max_short, limits.max_bcopy,
                           std::min(limits.max_zcopy, longest_transfer)};
     const size_t style = dice_.below(most.size());
-    const size_t length = any_length(sizeof(uint64_t), most[style]);
+    submit_message(style, any_length(sizeof(uint64_t), most[style]));
+}
+
+void route::start_long_message() {
+    const size_t style = dice_.between(1, 2);
+    const size_t most = std::min(source->attr.cap.am.max_bcopy, longest_transfer);
+    submit_message(style, dice_.between(longest_short_message + 1, most));
+}
+
+void route::submit_message(size_t style, size_t length) {
     dice_.note("send", id, int64_t(style));
     submit([this, style, length] {
         const ucs_status_t status = try_message(style, length);
@@ -269,14 +278,17 @@ void route::fence() {
     on_fence();
 }
 
-void route::put_with_bad_key() {
-    dice_.note("bad key", id);
+// A put or a get. Later requests may overtake the get before it is refused.
+void route::use_bad_key() {
+    const bool reads = dice_.one_in(2) && has_room();
+    dice_.note("bad key", id, reads ? 1 : 0);
     memory& revoked = target->allocate(1);
     revoked.deregister();
-    const uint64_t address = revoked.address();
-    submit([this, address, key = revoked.key()] {
-        const ucs_status_t status = uct_ep_put_short(ep, "!", 1, address, key);
-        is_doomed_ |= status == UCS_OK;
+    const uct_iov_t piece = local_->piece(reads ? local_used_++ : 0, 1);
+    submit([this, reads, piece, address = revoked.address(), key = revoked.key()] {
+        const ucs_status_t status = reads ? uct_ep_get_zcopy(ep, &piece, 1, address, key, nullptr)
+                                          : uct_ep_put_short(ep, "!", 1, address, key);
+        is_doomed_ |= is_accepted(status);
         return status;
     });
 }

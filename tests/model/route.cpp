@@ -249,6 +249,11 @@ void route::lose_target() {
     may_fail = true;
 }
 
+size_t route::unread_longer_than(size_t length) const {
+    return std::count_if(messages_.begin() + ptrdiff_t(received_), messages_.end(),
+                         [&](const message_record& each) { return each.length > length; });
+}
+
 std::string route::unfinished() const {
     const char* what = outstanding_ > 0                                     ? "a completion"
                        : !pending_.empty()                                  ? "a pending request"

@@ -9,6 +9,9 @@
 
 namespace uct_test {
 
+// The manual's bound: an XRC credit holds a buffer for a message up to this length.
+inline constexpr size_t longest_short_message = 256;
+
 // The choices of one run, and a digest of all that happened in it.
 class dice {
 public:
@@ -41,11 +44,12 @@ public:
 
     void start_any_operation();
     void start_message();
+    void start_long_message();
     void start_flush();
     void start_get_of_word();
     void start_put_of_word();
     void fence();
-    void put_with_bad_key();
+    void use_bad_key();
     void cancel();
     void destroy();
 
@@ -61,6 +65,8 @@ public:
     bool is_open() const { return ep != nullptr && !has_failed_ && !is_canceled_; }
     bool has_failed() const { return has_failed_; }
     bool is_idle() const { return outstanding_ == 0 && pending_.empty(); }
+    // Accepted messages of more than `length` bytes that its peer's handler has not seen.
+    size_t unread_longer_than(size_t length) const;
     // What it still waits for, or nothing.
     std::string unfinished() const;
 
@@ -117,6 +123,7 @@ private:
     void give_back(size_t offset, size_t length);
     ucs_status_t send_zero_copy(const bytes& content, size_t most_pieces, const auto& start);
     ucs_status_t try_message(size_t style, size_t length);
+    void submit_message(size_t style, size_t length);
     ucs_status_t try_put(size_t style, size_t offset, bytes content);
     void start_put();
     ucs_status_t try_get(bool zero_copy, size_t offset, size_t length,

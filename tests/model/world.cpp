@@ -65,7 +65,7 @@ void model::choose_conditions() {
                  {"UD_TIMEOUT", "3s"},
                  {"RC_TIMEOUT", "30ms"},
                  {"IB_TX_QUEUE_LEN", dice_->one_of({"32", "64", "256"})},
-                 {"IB_RX_QUEUE_LEN", dice_->one_of({"8", "32", "512"})},
+                 {"IB_RX_QUEUE_LEN", dice_->one_of({"8", "32", "512", "4096"})},
                  {"IB_RX_MAX_POLL", dice_->one_of({"1", "16"})},
                  {"IB_TX_MAX_BUFS", dice_->one_of({"16", "inf"})},
                  {"IB_SEG_SIZE", dice_->one_of({"1024", "8256"})},
@@ -165,8 +165,10 @@ void model::change_something() {
         despite_shortage([this] { add_rank(); });
     } else if (choice < 16) {
         any_rank().release_kept();
-    } else if (choice < 24) {
+    } else if (choice < 22) {
         disturb_briefly();
+    } else if (choice < 24) {
+        incast(any_rank());
     } else if (choice < 26) {
         close_after_last_messages();
     } else if (choice < 31) {
@@ -238,7 +240,10 @@ void model::remove_rank(rank& leaving, bool says_goodbye) {
 
 void model::add_route() {
     rank& from = any_rank();
-    rank& to = any_rank();
+    add_route(from, any_rank());
+}
+
+void model::add_route(rank& from, rank& to) {
     if (routes_.size() >= most_routes || from.doing != rank::activity::running ||
         (from.connects_to_ep() && to.doing != rank::activity::running)) {
         return;
@@ -256,6 +261,24 @@ void model::add_route() {
     if (dice_->one_in(2)) { // while it is still connecting
         spread_blame();
         send_burst_on(routes_[there]);
+    }
+}
+
+// Long messages from many senders at once, with a few short ones between them.
+void model::incast(rank& target) {
+    dice_->note("incast to node", target.node);
+    for (size_t count = dice_->below(9); count > 0; --count) {
+        add_route(any_rank(), target);
+    }
+    spread_blame();
+    const size_t most = dice_->one_in(3) ? 80 : 8;
+    for (route& each : routes_) {
+        for (size_t count = dice_->between(1, most);
+             count > 0 && each.target == &target && each.is_open() &&
+             each.source->doing == rank::activity::running;
+             --count) {
+            dice_->one_in(5) ? each.start_message() : each.start_long_message();
+        }
     }
 }
 
@@ -320,11 +343,14 @@ void model::use_bad_key() {
     }
     blame(*careless);
     spread_blame();
-    despite_shortage([&] { careless->put_with_bad_key(); });
+    despite_shortage([&] { careless->use_bad_key(); });
 
     // On XRC a neighbour's get is now replayed, and its fence must still hold back a later put.
     if (neighbour != nullptr && neighbour->is_open() && !dice_->one_in(4)) {
         neighbour->start_get_of_word();
+        if (dice_->one_in(2)) { // which must not overtake the bad request, and so arrive twice
+            neighbour->start_message();
+        }
         neighbour->fence();
         pass_until([&] { return careless->has_failed(); });
         for (int puts = 0; puts < 3 && neighbour->is_open(); ++puts) {
@@ -391,11 +417,42 @@ void model::run_short_for_long(int node) {
     pass(past_a_time_out);
 }
 
+// Whether its senders' requests wait, since it has as many unread messages as RX_QUEUE_LEN allows.
+// RC's own notes take buffers too, so there the adapter is asked.
+bool model::is_out_of_buffers(const rank& busy) {
+    if (is("rc_mlx4")) {
+        const int64_t before = counter("rnr_naks");
+        pass(5ms);
+        return counter("rnr_naks") > before;
+    }
+    size_t unread = 0;
+    for (const route& each : routes_) {
+        if (each.target == &busy) {
+            unread += each.unread_longer_than(is("xrc_mlx4") ? longest_short_message : 0);
+        }
+    }
+    return unread >= std::stoul(settings_["IB_RX_QUEUE_LEN"]);
+}
+
+// The two cases in which, by the manual, a rank that is out of buffers delays traffic to another:
+// on XRC that to its node, and anywhere that of a sender whose CQ or pool was made tiny.
+bool model::may_wait_for(const route& other, const rank& busy) {
+    const bool is_tiny = settings_["IB_TX_MAX_BUFS"] != "inf" ||
+                         (!is("ud_mlx4") && settings_["RC_TX_CQ_LEN"] == "16");
+    return (is_tiny || (is("xrc_mlx4") && other.target_node == busy.node)) &&
+           std::ranges::any_of(routes_, [&](const route& each) {
+               return each.source == other.source && each.target == &busy;
+           });
+}
+
 // For longer than any time-out. That fails nothing, and delays only the rank's own traffic.
 void model::compute_for_long(rank& busy) {
     dice_->note("long computation on node", busy.node);
     end_disturbance();
     busy.doing = rank::activity::computing;
+    if (dice_->one_in(2)) {
+        incast(busy);
+    }
     for (int bursts = 0; bursts < 20; ++bursts) {
         send_burst();
         pass(1ms);
@@ -408,11 +465,10 @@ void model::compute_for_long(rank& busy) {
         }
     }
     pass(past_a_time_out);
-    // A few requests that wait for the busy rank can take all of a tiny CQ or pool.
-    if (settings_["RC_TX_CQ_LEN"] != "16" && settings_["IB_TX_MAX_BUFS"] == "inf") {
-        for (const route* each : others) {
-            EXPECT_TRUE(each->is_idle()) << "route " << each->id << " waits for a third rank";
-        }
+    const bool is_full = is_out_of_buffers(busy);
+    for (const route* each : others) {
+        EXPECT_TRUE(each->is_idle() || (is_full && may_wait_for(*each, busy)))
+            << "route " << each->id << " waits for a third rank";
     }
     busy.doing = rank::activity::running;
 }

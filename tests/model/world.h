@@ -29,6 +29,8 @@ private:
     void add_rank();
     void remove_rank(rank& leaving, bool says_goodbye);
     void add_route();
+    void add_route(rank& from, rank& to);
+    void incast(rank& target);
     void send_burst();
     void send_burst_on(route& sender);
     void fence_interface(const rank& source);
@@ -38,6 +40,8 @@ private:
     void cut_for_long(int node);
     void run_short_for_long(int node);
     void compute_for_long(rank& busy);
+    bool is_out_of_buffers(const rank& busy);
+    bool may_wait_for(const route& other, const rank& busy);
     void excuse_routes_of(int node, bool may_be_given_up);
     void disturb_briefly();
     void begin_shortage(int node, bool of_one_registration);

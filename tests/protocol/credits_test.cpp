@@ -83,56 +83,43 @@ TEST(rc_credits, never_pass_the_window_and_always_come_back) {
     }
 }
 
-// Two SRQs that grow on demand, unless memory is short.
+// An SRQ that grows on demand, unless memory is short.
 struct supply final : buffer_supply {
-    unsigned small_buffers(unsigned wanted) noexcept override { return grow(small, wanted); }
-    unsigned large_buffers(unsigned wanted) noexcept override { return grow(large, wanted); }
-    unsigned grow(unsigned& stock, unsigned wanted) const {
+    unsigned provide(unsigned wanted) noexcept override {
         return stock = is_short ? stock : std::max(stock, wanted);
     }
 
-    unsigned small = 0;
-    unsigned large = 0;
-    unsigned small_filled = 0;
-    unsigned large_filled = 0;
+    unsigned stock = 0;
+    unsigned filled = 0;
     bool is_short = false;
 };
 
 // One XRC sender, its session at the receiver, and what is on the way between them.
 class xrc_flow final : public allowance {
 public:
-    xrc_flow(credit_budget& budget, supply& srqs, unsigned max_window)
-        : allowance(max_window), budget_(budget), srqs_(srqs) {
+    xrc_flow(credit_budget& budget, supply& srq, unsigned max_window)
+        : allowance(max_window), budget_(budget), srq_(srq) {
         budget.admit(*this);
-        start_period();
         sender_.on_grant(grant());
     }
     xrc_flow(const xrc_flow&) = delete;
     xrc_flow& operator=(const xrc_flow&) = delete;
     ~xrc_flow() {
-        while (!unread_.empty()) {
-            take_message();
-        }
+        srq_.filled -= unread_.size();
         budget_.dismiss(*this);
     }
 
     // The sender's steps.
-    bool send(bool is_long) {
+    bool send() {
         if (!balance_.has_any()) {
             if (sender_.must_ask()) {
                 want_ = sender_.last_grant();
             }
             return false;
         }
+        unread_.push_back(sender_.spent());
         sender_.spend();
-        const kind what = !is_long              ? kind::small
-                          : sender_.has_large() ? kind::large
-                                                : kind::announced;
-        if (what == kind::large) {
-            sender_.spend_large();
-        }
-        ++filled_by(what);
-        unread_.push_back(what);
+        ++srq_.filled;
         return true;
     }
     // Grants that are not reliable are lost, repeated and reordered.
@@ -144,28 +131,23 @@ public:
             }
             return !is_lossy || random() % 4 != 0;
         });
-        if (std::exchange(is_recalled_, false)) {
-            repayment_ = sender_.give_up_large();
-        }
     }
 
     // The receiver's steps.
     void read(unsigned most) {
         for (; most > 0 && !unread_.empty(); --most) {
-            const kind what = take_message();
-            ++used_.messages;
-            used_.large += what == kind::large ? 1 : 0;
-            used_.lacked_large |= what == kind::announced;
+            EXPECT_EQ(unread_.front(), static_cast<uint16_t>(spent() + used_))
+                << "the two ends disagree on the number of a message";
+            unread_.pop_front();
+            --srq_.filled;
+            ++used_;
         }
-        if (used_.messages >= period_ || used_.lacked_large ||
-            (used_.large > 0 && used_.large >= large_period_)) {
+        if (used_ >= period()) {
             const uint64_t before = grant().packed();
-            const credit_use used = std::exchange(used_, {});
-            if (used.large > 0 || used.lacked_large ||
-                !budget_.try_renew(*this, used.messages, srqs_.small)) {
+            const unsigned used = std::exchange(used_, 0);
+            if (!budget_.try_renew(*this, used, srq_.stock)) {
                 budget_.replenish(*this, used);
             }
-            start_period();
             if (grant().packed() != before) {
                 grants_.emplace_back(grant(), std::exchange(must_grant_reliably_, false));
             }
@@ -178,44 +160,20 @@ public:
                 grants_.emplace_back(grant(), true);
             }
         }
-        if (const auto credits = std::exchange(repayment_, {})) {
-            budget_.on_repayment(*this, *credits);
-        }
     }
 
     int credits() const { return balance_.total(); }
 
 private:
-    enum class kind { small, large, announced };
-
-    void send_recall() noexcept override { is_recalled_ = true; }
-    void start_period() {
-        period_ = small_period();
-        large_period_ = large_period();
-    }
-    unsigned& filled_by(kind what) const {
-        return what == kind::large ? srqs_.large_filled : srqs_.small_filled;
-    }
-    kind take_message() {
-        const kind what = unread_.front();
-        unread_.pop_front();
-        --filled_by(what);
-        return what;
-    }
-
     credit_budget& budget_;
-    supply& srqs_;
+    supply& srq_;
     credit_balance balance_;
     xrc_credit_sender sender_{balance_};
-    std::deque<kind> unread_;
+    std::deque<uint16_t> unread_;                       // the count of messages before each
     std::vector<std::pair<credit_grant, bool>> grants_; // and whether each is reliable
     std::optional<credit_grant> want_;
-    std::optional<unsigned> repayment_;
-    credit_use used_;
-    unsigned period_ = 0;
-    unsigned large_period_ = 0;
+    unsigned used_ = 0;
     bool must_grant_reliably_ = false;
-    bool is_recalled_ = false;
 };
 
 class xrc_receiver {
@@ -225,7 +183,7 @@ public:
     void random_step(std::mt19937& random) {
         const unsigned what = random() % 100;
         if (flows.empty() || (what < 3 && budget.has_seat())) {
-            flows.emplace_back(budget, srqs, random() % 8 == 0 ? 1 + random() % 20 : UINT_MAX);
+            flows.emplace_back(budget, srq, random() % 8 == 0 ? 1 + random() % 20 : UINT_MAX);
             return;
         }
         // The senders at the front are busy, and the last ones hardly ever run.
@@ -233,11 +191,9 @@ public:
         if (what == 3) {
             flows.erase(flow);
         } else if (what == 4) {
-            srqs.is_short = random() % 4 == 0;
-        } else if (what < 8) {
-            budget.tick();
+            srq.is_short = random() % 4 == 0;
         } else if (what < 45) {
-            for (unsigned count = random() % 40; count > 0 && flow->send(random() % 3 == 0);) {
+            for (unsigned count = random() % 40; count > 0 && flow->send();) {
                 --count;
             }
         } else if (what < 60) {
@@ -250,14 +206,14 @@ public:
     }
 
     credit_budget::sizes limits;
-    supply srqs;
-    credit_budget budget{srqs, limits};
+    supply srq;
+    credit_budget budget{srq, limits};
     std::list<xrc_flow> flows;
 };
 
 credit_budget::sizes sizes_for(unsigned seed) {
     return std::array<credit_budget::sizes, 4>{
-        {{16, 1, 4}, {64, 4, 16}, {512, 32, 34}, {15800, 512, 1053}}}[seed % 4];
+        {{16, 4}, {64, 16}, {512, 34}, {15800, 1053}}}[seed % 4];
 }
 
 TEST(xrc_credits, never_overdraw_an_srq_nor_pass_the_budget) {
@@ -266,13 +222,11 @@ TEST(xrc_credits, never_overdraw_an_srq_nor_pass_the_budget) {
         xrc_receiver at(sizes_for(seed));
         for (int step = 0; step < 5000; ++step) {
             at.random_step(random);
-            ASSERT_LE(at.srqs.small_filled, at.srqs.small) << "seed " << seed;
-            ASSERT_LE(at.srqs.large_filled, at.srqs.large) << "seed " << seed;
+            ASSERT_LE(at.srq.filled, at.srq.stock) << "seed " << seed;
         }
-        EXPECT_LE(at.srqs.small, at.limits.small) << "seed " << seed;
-        EXPECT_LE(at.srqs.large, at.limits.large) << "seed " << seed;
+        EXPECT_LE(at.srq.stock, at.limits.credits) << "seed " << seed;
         at.flows.clear();
-        EXPECT_EQ(at.budget.small_lent(), 0U) << "seed " << seed;
+        EXPECT_EQ(at.budget.lent(), 0U) << "seed " << seed;
     }
 }
 
@@ -283,10 +237,10 @@ TEST(xrc_credits, let_each_sender_go_on_while_all_the_others_stand_still) {
         for (int step = 0; step < 2000; ++step) {
             at.random_step(random);
         }
-        at.srqs.is_short = false;
+        at.srq.is_short = false;
         for (xrc_flow& alone : at.flows) {
             for (int sent = 0, rounds = 0; sent < 100; ++sent, rounds = 0) {
-                while (!alone.send(random() % 2 == 0)) {
+                while (!alone.send()) {
                     ASSERT_LT(++rounds, 4) << "seed " << seed;
                     alone.serve_requests();
                     alone.read(UINT_MAX);
@@ -299,10 +253,10 @@ TEST(xrc_credits, let_each_sender_go_on_while_all_the_others_stand_still) {
 
 TEST(xrc_credits, survive_the_wrap_of_their_counters) {
     std::mt19937 random(1); // NOLINT(cert-msc*): the test must repeat
-    xrc_receiver at({1024, 8, 16});
-    xrc_flow& flow = at.flows.emplace_back(at.budget, at.srqs, 32);
+    xrc_receiver at({1024, 16});
+    xrc_flow& flow = at.flows.emplace_back(at.budget, at.srq, 32);
     for (int sent = 0; sent < 150'000; ++sent) {
-        ASSERT_TRUE(flow.send(true)) << sent;
+        ASSERT_TRUE(flow.send()) << sent;
         flow.read(1);
         flow.listen(random, false);
         ASSERT_LE(flow.credits(), 32) << sent;

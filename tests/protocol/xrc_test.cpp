@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// XRC's join and its announced messages, with no adapter.
-#include "protocol/announcements.h"
+// XRC's join, with no adapter.
 #include "protocol/xrc_join.h"
 
-#include <algorithm>
+#include <array>
 #include <gtest/gtest.h>
 
 namespace mlx4::xrc_test {
@@ -11,10 +10,10 @@ namespace {
 
 using namespace std::chrono_literals;
 using state = join_client::state;
-using outcome = announcement_receiver::outcome;
 
 TEST(xrc_join, asks_again_after_a_lost_queue_only_when_there_is_something_to_send) {
     join_client join;
+    EXPECT_EQ(join.current(), state::idle);
     join.on_asked(0);
     join.on_queue_lost();
     EXPECT_EQ(join.current(), state::asked) << "its answer is still to come";
@@ -63,48 +62,6 @@ TEST(xrc_join, lets_one_member_ask_for_the_target_until_its_peer_proves_slow) {
     setup.start_over();
     EXPECT_EQ(setup.target_qpn(), 0U);
     EXPECT_EQ(setup.generation(), 1U);
-}
-
-using bytes = std::vector<std::byte>;
-
-bytes counting(size_t length) {
-    bytes made(length);
-    std::ranges::generate(made, [next = length]() mutable { return std::byte(next++); });
-    return made;
-}
-
-std::vector<bytes> pieces_of(announcement_sender& sender, const bytes& message) {
-    std::vector<bytes> pieces;
-    sender.split(1, message, [&](auto piece) { pieces.emplace_back(piece.begin(), piece.end()); });
-    return pieces;
-}
-
-TEST(announcements, carry_a_message_of_any_length_and_are_idle_once_it_is_stored) {
-    announcement_sender sender;
-    announcement_receiver receiver;
-    for (size_t length = 1; length < 600; ++length) {
-        for (const bytes& piece : pieces_of(sender, counting(length))) {
-            ASSERT_FALSE(receiver.has_message());
-            ASSERT_NE(receiver.store(piece, 600, 1), outcome::refused);
-        }
-        ASSERT_TRUE(receiver.has_message());
-        ASSERT_EQ(receiver.take_message(), counting(length));
-        ASSERT_FALSE(sender.is_idle());
-        sender.on_stored(1);
-        ASSERT_TRUE(sender.is_idle());
-    }
-}
-
-TEST(announcements, refuse_what_is_cut_misplaced_too_long_or_beyond_the_credits) {
-    announcement_sender sender;
-    const std::vector<bytes> pieces = pieces_of(sender, counting(200));
-    announcement_receiver receiver;
-    EXPECT_EQ(receiver.store(std::span(pieces[0]).first(8), 200, 1), outcome::refused);
-    EXPECT_EQ(receiver.store(pieces[1], 200, 1), outcome::refused);
-    EXPECT_EQ(receiver.store(pieces[0], 199, 1), outcome::refused);
-    EXPECT_EQ(receiver.store(pieces[0], 200, 1), outcome::partial);
-    EXPECT_EQ(receiver.store(pieces[1], 200, 1), outcome::whole);
-    EXPECT_EQ(receiver.store(pieces[0], 200, 1), outcome::refused);
 }
 
 } // namespace

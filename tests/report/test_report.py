@@ -142,11 +142,20 @@ def test_packets_resent(observe):
     assert 0 < seen.adapter["near_ud_dropped"] <= resent + without_data
 
 
-def test_messages_in_pieces_take_datagrams(observe):
-    seen = observe(XRC, "burst", "am_bcopy",
-                   env={"UCX_XRC_MLX4_RX_QUEUE_LEN": 8, "UCX_MLX4_EAGER_RINGS": 0})
-    assert COUNT / 2 < seen.figures["fragmented_messages"] <= seen.adapter["near_ud_wqes"]
-    assert seen.figures["fragmented_messages"] <= COUNT
+@reliable
+def test_a_refused_growth_of_an_srq_is_counted_and_has_advice(observe, transport):
+    env = {"UCX_IB_RX_QUEUE_LEN": 8}
+    seen = observe(transport, "am_short", "flood", count=1, env=env)
+    assert seen.figures["refused_srq_growths"] > 0 and seen.result.total["rnr_naks"] > 0
+    said = send(transport, "am_short", "flood", count=1, env={"UCX_MLX4_REPORT": "y", **env})
+    assert f"UCX_{transport.name.upper()}_RX_QUEUE_LEN" in said.stderr
+
+
+@reliable
+def test_an_srq_that_has_room_refuses_nothing_and_no_message_goes_in_pieces(observe, transport):
+    seen = observe(transport, "am_short", "flood", "burst", "am_bcopy")
+    assert seen.figures["refused_srq_growths"] == seen.figures["fragmented_messages"] == 0
+    assert seen.adapter["near_ud_wqes"] < COUNT / 10
 
 
 def test_requests_replayed_are_those_that_a_neighbour_had_flushed(observe):

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <functional>
 #include <map>
+#include <thread>
 
 namespace {
 
@@ -106,6 +107,15 @@ private:
         return status;
     }
 
+    // Long messages for a receiver that computes meanwhile.
+    void flood() {
+        for (int i = 0; i < 20 && operations_.at("am_zcopy")() >= 0; ++i) {
+            ++expected_;
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(400));
+        wait_until([&] { return receiver_.received == expected_; });
+    }
+
     // The endpoint shares its XRC QP with ours, and its failure flushes what we post next.
     void fail_a_neighbour() {
         uct_ep_h neighbour = sender_.connect(receiver_, false);
@@ -149,6 +159,7 @@ private:
 
     const std::map<std::string, std::function<void()>> events_{
         {"burst", [this] { keeps_up_ = false; }},
+        {"flood", [this] { flood(); }},
         {"lose", [] { mlx4sim_set("node0.ud_loss=0.1"); }},
         {"fail_a_neighbour", [this] { fail_a_neighbour(); }},
         {"outage",

@@ -11,6 +11,7 @@ uct_test_sources = \
 	tests/uct/endings_test.cpp \
 	tests/uct/faults_test.cpp \
 	tests/uct/live_test.cpp \
+	tests/uct/long_messages_test.cpp \
 	tests/uct/many_senders_test.cpp \
 	tests/uct/messages_test.cpp \
 	tests/uct/order_test.cpp \
@@ -35,7 +36,8 @@ uct_test_unit.$(OBJEXT): override CXXFLAGS += -O0 -g1 $(checked_cppflags)
 
 check_PROGRAMS += tests/uct/uct_test
 nodist_tests_uct_uct_test_SOURCES = uct_test_unit.cpp
-tests_uct_uct_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=ibv_modify_qp,--wrap=ibv_destroy_qp
+tests_uct_uct_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=ibv_modify_qp,--wrap=ibv_destroy_qp \
+	-Wl,--wrap=ibv_modify_srq
 tests_uct_uct_test_LDADD = libchecked.la $(GTEST_LIBS)
 
 check_PROGRAMS += tests/uct/ucp_wait
@@ -49,6 +51,10 @@ tests_uct_ucp_workers_LDADD = $(UCX_LIBS) -lucp
 check_PROGRAMS += tests/uct/ucp_survivors
 tests_uct_ucp_survivors_SOURCES = tests/uct/ucp_survivors.cpp tests/uct/ucp_side.h
 tests_uct_ucp_survivors_LDADD = $(UCX_LIBS) -lucp
+
+check_PROGRAMS += tests/uct/ucp_wire_up
+tests_uct_ucp_wire_up_SOURCES = tests/uct/ucp_wire_up.cpp tests/uct/ucp_side.h
+tests_uct_ucp_wire_up_LDADD = $(UCX_LIBS) -lucp
 
 check_PROGRAMS += tests/uct/failing_allocations
 tests_uct_failing_allocations_SOURCES = tests/uct/failing_allocations.cpp tools/uct/objects.cpp

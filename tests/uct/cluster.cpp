@@ -136,8 +136,16 @@ void cluster::kill(rank& victim) {
     mlx4sim_set("ud_loss=0");
 }
 
-uct_ep_h cluster::connect(rank& from, rank& to) {
+uct_ep_h cluster::begin_connecting(rank& from, rank& to) {
     uct_ep_h ep = from.connect(to);
+    if (is("xrc_mlx4")) {
+        start_joining(ep);
+    }
+    return ep;
+}
+
+uct_ep_h cluster::connect(rank& from, rank& to) {
+    uct_ep_h ep = begin_connecting(from, to);
     EXPECT_TRUE(run_until([&] { return from.is_flushed(); }));
     settle();
     return ep;
@@ -147,7 +155,11 @@ bool cluster::turn() {
     unsigned work = mlx4sim_step();
     for (const rank& each : ranks_) {
         if (each.doing == rank::activity::running) {
-            work += each.progress();
+            const size_t before = each.deliveries;
+            const unsigned events = each.progress();
+            EXPECT_TRUE(events > 0 || each.deliveries == before)
+                << "progress delivered a message and returned 0";
+            work += events;
         }
         if (each.doing != rank::activity::stopped && async_mode_ == UCS_ASYNC_MODE_POLL) {
             each.run_async_handlers();

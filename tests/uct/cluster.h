@@ -44,10 +44,13 @@ protected:
     void remove(rank& leaving);
     // As if by SIGKILL: its objects go, and it says no goodbye.
     void kill(rank& victim);
+    // Starts to connect, as on XRC only an operation does.
+    uct_ep_h begin_connecting(rank& from, rank& to);
     // Connects, and waits until that is done.
     uct_ep_h connect(rank& from, rank& to);
 
-    // One turn for the adapter and for each rank. False if none had anything to do.
+    // One turn for the adapter and for each rank. False if none had anything to do. Fails the test
+    // if a progress delivers a message and returns 0, after which its user may go to sleep.
     bool turn();
     // Turns until all is quiet. The protocol's clock stands, and the adapter's only lets it retry.
     void settle();

@@ -90,22 +90,80 @@ protected:
 };
 MLX4_ON(xrc_endings, "xrc_mlx4");
 
-TEST_P(xrc_endings, a_receiver_frees_the_target_of_a_sender_that_died) {
-    rank& receiver = add(new_node());
-    rank& sender = add(0);
-    ASSERT_TRUE(delivers(add_flow(sender, receiver), 100));
-    settle();
-    ASSERT_FALSE(has_no_connection(receiver));
-    kill(sender);
-    EXPECT_TRUE(run_until([&] { return has_no_connection(receiver); }, 5 * channel_timeout));
+TEST_P(xrc_endings, a_sender_that_is_stopped_for_long_keeps_its_session) {
+    for (const size_t history : {1, 100}) { // the second earns an eager ring
+        rank& sender = add(0);
+        rank& receiver = add(1);
+        flow& only = add_flow(sender, receiver);
+        ASSERT_TRUE(delivers(only, history));
+        sender.doing = rank::activity::stopped;
+        uct_iface_event_arm(receiver.iface(), UCT_EVENT_RECV); // which asks for the ring back
+        run_for(6 * channel_timeout);
+        sender.doing = rank::activity::running;
+        EXPECT_TRUE(delivers(only, 1000));
+    }
+    expect_no_failure();
 }
 
-TEST_P(xrc_endings, a_receiver_that_can_ask_the_dead_senders_adapter_frees_it_sooner) {
+TEST_P(xrc_endings, a_stopped_sender_keeps_its_session_while_others_take_further_banks) {
+    rank& receiver = add(1, {{"XRC_MLX4_RX_SMALL_QUEUE_LEN", "32"}});
+    flow& first = add_flow(add(0), receiver);
+    first.source.doing = rank::activity::stopped;
+    add_senders(receiver, 12, 6);
+    run_for(6 * channel_timeout);
+    first.source.doing = rank::activity::running;
+    EXPECT_TRUE(all_deliver(100, {8, 3000}));
+    expect_no_failure();
+}
+
+TEST_P(xrc_endings, a_receiver_frees_a_dead_senders_target_when_a_new_sender_needs_it) {
+    rank& receiver = add(new_node({"max_qps=4"}));
+    rank& late = add(2); // before the others go, so that it does not get the number of their QPs
+    for (int dead = 0; dead < 3; ++dead) {
+        ASSERT_TRUE(delivers(add_flow(add(0), receiver), 10));
+    }
+    for (flow& each : flows_) {
+        kill(each.source);
+    }
+    run_for(100ms);
+    ASSERT_EQ(counter("qps", receiver.node), 4);
+    EXPECT_TRUE(delivers(begin_flow(late, receiver), 10));
+    expect_no_failure();
+}
+
+// UCP signals its wire-up request, and then neither sends nor checks until the answer comes.
+TEST_P(xrc_endings, an_endpoint_whose_signalled_message_may_be_unanswered_fails_with_its_peer) {
+    for (const bool says_goodbye : {true, false}) {
+        rank& sender = add(0);
+        rank& receiver = add(1);
+        uct_ep_h waiting = connect(sender, receiver);
+        uct_ep_h answered = connect(sender, receiver);
+        receiver.doing = rank::activity::computing;
+        bytes request = pattern(1);
+        for (uct_ep_h ep : {waiting, answered}) {
+            ASSERT_EQ(
+                uct_ep_am_bcopy(ep, rank::am_id, pack_bytes, &request, UCT_SEND_FLAG_SIGNALED), 8);
+        }
+        stream(answered, 1);
+        ASSERT_EQ(flush(answered), UCS_OK);
+        receiver.doing = rank::activity::stopped;
+        run_for(2 * channel_timeout);
+        ASSERT_THAT(sender.failures, IsEmpty());
+        says_goodbye ? remove(receiver) : kill(receiver);
+        run_for(channel_timeout);
+        ASSERT_THAT(sender.failures, SizeIs(1)) << says_goodbye;
+        EXPECT_EQ(sender.failures[0].ep, waiting);
+        EXPECT_THAT(take_log(), SizeIs(1));
+    }
+}
+
+TEST_P(xrc_endings, a_receiver_frees_the_target_of_a_sender_that_it_finds_dead) {
     rank& receiver = add(new_node());
     rank& sender = add(0);
     ASSERT_TRUE(delivers(add_flow(sender, receiver), 100));
     uct_ep_h back = connect(receiver, sender);
     kill(sender);
+    EXPECT_EQ(uct_ep_check(back, 0, nullptr), UCS_OK);
     run_for(2 * channel_timeout);
     receiver.destroy(back);
     settle();
@@ -146,9 +204,12 @@ TEST_P(xrc_endings, a_target_is_drained_before_it_is_destroyed) {
     for (const bool says_goodbye : {true, false}) {
         rank& sender = add(0);
         ASSERT_TRUE(delivers(add_flow(sender, receiver), 3));
-        qp_watch::take_ends_of_targets();
+        uct_ep_h back = connect(receiver, sender);
         says_goodbye ? remove(sender) : kill(sender);
+        qp_watch::take_ends_of_targets(); // those of the sender
+        EXPECT_EQ(uct_ep_check(back, 0, nullptr), UCS_OK);
         ASSERT_TRUE(run_until([&] { return has_no_connection(receiver); }));
+        EXPECT_THAT(take_log(), SizeIs(1));
         EXPECT_THAT(qp_watch::take_ends_of_targets(), ElementsAre(IBV_QPS_ERR));
     }
 }

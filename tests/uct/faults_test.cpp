@@ -317,15 +317,15 @@ MLX4_ON_RC_AND_XRC(connected_faults);
 TEST_P(connected_faults, running_out_of_qps_names_a_transport_that_needs_fewer) {
     sender = &add(new_node({"max_qps=3"}));
     try {
-        for (int node = 1; node < 8; ++node) {
+        for (int node = 1; node < 8 && sender->failures.empty(); ++node) {
             connect(*sender, add(node));
         }
-        FAIL() << "it had QPs to spare";
     } catch (const refused&) {
-        EXPECT_THAT(take_log(),
-                    ElementsAre(AllOf(HasSubstr("out of QPs (it has 3)"), Not(HasSubstr("ulimit")),
-                                      HasSubstr(is("rc_mlx4") ? "xrc_mlx4" : "ud_mlx4 needs"))));
+        EXPECT_TRUE(is("rc_mlx4")) << "XRC needs its QP only for the first operation";
     }
+    EXPECT_THAT(take_log(),
+                ElementsAre(AllOf(HasSubstr("out of QPs (it has 3)"), Not(HasSubstr("ulimit")),
+                                  HasSubstr(is("rc_mlx4") ? "xrc_mlx4" : "ud_mlx4 needs"))));
 }
 
 // UCP sends what the smaller of the two takes.
@@ -345,7 +345,7 @@ MLX4_ON(xrc_faults, "xrc_mlx4");
 
 TEST_P(xrc_faults, a_peer_that_is_out_of_domains_says_so_and_refuses) {
     sender = &add(0);
-    ep = sender->connect(add(new_node({"max_xrcds=0"})));
+    ep = begin_connecting(*sender, add(new_node({"max_xrcds=0"})));
     ASSERT_TRUE(run_until([&] { return !sender->failures.empty(); }));
     EXPECT_THAT(take_log(),
                 ElementsAre(HasSubstr("out of XRC domains"), HasSubstr("could not accept")));

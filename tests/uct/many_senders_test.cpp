@@ -55,15 +55,20 @@ TEST_P(many_senders, that_compute_do_not_hold_up_the_last) {
 class many_xrc_senders : public many_senders {};
 MLX4_ON(many_xrc_senders, "xrc_mlx4");
 
-TEST_P(many_xrc_senders, cost_their_receiver_at_most_20_mib_at_4096) {
+TEST_P(many_xrc_senders,
+       cost_their_receiver_at_most_20_mib_at_4096_and_a_buffer_for_a_long_message) {
     open(4096, 128);
     const int64_t before = counter("rnr_naks");
     receiver->keeps_messages = true;
     EXPECT_EQ(refusals_in_gathers(6), 0U);
-    EXPECT_TRUE(all_deliver(4, {8, 250, 300, 300})); // which fill both kinds of buffer
-    EXPECT_LE(counter("peak_pinned_bytes", receiver->node), 20 << 20);
+    EXPECT_TRUE(all_deliver(4, {8, 250}));
+    const int64_t pinned = counter("peak_pinned_bytes", receiver->node);
+    EXPECT_LE(pinned, 20 << 20);
     EXPECT_EQ(counter("qps", receiver->node), 1 + 4096 / 128) << "a UD QP, and a target for a rank";
     EXPECT_EQ(counter("rnr_naks"), before);
+
+    EXPECT_TRUE(all_deliver(1, {300}));
+    EXPECT_LE(counter("peak_pinned_bytes", receiver->node) - pinned, 4096 * 8448);
 }
 
 } // namespace

@@ -6,6 +6,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <functional>
 #include <vector>
 
 namespace uct_test::qp_watch {
@@ -15,6 +16,12 @@ ibv_qp* newest(ibv_qp_type type);
 
 // The state in which each XRC target QP was destroyed, since the last call.
 std::vector<ibv_qp_state> take_ends_of_targets();
+
+// Has `act` called just before each arming of an SRQ's limit, in whichever thread arms it.
+void before_arming_limits(std::function<void()> act);
+
+// Moves the newest entry of a CQ in its first lap ahead of the `distance` unread ones before it.
+void let_newest_cqe_overtake(ibv_cq* cq, unsigned distance);
 
 // A copy of one slot of a send ring.
 struct slot : std::vector<uint8_t> {

@@ -146,6 +146,7 @@ void rank::open_iface(const std::string& transport, ucs_async_mode_t mode,
     const auto handler = [](void* arg, void* data, size_t length, unsigned flags) {
         auto& self = *static_cast<rank*>(arg);
         const bytes message(static_cast<char*>(data), length);
+        ++self.deliveries;
         self.on_message ? self.on_message(message) : self.received.push_back(message);
         if (!self.keeps_messages || (flags & UCT_CB_PARAM_FLAG_DESC) == 0) {
             return UCS_OK;
@@ -236,6 +237,13 @@ size_t pack_bytes(void* to, void* from) {
 
 void unpack_bytes(void* to, const void* from, size_t length) {
     std::memcpy(to, from, length);
+}
+
+void start_joining(uct_ep_h ep) {
+    if (const ucs_status_t status = uct_ep_put_short(ep, nullptr, 0, 0, 0);
+        status != UCS_ERR_NO_RESOURCE) {
+        throw refused(status, "start joining");
+    }
 }
 
 ucs_status_t send_short(uct_ep_h ep, const bytes& message, uint8_t id) {

@@ -156,6 +156,7 @@ public:
     const int node;
     uct_iface_attr_t attr{};
     activity doing = activity::running;
+    size_t deliveries = 0;
     std::vector<bytes> received;
     std::function<void(const bytes&)> on_message; // takes the place of `received`
     bool keeps_messages = false;
@@ -180,6 +181,9 @@ uct_component_h our_component();
 // UCT's callbacks for copied data: `from` points to `bytes`, and `to` to enough memory.
 size_t pack_bytes(void* to, void* from);
 void unpack_bytes(void* to, const void* from, size_t length);
+
+// For a new XRC endpoint, which joins at its first operation: one that it refuses.
+void start_joining(uct_ep_h ep);
 
 // Sends at least 8 bytes.
 ucs_status_t send_short(uct_ep_h ep, const bytes& message, uint8_t id = rank::am_id);

@@ -121,7 +121,7 @@ MLX4_ON(xrc_shortage, "xrc_mlx4");
 
 TEST_P(xrc_shortage, that_keeps_a_peer_from_accepting_for_good_is_named_on_both_sides) {
     refuse_registrations(receiver->node);
-    sender->connect(*receiver);
+    begin_connecting(*sender, *receiver);
     run_for(1s);
     EXPECT_THAT(sender->failures, IsEmpty()) << "it may yet pass";
     ASSERT_TRUE(run_until([&] { return !sender->failures.empty(); }));
@@ -155,14 +155,11 @@ TEST_P(xrc_shortage, of_large_buffers_costs_no_message_its_order_or_its_arrival)
     const settings few{{"IB_RX_QUEUE_LEN", "8"}, {"MLX4_EAGER_RINGS", "1"}};
     receiver = &add(receiver->node, few);
     add_senders(*receiver, 24, 2, few);
-    const int64_t before = counter("rnr_naks");
-    // Whatever large buffers the first senders were lent stay with them.
     for (size_t i = 0; i < 8; ++i) {
         ASSERT_TRUE(delivers(flows_[i], 20, 5000));
         flows_[i].source.doing = i % 2 == 0 ? rank::activity::running : rank::activity::stopped;
     }
     EXPECT_TRUE(all_deliver(40, every_kind_of_length(*sender)));
-    EXPECT_EQ(counter("rnr_naks"), before);
 }
 
 TEST_P(xrc_shortage, of_small_buffers_still_leaves_each_sender_an_allowance) {

@@ -41,3 +41,10 @@ def test_with_ucps_error_handling_the_survivors_go_on(transport, tmp_path):
         "UCX_TLS": transport.tls, "UCX_MLX4_XRC_DOMAIN": tmp_path, "UCX_KEEPALIVE_INTERVAL": "1s",
         "UCX_RC_TIMEOUT": "100ms", "UCX_MLX4_CHANNEL_TIMEOUT": "5s", "UCX_UD_MLX4_TIMEOUT": "5s"})
     assert result.total[transport.counter] >= 80
+
+
+@pytest.mark.parametrize("ending", ["dies", "exits", "answers"])
+def test_a_peer_that_ends_during_ucps_wire_up_over_xrc_fails_only_what_needs_it(ending):
+    result = DEBIAN.run([BUILD / "tests/uct/ucp_wire_up", ending], timeout=30, env={
+        "UCX_TLS": XRC.tls, "UCX_RC_TIMEOUT": "100ms", "UCX_RESOLVE_REMOTE_EP_ID": "y"})
+    assert result.total["xrc_wqes"] > 0

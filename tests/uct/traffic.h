@@ -70,7 +70,7 @@ protected:
             std::memcpy(&header, message.data(), sizeof header);
             flows_.at(static_cast<uint32_t>(header)).on_message(message);
         };
-        return flows_.emplace_back(flows_.size(), from, from.connect(to));
+        return flows_.emplace_back(flows_.size(), from, begin_connecting(from, to));
     }
 
     flow& add_flow(rank& from, rank& to) {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // What xrc_mlx4 promises about the QPs that its endpoints share.
 #include "tests/uct/cluster.h"
+#include "tests/uct/qp_watch.h"
 
 #include <cstring>
 #include <filesystem>
@@ -71,6 +72,27 @@ TEST_P(xrc, needs_one_pair_of_qps_for_each_node_when_all_connect_at_once) {
         EXPECT_THAT(each.received, SizeIs(2 * ranks));
     }
     EXPECT_EQ(counter("qps"), ranks * (1 + 2 * nodes)) << "a UD QP, initiators and their targets";
+}
+
+TEST_P(xrc, joins_nothing_for_an_endpoint_that_is_only_flushed_and_closed) {
+    sender = &add(0);
+    creator = &add(1);
+    const int64_t datagrams = counter("ud_wqes");
+    const int64_t qps = counter("qps");
+    uct_ep_h unused = sender->connect(*creator);
+    EXPECT_EQ(uct_ep_fence(unused, 0), UCS_OK);
+    EXPECT_EQ(uct_ep_flush(unused, 0, nullptr), UCS_OK);
+    EXPECT_TRUE(sender->is_flushed());
+    run_for(2s);
+    EXPECT_EQ(counter("qps"), qps);
+    EXPECT_EQ(counter("srqs"), 0);
+    EXPECT_EQ(uct_ep_flush(unused, UCT_FLUSH_FLAG_CANCEL, nullptr), UCS_OK);
+    sender->destroy(unused);
+    settle();
+    EXPECT_EQ(counter("ud_wqes"), datagrams);
+
+    stream(sender->connect(*creator), 1);
+    EXPECT_EQ(counter("qps"), qps + 2);
 }
 
 TEST_P(xrc, connects_whichever_packet_of_the_handshake_is_lost) {
@@ -192,7 +214,7 @@ TEST_P(xrc, asks_a_neighbour_for_the_target_if_the_first_peer_is_stopped) {
     creator = &add(1);
     neighbour = &add(1);
     creator->doing = rank::activity::stopped;
-    to_creator = sender->connect(*creator);
+    to_creator = begin_connecting(*sender, *creator);
     to_neighbour = sender->connect(*neighbour);
     const std::vector<bytes> sent = stream(to_neighbour, 3);
     settle();
@@ -340,6 +362,85 @@ TEST_P(xrc, never_repeats_a_neighbours_message_behind_a_get_with_a_bad_key) {
     take_log();
 }
 
+// Gets from two ranks of one node.
+class xrc_gets : public xrc {
+protected:
+    void SetUp() override {
+        xrc::SetUp();
+        open();
+        of_creator = &creator->allocate(4096);
+        piece = sender->allocate(4096).piece(0, 8);
+    }
+
+    void get(uct_ep_h ep, const memory& from) const {
+        ASSERT_EQ(uct_ep_get_zcopy(ep, &piece, 1, from.address(), from.key(), nullptr),
+                  UCS_INPROGRESS);
+    }
+
+    // In the first lap of the ring.
+    static ptrdiff_t fenced_wqes() {
+        namespace engine = mlx4::engine;
+        return std::ranges::count_if(qp_watch::send_ring_of(qp_watch::newest(IBV_QPT_XRC_SEND)),
+                                     [](const qp_watch::slot& wqe) {
+                                         return (wqe.control().qpn_size.host() &
+                                                 engine::ctrl_seg::fence) != 0;
+                                     });
+    }
+
+    memory* of_creator = nullptr;
+    uct_iov_t piece{};
+};
+MLX4_ON(xrc_gets, "xrc_mlx4");
+
+TEST_P(xrc_gets, are_not_fenced_but_whatever_else_follows_them_is) {
+    for (int i = 0; i < 50; ++i) {
+        get(to_creator, *of_creator);
+        get(to_neighbour, *counted);
+    }
+    EXPECT_EQ(fenced_wqes(), 0);
+    stream(to_neighbour, 2);
+    EXPECT_EQ(fenced_wqes(), 1);
+    EXPECT_EQ(flush(to_neighbour), UCS_OK);
+}
+
+TEST_P(xrc_gets, keep_the_fence_of_an_endpoint_and_of_the_interface) {
+    for (const bool of_interface : {false, true}) {
+        for (const bool on_creator : {false, true}) {
+            get(to_creator, *of_creator);
+            get(to_neighbour, *counted);
+            uct_ep_h ep = on_creator ? to_creator : to_neighbour;
+            ASSERT_EQ(of_interface ? uct_iface_fence(sender->iface(), 0) : uct_ep_fence(ep, 0),
+                      UCS_OK);
+            const ptrdiff_t fences = fenced_wqes();
+            get(ep, on_creator ? *of_creator : *counted);
+            EXPECT_EQ(fenced_wqes(), fences + 1) << of_interface << on_creator;
+            ASSERT_EQ(flush(ep), UCS_OK);
+        }
+    }
+}
+
+// The message follows a get of its own endpoint, and could overtake the bad one along with that.
+TEST_P(xrc_gets, never_have_a_message_repeated_behind_one_with_a_bad_key) {
+    mlx4sim_jitter(1);
+    int replays = 0;
+    for (int round = 0; round < 60; ++round) {
+        completion bad;
+        ASSERT_EQ(uct_ep_get_zcopy(to_creator, &piece, 1, 8, 0x1234, &bad), UCS_INPROGRESS);
+        get(to_neighbour, *counted);
+        stream(to_neighbour, 1);
+        const bool arrived = flush(to_neighbour) == UCS_OK;
+        ASSERT_TRUE(run_until([&] { return bad.failed(); }));
+        run_for(5ms);
+        ASSERT_THAT(std::exchange(neighbour->received, {}).size(),
+                    AllOf(testing::Ge(arrived ? 1U : 0U), testing::Le(1U)));
+        replays += arrived ? 1 : 0;
+        to_creator = connect(*sender, *creator);
+        to_neighbour = arrived ? to_neighbour : connect(*sender, *neighbour);
+    }
+    EXPECT_GT(replays, 30);
+    take_log();
+}
+
 TEST_P(xrc, drains_a_canceled_or_destroyed_endpoint_without_stopping_the_qp) {
     open();
     const int64_t errors = counter("error_cqes");
@@ -394,12 +495,12 @@ TEST_P(xrc, fails_those_whose_outcome_a_timeout_hides_and_keeps_the_idle_ones) {
     EXPECT_THAT(sender->failures, SizeIs(2));
 }
 
-// The sender's channel gives up during a cut that its adapter outlasts. So the announcements come
-// after their session has ended, and their bytes never.
-TEST_P(xrc, leaves_no_gap_in_the_messages_that_outlive_their_session) {
+// The sender's channel gives up during a cut that its adapter outlasts. So the messages come after
+// their session has ended.
+TEST_P(xrc, delivers_in_order_the_messages_that_outlive_their_session) {
     const int node = new_node();
     rank& from = add(0, {{"MLX4_CHANNEL_TIMEOUT", "500ms"}, {"RC_TIMEOUT", "8s"}});
-    rank& to = add(node, {{"MLX4_CHANNEL_TIMEOUT", "6s"}, {"IB_RX_QUEUE_LEN", "8"}});
+    rank& to = add(node, {{"MLX4_CHANNEL_TIMEOUT", "6s"}});
     uct_ep_h ep = connect(from, to);
     connect(from, add(node, {{"MLX4_CHANNEL_TIMEOUT", "60s"}})); // it holds the target QP open
     inject("cut", node);
@@ -411,8 +512,6 @@ TEST_P(xrc, leaves_no_gap_in_the_messages_that_outlive_their_session) {
     run_for(2500ms);
     inject("join", node);
     run_for(15s);
-    ASSERT_THAT(to.received.size(), AllOf(testing::Gt(0U), testing::Lt(sent.size())));
-    sent.resize(to.received.size());
     EXPECT_TRUE(to.received == sent);
 }
 
