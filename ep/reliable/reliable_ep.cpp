@@ -35,7 +35,7 @@ ucs_status_t reliable_ep::pass_gate(uint8_t ignored) noexcept {
     return life_.has_ended() ? life_.refusal() : UCS_ERR_NO_RESOURCE;
 }
 
-ucs_status_t reliable_ep::admit(wqe_class kind) noexcept {
+ucs_status_t reliable_ep::admit(wqe_class kind, bool) noexcept {
     if (const ucs_status_t status = pass_gate(0)) {
         if (gate_.has(gate::unconnected) && !life_.has_ended()) {
             note_refusal(wait_reason::connection);

@@ -69,8 +69,8 @@ public:
     };
     MLX4_INLINE const send_words& words() const noexcept { return words_; }
 
-    // UCS_OK if the operation may go on to submit().
-    ucs_status_t admit(wqe_class kind) noexcept;
+    // UCS_OK if the operation may go on to submit(). `has_record`: its end is reported later.
+    ucs_status_t admit(wqe_class kind, bool has_record) noexcept;
     void submit(wqe_image& image, tx_op* op) noexcept {
         order_.apply_fence(image.ctrl());
         queue_->post(image, this, op);

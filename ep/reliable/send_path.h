@@ -138,7 +138,7 @@ MLX4_NOINLINE typename Op::result perform_carefully(uct_ep_h handle,
     if (const ucs_status_t status = Op::check(loud_verdict{ep.owner()}, ep, arguments...)) {
         return status;
     }
-    if (const ucs_status_t status = ep.admit(Op::kind)) {
+    if (const ucs_status_t status = ep.admit(Op::kind, Op::needs == records::record)) {
         return status;
     }
     send_resources& tx = ep.owner().tx();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The requests of an XRC endpoint that wait for a queue, in their order: those that a failed queue
-// gave back, and a few atomics that came before the endpoint had joined.
+// gave back, and a few that came before the endpoint had joined.
 #pragma once
 
 #include "ep/reliable/gate.h"
@@ -17,13 +17,15 @@ public:
         std::optional<wqe_image> wqe;
         tx_op* op;
 
-        bool is_users() const noexcept {
+        // All zero without a WQE.
+        engine::ctrl_seg control() const noexcept {
             engine::ctrl_seg ctrl{};
             if (wqe) {
                 std::memcpy(static_cast<void*>(&ctrl), wqe->bytes.data(), sizeof ctrl);
             }
-            return !is_housekeeping(ctrl);
+            return ctrl;
         }
+        bool is_users() const noexcept { return !is_housekeeping(control()); }
     };
 
     explicit replay(gate& owner) noexcept : gate_(owner) {}

@@ -6,6 +6,14 @@
 #include "iface/await.h"
 
 namespace mlx4 {
+namespace {
+
+// Whether the request came before its endpoint had joined, and so names no SRQ yet.
+bool is_early(const engine::ctrl_seg& request) noexcept {
+    return request.srqn_flags.host() >> engine::ctrl_seg::srqn_shift == 0;
+}
+
+} // namespace
 
 xrc_ep::xrc_ep(lock_proof held, xrc_iface& home, const uct_ep_params_t& params)
     : reliable_ep(held, home) {
@@ -214,6 +222,9 @@ void xrc_ep::expect_grant() noexcept {
 }
 
 be32 xrc_ep::spend_credit_slowly() noexcept {
+    if (!knows_srqs()) {
+        return be32(0); // address_early_request() spends it
+    }
     if (pass_credit_mark()) {
         expect_grant();
     }
@@ -275,12 +286,14 @@ void xrc_ep::watch() noexcept {
 
 // Replay.
 
-ucs_status_t xrc_ep::admit(wqe_class kind) noexcept {
+ucs_status_t xrc_ep::admit(wqe_class kind, bool has_record) noexcept {
     constexpr size_t most_waiting_atomics = 8;
     constexpr uint8_t no_queue_yet = gate::unconnected | gate::has_replay;
-    if (kind != wqe_class::atomic || !gate_.has(no_queue_yet) ||
-        replay_.size() >= most_waiting_atomics) [[likely]] {
-        return reliable_ep::admit(kind);
+    const bool may_wait = kind == wqe_class::atomic ? replay_.size() < most_waiting_atomics
+                                                    : kind == wqe_class::message && has_record &&
+                                                          !knows_srqs() && replay_.size() == 0;
+    if (!may_wait || !gate_.has(no_queue_yet)) [[likely]] {
+        return reliable_ep::admit(kind, has_record);
     }
     const ucs_status_t status = pass_gate(no_queue_yet);
     if (gate_.has(gate::unconnected) && !life_.has_ended()) {
@@ -333,7 +346,24 @@ void xrc_ep::on_queue_lost(lock_proof held) noexcept {
     notify(held);
 }
 
+// An early message is its endpoint's first, so none is counted before it.
+void xrc_ep::address_early_request(engine::ctrl_seg& ctrl) noexcept {
+    const bool is_message = ctrl.op() == engine::opcode::send_immediate;
+    const bool is_large = is_message && long_messages_ > 0;
+    ctrl.srqn_flags = ctrl.srqn_flags | (is_large ? large_srqn_bits_ : words_.srqn_bits);
+    if (is_message) {
+        ctrl.immediate =
+            immediate::with_count(ctrl.immediate | words_.immediate | spend_credit(), 0);
+    }
+}
+
 bool xrc_ep::post_own_wqe(bool may_post) noexcept {
+    if (const engine::ctrl_seg front = replay_.front().control();
+        may_post && is_early(front) && front.op() == engine::opcode::send_immediate &&
+        !credits_.has_any()) {
+        note_refusal(wait_reason::credits);
+        return false;
+    }
     const bool is_moot = gate_.has(gate::peer_gone) && !replay_.front().is_users();
     if (replay_.front().wqe && !may_post && !is_moot) {
         return false;
@@ -341,10 +371,11 @@ bool xrc_ep::post_own_wqe(bool may_post) noexcept {
     replay::request next = replay_.pop_front();
     if (next.wqe && !is_moot) {
         engine::ctrl_seg& ctrl = next.wqe->ctrl();
-        if (ctrl.srqn_flags.host() >> engine::ctrl_seg::srqn_shift == 0) {
-            ctrl.srqn_flags = ctrl.srqn_flags | words_.srqn_bits; // it came before the join
+        if (is_early(ctrl)) {
+            address_early_request(ctrl);
+        } else {
+            owner().counters().requests_replayed.add();
         }
-        owner().counters().requests_replayed.add();
         order_.fence_replay();
         reliable_ep::submit(*next.wqe, next.op);
         order_.fence_replay();

@@ -20,8 +20,9 @@ public:
         return static_cast<xrc_ep&>(*handle);
     }
 
-    // For send_path.h and the operations. These two let a few atomics wait for the connection.
-    ucs_status_t admit(wqe_class kind) noexcept;
+    // For send_path.h and the operations. These two let a few atomics wait for the connection, or
+    // a first message that is zero-copy: its user waits for the completion anyway.
+    ucs_status_t admit(wqe_class kind, bool has_record) noexcept;
     void submit(wqe_image& image, tx_op* op) noexcept;
     // True if the fast path stopped at the credits' mark. It may be tried again, and expect_grant()
     // must follow.
@@ -92,9 +93,11 @@ private:
     void update_expectation(lock_proof held) noexcept;
     void queue_for_replay(void (replay::*add)(const std::byte*, tx_op*), const std::byte* wqe,
                           tx_op* op) noexcept;
+    void address_early_request(engine::ctrl_seg& ctrl) noexcept;
     void release_user_memory() noexcept;
     void look_for_peer(lock_proof held) noexcept;
     bool needs_peer() const noexcept;
+    bool knows_srqs() const noexcept { return large_srqn_bits_ != be32(0); }
 
     xrc_credit_sender allowance_{credits_};
     be32 large_srqn_bits_{0};

@@ -95,6 +95,27 @@ TEST_P(xrc, joins_nothing_for_an_endpoint_that_is_only_flushed_and_closed) {
     EXPECT_EQ(counter("qps"), qps + 2);
 }
 
+TEST_P(xrc, takes_a_first_zero_copy_message_before_it_has_joined) {
+    sender = &add(0);
+    creator = &add(1);
+    memory& source = sender->allocate(4096);
+    source.write(0, pattern(1, 4000));
+    for (const size_t length : {32, 4000}) {
+        uct_ep_h ep = sender->connect(*creator);
+        const uct_iov_t piece = source.piece(0, length);
+        completion done;
+        ASSERT_EQ(uct_ep_am_zcopy(ep, rank::am_id, nullptr, 0, &piece, 1, 0, &done),
+                  UCS_INPROGRESS);
+        std::vector<bytes> sent{pattern(1, length)};
+        for (const size_t later : {8, 3000, 8}) {
+            sent.push_back(stream(ep, 1, later).front());
+        }
+        settle();
+        EXPECT_TRUE(done.succeeded());
+        EXPECT_TRUE(std::exchange(creator->received, {}) == sent);
+    }
+}
+
 TEST_P(xrc, connects_whichever_packet_of_the_handshake_is_lost) {
     for (int lost = 1; lost <= 5; ++lost) {
         rank& from = add(0);
