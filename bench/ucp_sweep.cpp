@@ -86,6 +86,8 @@ public:
                 std::this_thread::sleep_for(std::chrono::milliseconds(1));
             }
         }
+        // UCX's thread is about to be paused, and a row would pay for the handshakes' last packets.
+        std::this_thread::sleep_for(std::chrono::milliseconds(500));
     }
 
     // The transfer, until both ends know that it is complete. A put ends with a flush.
