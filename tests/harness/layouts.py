@@ -33,11 +33,12 @@ class Layout:
     contexts: str = "separate"
     jitter: int = 1
     env: Mapping[str, object] = field(default_factory=dict)
+    # Stock's transports claim to reach every Ethernet port, so UCP may give them such a lane.
+    has_split_ethernet: bool = False
 
     @property
     def needs_no_stock_transport(self) -> bool:
-        """In a small job, UCP gives rc_verbs a rail on Ethernet ports that we know to be apart."""
-        return not self.without_plug_in and (self.is_large or "=eth" not in self.settings)
+        return not self.without_plug_in and not self.has_split_ethernet
 
 
 def without_loader(command: str) -> str:
@@ -122,7 +123,7 @@ TRAITS = [("adapters", "numa_node"), ("port1", "port2"), ("port1", "port2"), ("s
           ("model",), ("link_speed",), ("link_width",), ("xrc",)]
 
 
-def _fabrics(node: dict[str, object]) -> set[object]:
+def _fabrics(node: dict[str, object]) -> set[tuple[object, object]]:
     return {(node[f"port{port}"], node[f"subnet{port}"]) for port in (1, 2)
             if node[f"port{port}"] != "down"}
 
@@ -139,6 +140,8 @@ def draw_layout(seed: int) -> Layout:
             break
     settings = [f"{key}={value}" for key, value in usual.items()] + [
         f"node{node}.{key}={value}" for node, its in enumerate(own) for key, value in its.items()]
+    ethernets = {each for its in own for each in _fabrics(usual | its) if each[0] == "eth"}
     return Layout(" ".join(settings), is_large=draw.random() < 0.5, nodes=nodes,
                   without_plug_in=tuple(rank for rank in range(len(nodes)) if draw.random() < 0.1),
-                  contexts=draw.choice(["joint", "separate"]), jitter=seed)
+                  contexts=draw.choice(["joint", "separate"]), jitter=seed,
+                  has_split_ethernet=len(ethernets) > 1)
