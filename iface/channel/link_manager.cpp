@@ -215,6 +215,7 @@ void link_manager::sweep_link(traffic& flow, duration now, duration elapsed) noe
     if (is_past_hope(flow)) {
         give_up(peer);
     } else if (is_sending && flow.timer.expire(now, pauses_)) {
+        flow.timer.scatter(now, static_cast<uint8_t>(random_number()));
         resend(flow);
     }
 }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstdint>
 #include <utility>
 
 namespace mlx4 {
@@ -58,6 +59,12 @@ public:
                                           pauses.longest_pause);
         deadline_ = now + std::max(std::chrono::round<duration>(pause), pauses.first_pause);
         return true;
+    }
+
+    // Shortens the pause that has just begun by up to a quarter. Links that timed out together
+    // would otherwise resend in the same order for ever, and the last never find a receive buffer.
+    void scatter(duration now, uint8_t random) noexcept {
+        deadline_ -= (deadline_ - now) / 4 * random / UINT8_MAX;
     }
 
     unsigned retries() const noexcept { return retries_; }

@@ -437,5 +437,26 @@ TEST_P(ud, needs_at_most_256_bytes_for_an_idle_endpoint_with_a_peer_of_its_own) 
     EXPECT_GE(each, 100U) << "the measurement must have seen them";
 }
 
+TEST_P(ud, a_computing_receiver_with_few_buffers_answers_each_of_many_senders_in_time) {
+    const settings few = {{"IB_RX_QUEUE_LEN", "8"}, {"UD_TIMEOUT", "3s"}};
+    rank& receiver = add(0, few);
+    std::vector<uct_ep_h> eps;
+    while (eps.size() < 8) {
+        eps.push_back(connect(add(1, few), receiver));
+    }
+    receiver.doing = rank::activity::computing;
+    for (int burst = 0; burst < 100; ++burst) {
+        for (uct_ep_h ep : eps) {
+            send_short(ep, bytes(8, 'x')); // the windows soon refuse more
+        }
+        run_for(1ms);
+    }
+    run_for(7s);
+    for (const rank& each : ranks_) {
+        EXPECT_THAT(each.failures, IsEmpty());
+    }
+    receiver.doing = rank::activity::running;
+}
+
 } // namespace
 } // namespace uct_test
