@@ -15,9 +15,9 @@ inline constexpr sys_device unknown_sys_device = UINT8_MAX;
 // faster than ours on a far adapter.
 inline constexpr bool ucp_adds_distance = MLX4_UCX_MINOR >= 15;
 
-// From 1.15 UCP also takes all ports of one system device for a single device. It then sends peers
+// From 1.14 UCP takes all ports of one system device for a single device. It then sends peers
 // one device address for them, which misleads UCX's own transports.
-inline constexpr bool ucp_merges_ports = MLX4_UCX_MINOR >= 15;
+inline constexpr bool ucp_merges_ports = MLX4_UCX_MINOR >= 14;
 
 // The seconds that UCP adds to the latency of this device for the calling thread.
 double distance_latency(sys_device device) noexcept;
