@@ -60,7 +60,7 @@ public:
     // With any flags and id, so also each note. A note's bytes start as a status of a ring.
     void send_anything(input& from) {
         using mlx4::be32;
-        if (ep_.admit(mlx4::wqe_class::transfer) != UCS_OK) {
+        if (ep_.admit(mlx4::wqe_class::transfer, false) != UCS_OK) {
             return;
         }
         mlx4::control::ring_status status{};
