@@ -50,7 +50,8 @@ struct connection_terms {
     uint8_t reads_served;
     atomic32_path atomics;
     uint8_t runs_any_atomic; // in its own adapter, for a peer whose adapter lacks that one
-    std::array<uint8_t, 5> reserved;
+    uint8_t has_other_ports; // in its worker, so one interface may have two endpoints to it
+    std::array<uint8_t, 4> reserved;
 };
 
 struct rc_ep_address {

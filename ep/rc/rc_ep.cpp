@@ -51,6 +51,7 @@ ucs_status_t rc_ep::connect_to_ep(const abi::peer_address& peer) {
 
     peer_ = theirs.channel;
     peer_terms_ = theirs.terms;
+    owner().note_peer(peer_terms_);
     peer_qpn_ = to.remote_qpn;
     gate_.set(gate::unconnected, false);
     if (was_awaited_) {

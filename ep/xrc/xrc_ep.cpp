@@ -22,6 +22,7 @@ xrc_ep::xrc_ep(lock_proof held, xrc_iface& home, const uct_ep_params_t& params)
     home.check_reachable(peer.channel.port);
     peer_ = peer.channel;
     peer_terms_ = peer.terms;
+    home.note_peer(peer_terms_);
     peer_qpn_ = peer.channel.qpn.host();
 
     connection_ = home.connection_for(held, peer);

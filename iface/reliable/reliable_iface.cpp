@@ -69,6 +69,7 @@ connection_terms reliable_iface::terms() const noexcept {
                                                 : atomic32_path::none,
             .runs_any_atomic =
                 control_.is_possible() && tested().masked_atomics && local_port().reaches_itself(),
+            .has_other_ports = member_.has_other_ports(),
             .reserved = {}};
 }
 

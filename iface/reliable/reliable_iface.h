@@ -20,6 +20,11 @@ public:
     const reliable_options& options() const noexcept { return options_; }
     size_t max_message() const noexcept { return local_port().max_message(); }
     connection_terms terms() const noexcept;
+    void note_peer(const connection_terms& theirs) noexcept {
+        if (theirs.has_other_ports != 0) {
+            member_.note_peer_with_several_ports();
+        }
+    }
     // Throws if the peer cannot be reached.
     engine::connection connection_to(const port_address& peer, const connection_terms& terms,
                                      unsigned path) const;

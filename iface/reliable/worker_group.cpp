@@ -81,6 +81,12 @@ worker_group::member::~member() {
     }
 }
 
+bool worker_group::member::has_other_ports() const noexcept {
+    return group_ != nullptr && std::ranges::any_of(group_->members_, [&](const member* each) {
+               return each->iface_.local_port().name() != iface_.local_port().name();
+           });
+}
+
 // Should there be no memory to ask UCP, the answer is "none", and the next call asks again.
 const worker_group::choice& worker_group::atomics_choice() noexcept {
     static constexpr choice none{};
@@ -124,15 +130,16 @@ const void* worker_group::wireup_resources(void* ep, uint8_t type, const void* r
 }
 
 // UCP calls each interface's fence only where it takes that to be enough; from 1.16 it flushes
-// instead. It is enough if all goes through one interface. That is not so with several in use, nor
-// where XRC carries the puts and shared memory the software atomics, which on stock would both be
-// messages.
+// instead. It is enough if all that is for one peer goes through one endpoint. That is not so with
+// several interfaces in use, nor with a peer that has several ports, nor where XRC carries the puts
+// and shared memory the software atomics, which on stock would both be messages.
 ucs_status_t worker_group::fence(const member& caller) noexcept {
     const auto is_used = [](const member* each) { return each->is_used_.load(); };
     if (*std::ranges::find_if(members_, is_used) != &caller) {
         return UCS_OK; // the first has done it
     }
     const bool has_several_ways = std::ranges::count_if(members_, is_used) > 1 ||
+                                  caller.has_peer_with_several_ports_ ||
                                   (caller.is_one_sided_ && atomics_choice().server == nullptr);
     return has_several_ways ? worker_.flush() : UCS_OK;
 }

@@ -6,7 +6,8 @@
 // follow:
 //   - those must run in the same adapter as the others;
 //   - one side of a connection may have a lane for atomics that the other lacks;
-//   - a put and the atomic after it may leave through different interfaces.
+//   - a put and the atomic after it may leave through different interfaces, or reach the peer
+//     through different ports.
 #pragma once
 
 #include "iface/interface.h"
@@ -30,6 +31,10 @@ public:
         // Call it when the interface gets its first endpoint or sender.
         void note_use() noexcept { is_used_ = true; }
 
+        // Whether the worker has an interface on another port too.
+        bool has_other_ports() const noexcept;
+        void note_peer_with_several_ports() noexcept { has_peer_with_several_ports_ = true; }
+
         // The part of an interface's fence that orders it with the others. It may call progress.
         MLX4_INLINE ucs_status_t fence() noexcept {
             return group_ != nullptr && is_used_ ? group_->fence(*this) : UCS_OK;
@@ -42,6 +47,7 @@ public:
         const bool is_one_sided_;
         bool offers_atomics_ = true;
         std::atomic<bool> is_used_{false};
+        std::atomic<bool> has_peer_with_several_ports_{false};
         worker_group* group_ = nullptr;
     };
 

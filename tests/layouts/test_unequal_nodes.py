@@ -16,6 +16,8 @@ both_sizes = pytest.mark.parametrize("is_large", [False, True], ids=["small", "l
 TWO_FABRICS = "port2=ib subnet2=1"
 LAYOUTS = {
     "a_second_card": Layout("node1.adapters=2"),
+    "a_far_card_beside_a_near_one": Layout("xrc=off numa_node=1 node0.adapters=2 "
+                                           "node0.numa_node=0,1", nodes=(0, 1, 1, 2)),
     "a_cable_out": Layout("port2=ib node1.port2=down"),
     "two_fabrics": Layout(TWO_FABRICS),
     "one_fabric_missing": Layout(f"{TWO_FABRICS} node1.port1=down"),
