@@ -16,8 +16,6 @@ both_sizes = pytest.mark.parametrize("is_large", [False, True], ids=["small", "l
 TWO_FABRICS = "port2=ib subnet2=1"
 LAYOUTS = {
     "a_second_card": Layout("node1.adapters=2"),
-    "a_far_card_beside_a_near_one": Layout("xrc=off numa_node=1 node0.adapters=2 "
-                                           "node0.numa_node=0,1", nodes=(0, 1, 1, 2)),
     "a_cable_out": Layout("port2=ib node1.port2=down"),
     "two_fabrics": Layout(TWO_FABRICS),
     "one_fabric_missing": Layout(f"{TWO_FABRICS} node1.port1=down"),
@@ -57,6 +55,14 @@ def test_every_operation_is_right(name, is_large, version):
 @pytest.mark.parametrize("name", ["a_second_card", "one_fabric_missing", "an_older_card", "no_xrc"])
 def test_on_every_ucx_version(name, is_large, version):
     assert_right(conda_stack(version), dataclasses.replace(LAYOUTS[name], is_large=is_large))
+
+
+@both_stacks
+@both_sizes
+@pytest.mark.parametrize("xrc", ["on", "off"])
+def test_a_fence_orders_two_endpoints_of_one_port_to_a_peers_two_cards(xrc, is_large, version):
+    assert_right(stack_of(version), Layout(
+        f"xrc={xrc} numa_node=1 node0.adapters=2 node0.numa_node=0,1", is_large, (0, 1, 1, 2)))
 
 
 @both_stacks
