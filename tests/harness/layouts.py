@@ -91,6 +91,9 @@ def compare_with_stock(stack: Stack, layout: Layout,
     stock = run_job(stack, layout, module=False, patience=stocks_patience)
     expected = PARTS if layout.needs_no_stock_transport else parts(stock)
     ours = run_job(stack, layout, patience=LONG_PATIENCE if expected else SHORT_PATIENCE)
+    # With crossed rails, UCP's two ends may pick different ports over any transport.
+    if all("endpoint reconfiguration" in each.output for each in (ours, stock)):
+        expected = parts(stock)
     shown = f"{layout}\nwith the plug-in, {ours}\non stock, {stock}"
     excused = set(stack.wrong_in_software)
     if "fence" in parts(ours, "wrong") and _stocks_fence_fails(stack, layout, stock):
