@@ -41,6 +41,20 @@ protected:
         EXPECT_EQ(counted->word<uint64_t>(0), additions);
     }
 
+    // The neighbour's message arrives at most once, and once if its flush succeeds. The endpoints
+    // that have failed are then replaced.
+    void send_behind_failing_get(const completion& bad) {
+        stream(to_neighbour, 1);
+        const bool arrived = flush(to_neighbour) == UCS_OK;
+        ASSERT_TRUE(run_until([&] { return bad.failed(); }));
+        run_for(5ms);
+        ASSERT_THAT(std::exchange(neighbour->received, {}).size(),
+                    AllOf(testing::Ge(arrived ? 1U : 0U), testing::Le(1U)));
+        replayed_messages += arrived ? 1 : 0;
+        to_creator = connect(*sender, *creator);
+        to_neighbour = arrived ? to_neighbour : connect(*sender, *neighbour);
+    }
+
     rank* sender = nullptr;
     rank* creator = nullptr;
     rank* neighbour = nullptr;
@@ -49,6 +63,7 @@ protected:
     memory* counted = nullptr;
     std::vector<bytes> expected;
     uint64_t additions = 0;
+    int replayed_messages = 0;
 };
 MLX4_ON(xrc, "xrc_mlx4");
 
@@ -371,14 +386,7 @@ TEST_P(xrc, never_repeats_a_neighbours_message_behind_a_get_with_a_bad_key) {
         completion bad;
         ASSERT_EQ(retry([&] { return uct_ep_get_zcopy(to_creator, &piece, 1, 8, 0x1234, &bad); }),
                   UCS_INPROGRESS);
-        stream(to_neighbour, 1);
-        const bool arrived = flush(to_neighbour) == UCS_OK;
-        ASSERT_TRUE(run_until([&] { return bad.failed(); }));
-        run_for(5ms);
-        ASSERT_THAT(std::exchange(neighbour->received, {}).size(),
-                    AllOf(testing::Ge(arrived ? 1U : 0U), testing::Le(1U)));
-        to_creator = connect(*sender, *creator);
-        to_neighbour = arrived ? to_neighbour : connect(*sender, *neighbour);
+        ASSERT_NO_FATAL_FAILURE(send_behind_failing_get(bad));
     }
     take_log();
 }
@@ -443,22 +451,13 @@ TEST_P(xrc_gets, keep_the_fence_of_an_endpoint_and_of_the_interface) {
 // The message follows a get of its own endpoint, and could overtake the bad one along with that.
 TEST_P(xrc_gets, never_have_a_message_repeated_behind_one_with_a_bad_key) {
     mlx4sim_jitter(1);
-    int replays = 0;
     for (int round = 0; round < 60; ++round) {
         completion bad;
         ASSERT_EQ(uct_ep_get_zcopy(to_creator, &piece, 1, 8, 0x1234, &bad), UCS_INPROGRESS);
         get(to_neighbour, *counted);
-        stream(to_neighbour, 1);
-        const bool arrived = flush(to_neighbour) == UCS_OK;
-        ASSERT_TRUE(run_until([&] { return bad.failed(); }));
-        run_for(5ms);
-        ASSERT_THAT(std::exchange(neighbour->received, {}).size(),
-                    AllOf(testing::Ge(arrived ? 1U : 0U), testing::Le(1U)));
-        replays += arrived ? 1 : 0;
-        to_creator = connect(*sender, *creator);
-        to_neighbour = arrived ? to_neighbour : connect(*sender, *neighbour);
+        ASSERT_NO_FATAL_FAILURE(send_behind_failing_get(bad));
     }
-    EXPECT_GT(replays, 30);
+    EXPECT_GT(replayed_messages, 30);
     take_log();
 }
 
