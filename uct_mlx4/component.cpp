@@ -20,16 +20,6 @@ namespace {
 
 uct_component_h registered = nullptr;
 
-std::vector<std::string> mlx4_adapters() {
-    std::vector<std::string> names;
-    for (const adapter_listing& adapter : list_adapters()) {
-        if (adapter.is_mlx4) {
-            names.push_back(adapter.name);
-        }
-    }
-    return names;
-}
-
 struct component {
     static constexpr const char* name = "mlx4";
 

@@ -53,12 +53,6 @@ void inherit_changes(const ucs_config_field_t* row, const void* as_read, const v
     }
 }
 
-bool is_mlx4(std::string_view name) {
-    return std::ranges::any_of(list_adapters(), [&](const adapter_listing& adapter) {
-        return adapter.is_mlx4 && adapter.name == name;
-    });
-}
-
 // A domain that we cannot adopt stays as stock has made it, and has none of our transports.
 ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_md_config_t* config,
                             uct_md_h* opened) {
@@ -67,7 +61,7 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
     }
     abi::at_c_boundary(name, [&] {
         try {
-            if (is_mlx4(name)) {
+            if (std::ranges::count(mlx4_adapters(), name) > 0) {
                 const config_ptr ours = read_md_config(our_component);
                 auto& settings = *static_cast<md_settings*>(ours.get());
                 inherit_changes(ib_md_fields(), read_md_config(stock).get(), config, &settings.ib);
@@ -147,6 +141,16 @@ constexpr char rc_verbs[] = "rc_verbs";
 constexpr char ud_verbs[] = "ud_verbs";
 
 } // namespace
+
+std::vector<std::string> mlx4_adapters() {
+    std::vector<std::string> names;
+    for (const adapter_listing& adapter : list_adapters()) {
+        if (adapter.is_mlx4) {
+            names.push_back(adapter.name);
+        }
+    }
+    return names;
+}
 
 uct_component_h share_stock_domains(uct_component_h ours) noexcept {
     static std::mutex lock;

@@ -7,10 +7,16 @@
 
 #include "abi/ucx.h"
 
+#include <string>
+#include <vector>
+
 namespace mlx4 {
 
 // How many our component has.
 inline constexpr size_t transport_count = 3;
+
+// The adapters whose domains we take over or open. Throws.
+std::vector<std::string> mlx4_adapters();
 
 // Returns the "ib" component, which from now on offers the transports of `ours`. Returns null if
 // UCX has not loaded it, and may then be called again.
