@@ -1,8 +1,40 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Reads single variables through UCX's parser, whose arguments differ between versions.
+// Reads single variables and defaults through UCX's parser, whose arguments differ between
+// versions.
 #include "abi/config.h"
 
+#include <cstring>
+#include <vector>
+
 namespace mlx4::abi {
+namespace {
+
+std::optional<size_t> offset_of(const ucs_config_field_t* rows, std::string_view name) {
+    for (; rows->name != nullptr; ++rows) {
+        const ucs_config_field_t* inner = nested_rows(*rows);
+        if (inner == nullptr && rows->name == name) {
+            return rows->offset;
+        }
+        if (const auto within = inner != nullptr ? offset_of(inner, name) : std::nullopt) {
+            return rows->offset + *within;
+        }
+    }
+    return std::nullopt;
+}
+
+} // namespace
+
+unsigned long default_count(const config_table& table, std::string_view name) {
+    const size_t offset = offset_of(table.fields, name).value();
+    std::vector<std::byte> defaults(table.size);
+    if (ucs_config_parser_set_default_values(defaults.data(), table.fields) != UCS_OK) {
+        throw std::bad_alloc();
+    }
+    unsigned long value = 0;
+    std::memcpy(&value, &defaults[offset], sizeof value);
+    ucs_config_parser_release_opts(defaults.data(), table.fields);
+    return value;
+}
 
 std::optional<std::string> read_variable(const std::string& name) {
     std::string value;

@@ -47,10 +47,10 @@ inline constexpr ucs_config_field_t end_of_table{};
 
 // What `ucx_info -c` shows under `title`: variables UCX_<prefix>..., parsed into `size` bytes.
 struct config_table {
-    const char* title;
-    const char* prefix;
-    ucs_config_field_t* fields;
-    size_t size;
+    const char* title = "";
+    const char* prefix = "";
+    ucs_config_field_t* fields = nullptr;
+    size_t size = 0;
 };
 
 // Settings with strings and lists of their own. UCX frees those that it passes to an open call.
@@ -72,6 +72,9 @@ private:
     Settings copy_{};
     ucs_config_field_t* table_;
 };
+
+// The default of a setting that is an unsigned long, with the overrides of the tables around it.
+unsigned long default_count(const config_table& table, std::string_view name);
 
 // The text of UCX_<name> in the environment or in ucx.conf, unless it is unset or empty.
 std::optional<std::string> read_variable(const std::string& name);

@@ -91,6 +91,11 @@ public:
     // How loudly to log a peer's failure, given what handle_ep_error returned for it.
     ucs_log_level_t failure_log_level(ucs_status_t handled, ucs_status_t status) const noexcept;
 
+    // The setting ALLOC.
+    std::span<const uct_alloc_method_t> alloc_methods() const noexcept {
+        return {raw_.config.alloc_methods, raw_.config.num_alloc_methods};
+    }
+
     // Clears `attr`, and sets max_num_eps and dev_num_paths.
     void query_base(uct_iface_attr_t& attr) const noexcept;
 

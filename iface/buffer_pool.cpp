@@ -27,10 +27,11 @@ pool_memory::fresh_elements pool_memory::add_chunk(unsigned wanted, need why) {
     if (wanted == 0) {
         return {};
     }
-    const size_t bytes = round_to_pages(wanted * stride + geometry_.alignment - 1);
-
     chunks_.reserve(chunks_.size() + 1);
-    chunk fresh{device_.place().map<std::byte>(geometry_.name, bytes), {}};
+    chunk fresh{device_.place().map<std::byte>(
+                    geometry_.name, wanted * stride + geometry_.alignment - 1, geometry_.methods),
+                {}};
+    const size_t bytes = fresh.pages.get_deleter().bytes;
     if (geometry_.is_registered) {
         fresh.memory = device_.register_memory(fresh.pages.get(), bytes, IBV_ACCESS_LOCAL_WRITE);
     }

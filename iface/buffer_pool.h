@@ -29,7 +29,8 @@ struct pool_geometry {
     unsigned max_growth = 256;
     unsigned max_count = UINT_MAX;
     bool is_registered = true;
-    counter* refusals = nullptr; // counts the times that it could not grow
+    counter* refusals = nullptr;                   // counts the times that it could not grow
+    std::span<const uct_alloc_method_t> methods{}; // of allocating; none means plain pages
 };
 
 // Whether a job can do without more elements. If so they are not pinned near `ulimit -l`.

@@ -21,7 +21,7 @@ namespace mlx4 {
 // The arguments of uct_iface_open, and the tables that uct_mlx4/ made for the transport.
 struct iface_request {
     const char* transport;
-    const char* prefix; // of its settings
+    abi::config_table settings;
     const uct_iface_ops_t& ops;
     const abi::internal_ops& internal_ops;
     memory_domain& domain;

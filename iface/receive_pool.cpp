@@ -21,7 +21,7 @@ unsigned most_kept_of(const receive_layout& layout, unsigned max_count) noexcept
 }
 
 pool_geometry geometry_of(const receive_layout& layout, unsigned first_count, unsigned max_count,
-                          counter& refusals) {
+                          interface& iface) {
     constexpr size_t bytes_at_a_time = 256 << 10; // to replace buffers that handlers keep
     return {.name = "receive buffers",
             .element_size = layout.payload_offset + layout.payload_size,
@@ -31,7 +31,8 @@ pool_geometry geometry_of(const receive_layout& layout, unsigned first_count, un
             .max_growth = static_cast<unsigned>(
                 std::clamp<size_t>(bytes_at_a_time / layout.payload_size, 1, 256)),
             .max_count = max_count,
-            .refusals = &refusals};
+            .refusals = &iface.counters().refused_registrations,
+            .methods = iface.alloc_methods()};
 }
 
 } // namespace
@@ -57,8 +58,7 @@ receive_layout receive_layout::never_kept(uct_iface_params_t params, size_t payl
 receive_pool::receive_pool(interface& iface, const receive_layout& layout, unsigned first_count,
                            unsigned max_count, abi::async_context* lock)
     : uct_recv_desc_t{release},
-      buffer_pool(iface.adapter(), geometry_of(layout, first_count + 1, max_count,
-                                               iface.counters().refused_registrations)),
+      buffer_pool(iface.adapter(), geometry_of(layout, first_count + 1, max_count, iface)),
       headroom_(layout.headroom), payload_offset_(layout.payload_offset),
       most_kept_(most_kept_of(layout, max_count)), lock_(lock), attention_(iface.signal()) {}
 

@@ -26,7 +26,8 @@ std::vector<gid_entry> candidate_gids(const device& adapter, uint8_t port_number
     unsigned first = 0;
     unsigned last = ethernet ? attr.gid_tbl_len - 1 : 0;
     if (wanted != setting_auto) {
-        first = last = range_check("MLX4_").count("GID_INDEX", wanted, 0, attr.gid_tbl_len - 1);
+        first = last =
+            range_check({.prefix = "MLX4_"}).count("GID_INDEX", wanted, 0, attr.gid_tbl_len - 1);
     }
     std::vector<gid_entry> entries;
     for (unsigned index = first; index <= last; ++index) {

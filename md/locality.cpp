@@ -107,8 +107,9 @@ bool locality::is_far() const noexcept {
     return CPU_COUNT(&allowed) == 0;
 }
 
-void* locality::map_pages(size_t bytes) const noexcept {
-    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+void* locality::map_pages(size_t bytes, int mmap_flags) const noexcept {
+    void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | mmap_flags, -1, 0);
     if (pages == MAP_FAILED) {
         return nullptr;
     }
@@ -118,12 +119,31 @@ void* locality::map_pages(size_t bytes) const noexcept {
     return pages;
 }
 
-void* locality::map_pages_or_fail(size_t bytes, const char* purpose) const {
-    void* pages = map_pages(round_to_pages(bytes));
+// Not by uct_mem_alloc(), which takes transparent huge pages from the heap, and rounds them up.
+mapped_pages<void> locality::map_or_fail(const char* purpose, size_t bytes,
+                                         std::span<const uct_alloc_method_t> methods) const {
+    constexpr int huge_shift = 21;
+    constexpr size_t huge_page = size_t{1} << huge_shift;
+    bool wants_thp = false;
+    for (const uct_alloc_method_t method : methods.first(bytes >= huge_page ? methods.size() : 0)) {
+        if (method == UCT_ALLOC_METHOD_HUGE) {
+            const size_t rounded = (bytes + huge_page - 1) / huge_page * huge_page;
+            if (void* pages = map_pages(rounded, MAP_HUGETLB | huge_shift << MAP_HUGE_SHIFT)) {
+                return {pages, page_unmapper{rounded}};
+            }
+        } else if (method != UCT_ALLOC_METHOD_MD) { // an adapter's memory domain allocates nothing
+            wants_thp = method == UCT_ALLOC_METHOD_THP;
+            break;
+        }
+    }
+    void* pages = map_pages(bytes);
     if (pages == nullptr) {
         fail(ENOMEM, "cannot allocate %zu bytes for %s: %m", bytes, purpose);
     }
-    return pages;
+    if (wants_thp) {
+        madvise(pages, bytes, MADV_HUGEPAGE); // a kernel without them refuses, which does no harm
+    }
+    return {pages, page_unmapper{bytes}};
 }
 
 void page_unmapper::operator()(void* pages) const noexcept {

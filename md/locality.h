@@ -10,6 +10,7 @@
 #include <sched.h>
 
 #include <memory>
+#include <span>
 #include <string>
 
 namespace mlx4 {
@@ -29,6 +30,8 @@ struct page_unmapper {
 template <typename T>
 using mapped_pages = std::unique_ptr<T, page_unmapper>;
 
+size_t round_to_pages(size_t bytes) noexcept;
+
 class locality {
 public:
     explicit locality(ibv_device* device);
@@ -43,16 +46,22 @@ public:
     bool is_far() const noexcept;
 
     // Zeroed whole pages, on the adapter's NUMA node if that has room. Null on failure.
-    void* map_pages(size_t bytes) const noexcept;
+    void* map_pages(size_t bytes, int mmap_flags = 0) const noexcept;
     // The same with an owner. Throws. Whatever we register comes from here and never from malloc:
     // a child of fork() lacks a registered page, and its heap must have no holes.
+    //
+    // `methods` is the setting ALLOC, by which a request of 2 MiB or more may get huge pages. The
+    // owner's deleter has the length that was mapped.
     template <typename T>
-    mapped_pages<T> map(const char* purpose, size_t bytes = sizeof(T)) const {
-        return {static_cast<T*>(map_pages_or_fail(bytes, purpose)), page_unmapper{bytes}};
+    mapped_pages<T> map(const char* purpose, size_t bytes = sizeof(T),
+                        std::span<const uct_alloc_method_t> methods = {}) const {
+        mapped_pages<void> pages = map_or_fail(purpose, round_to_pages(bytes), methods);
+        return {static_cast<T*>(pages.release()), pages.get_deleter()};
     }
 
 private:
-    void* map_pages_or_fail(size_t bytes, const char* purpose) const;
+    mapped_pages<void> map_or_fail(const char* purpose, size_t bytes,
+                                   std::span<const uct_alloc_method_t> methods) const;
 
     std::string pci_address_;
     abi::sys_device system_device_ = abi::unknown_sys_device;
@@ -60,7 +69,5 @@ private:
     cpu_set_t near_cpus_{};
     pcie_link link_;
 };
-
-size_t round_to_pages(size_t bytes) noexcept;
 
 } // namespace mlx4

@@ -103,7 +103,7 @@ port::port(const device& adapter, uint8_t number, const md_settings& domain,
     : device_(adapter), number_(number), name_(format("%s:%d", adapter.name(), number)),
       attr_(query_port(adapter, number)),
       traffic_class_(check.count_or("TRAFFIC_CLASS", settings.traffic_class, 0, 255, 0)),
-      hop_limit_(check.count_or("HOP_LIMIT", settings.hop_limit, 0, 255, 255)),
+      hop_limit_(check.count_or("HOP_LIMIT", settings.hop_limit, 0, 255)),
       bus_bandwidth_(bus_bandwidth_of(adapter, domain)) {
     if (attr_.state != IBV_PORT_ACTIVE) {
         fail(ENODEV, "%s is not active; check its cable and the subnet manager", name_.c_str());
@@ -118,7 +118,7 @@ port::port(const device& adapter, uint8_t number, const md_settings& domain,
     if (settings.path_mtu != 0) {
         address_.mtu = std::min<int>(address_.mtu, settings.path_mtu + 1);
     } else {
-        connected_mtu_ = IBV_MTU_2048; // at which these adapters are faster than at 4096
+        address_.flags |= port_address::default_mtu;
     }
     gid_ = choose_gid(adapter, number, attr_, domain, settings.roce, check);
     address_.gid = gid_.gid;
@@ -257,7 +257,7 @@ ibv_ah_attr port::datagram_path_to(const port_address& peer) const noexcept {
 }
 
 ibv_mtu port::connected_mtu(const port_address& peer) const noexcept {
-    return static_cast<ibv_mtu>(std::min<unsigned>({connected_mtu_, address_.mtu, peer.mtu}));
+    return std::min(address_.connected_mtu(), peer.connected_mtu());
 }
 
 double port::bandwidth(unsigned header_bytes) const noexcept {

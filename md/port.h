@@ -84,7 +84,6 @@ private:
     uint8_t sl_ = 0;
     uint8_t traffic_class_ = 0;
     uint8_t hop_limit_ = 0;
-    ibv_mtu connected_mtu_ = IBV_MTU_4096;
     std::vector<uint8_t> path_bits_;
     unsigned path_count_ = 1;
     double bus_bandwidth_ = 0;

@@ -20,7 +20,7 @@ void warn_once(const std::string& message) {
 }
 
 bool range_check::is_own(const char* name) const {
-    return abi::read_variable(std::string(prefix_) + name) ||
+    return abi::read_variable(std::string(table_.prefix) + name) ||
            abi::read_variable(std::string("MLX4_") + name);
 }
 
@@ -37,9 +37,12 @@ unsigned range_check::count(const char* name, unsigned long value, unsigned long
 }
 
 unsigned range_check::count_or(const char* name, unsigned long value, unsigned long low,
-                               unsigned long high, unsigned long automatic) const {
+                               unsigned long high, std::optional<unsigned long> automatic) const {
+    const auto within_range = [&](unsigned long wanted) {
+        return std::clamp(wanted == setting_auto ? automatic.value() : wanted, low, high);
+    };
     if (value == setting_auto) {
-        return automatic;
+        return within_range(automatic ? value : abi::default_count(table_, name));
     }
     if (value == setting_infinite) {
         return high;
@@ -47,8 +50,7 @@ unsigned range_check::count_or(const char* name, unsigned long value, unsigned l
     if ((value >= low && value <= high) || is_own(name)) {
         return count(name, value, low, high);
     }
-    // Where 0 makes no sense as a count, stock UCX takes it to leave the choice to the transport.
-    const unsigned long used = value == 0 ? automatic : std::clamp(value, low, high);
+    const unsigned long used = within_range(value == 0 ? abi::default_count(table_, name) : value);
     const std::string message = format("mlx4: using %lu for %s instead of %lu", used, name, value);
     if (std::string_view(name).ends_with("RETRY_COUNT")) { // the only ones that stock warns of
         warn_once(message);

@@ -50,11 +50,12 @@ void warn_once(const std::string& message);
 // that works.
 class range_check {
 public:
-    explicit range_check(const char* prefix) noexcept : prefix_(prefix) {}
+    explicit range_check(const abi::config_table& table) noexcept : table_(table) {}
 
-    // "auto" and "inf" stand for `automatic` and `high`.
+    // "inf" stands for `high`. "auto" stands for `automatic`, or without one for the table's
+    // default. So does an inherited 0 that is out of range, as it does for stock UCX.
     unsigned count_or(const char* name, unsigned long value, unsigned long low, unsigned long high,
-                      unsigned long automatic) const;
+                      std::optional<unsigned long> automatic = {}) const;
     double seconds(const char* name, double value, double low, double high) const {
         return real(name, value, low, high, "s");
     }
@@ -67,12 +68,14 @@ public:
                    unsigned long high) const;
 
     bool is_own(const char* name) const;
-    std::string variable(const char* name) const { return std::string("UCX_") + prefix_ + name; }
+    std::string variable(const char* name) const {
+        return std::string("UCX_") + table_.prefix + name;
+    }
 
 private:
     double real(const char* name, double value, double low, double high, const char* unit) const;
 
-    const char* prefix_;
+    abi::config_table table_;
 };
 
 } // namespace mlx4

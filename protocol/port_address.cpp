@@ -19,6 +19,11 @@ bool port_address::has_ipv4_gid() const noexcept {
     return is_ipv4(gid);
 }
 
+// These adapters are faster at 2048 than at 4096, so only PATH_MTU can ask for more.
+ibv_mtu port_address::connected_mtu() const noexcept {
+    return std::min(static_cast<ibv_mtu>(mtu), has(default_mtu) ? IBV_MTU_2048 : IBV_MTU_4096);
+}
+
 const char* port_address::why_cannot_reach(const port_address& peer) const noexcept {
     constexpr unsigned subnet_prefix_bytes = 8;
     constexpr unsigned max_lmc = 7;

@@ -16,7 +16,7 @@
 namespace mlx4 {
 
 struct port_address {
-    enum flag : uint8_t { ethernet = 1, roce_v2 = 2, needs_grh = 4 };
+    enum flag : uint8_t { ethernet = 1, roce_v2 = 2, needs_grh = 4, default_mtu = 8 };
     static constexpr uint16_t full_member = 0x8000;
 
     uint8_t version;
@@ -30,6 +30,9 @@ struct port_address {
     bool has(flag which) const noexcept { return (flags & which) != 0; }
     bool has_ipv4_gid() const noexcept;
     bool is_same_port(const port_address& other) const noexcept { return gid == other.gid; }
+
+    // The largest MTU for a connected QP on this port. Both of its ends take the smaller of theirs.
+    ibv_mtu connected_mtu() const noexcept;
 
     // Null if traffic can pass between the two ports, else why not.
     const char* why_cannot_reach(const port_address& peer) const noexcept;

@@ -74,7 +74,7 @@ struct transport {
         warn_of_ignored_settings(Transport::stock_family);
         const uct_iface_ops_t ops = Transport::operations();
         const iface_request request{.transport = Transport::name,
-                                    .prefix = Transport::settings().prefix,
+                                    .settings = Transport::settings(),
                                     .ops = ops,
                                     .internal_ops = abi::make_internal_ops<Iface, Ep>(),
                                     .domain = abi::md::from<memory_domain>(domain),

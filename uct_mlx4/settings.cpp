@@ -165,8 +165,8 @@ abi::config_table md_settings_table() noexcept {
 }
 
 abi::config_table rc_settings_table() noexcept {
-    static auto* const fields = reliable_table(
-        under("RC_VERBS_", under("RC_", base_fields("MAX_NUM_EPS=256"))), "IB_RX_QUEUE_LEN=4096");
+    static auto* const fields =
+        reliable_table(under("RC_VERBS_", under("RC_", base_fields("MAX_NUM_EPS=256"))), "");
     return {"rc_mlx4 transport", "RC_MLX4_", fields, sizeof(reliable_settings)};
 }
 

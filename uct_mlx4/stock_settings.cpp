@@ -104,7 +104,7 @@ const ucs_config_field_t* ib_iface_fields() noexcept {
          offsetof(s, tx_bufs_grow), inherited(count_type())},
         {"TX_INLINE_RESP", "0", "Has no effect: these adapters cannot put a response into a CQE.",
          offsetof(s, tx_inline_resp), inherited(bytes_type())},
-        {"RX_QUEUE_LEN", "512",
+        {"RX_QUEUE_LEN", "4096",
          "The most receive buffers that are posted. An interface starts with few, and adds more\n"
          "when bursts come.",
          offsetof(s, rx_queue_len), inherited(count_type())},

@@ -20,7 +20,8 @@ packet_store::packet_store(interface& iface, const datagram_queue& queue, channe
                                                   .first_count = 4,
                                                   .max_growth = options.large_growth,
                                                   .max_count = options.max_large_packets,
-                                                  .refusals = refusals});
+                                                  .refusals = refusals,
+                                                  .methods = iface.alloc_methods()});
     zero_copy_.emplace(iface.adapter(), pool_geometry{.name = "zero-copy headers",
                                                       .element_size = sizeof(packet) + small_room,
                                                       .first_count = 15,

@@ -18,11 +18,11 @@ engine::connection timers_of(const interface& iface, const rc_settings& rc) {
     return {.reads_sent = reads,
             .reads_served = reads,
             .timeout = engine::encode_timeout(timeout > 0 ? timeout : forever),
-            .retries = static_cast<uint8_t>(check.count_or("RETRY_COUNT", rc.retry_count, 0, 7, 7)),
+            .retries = static_cast<uint8_t>(check.count_or("RETRY_COUNT", rc.retry_count, 0, 7)),
             .rnr_delay =
                 engine::encode_rnr_delay(check.seconds("RNR_TIMEOUT", rc.rnr_timeout, 0, forever)),
-            .rnr_retries = static_cast<uint8_t>(
-                check.count_or("RNR_RETRY_COUNT", rc.rnr_retry_count, 0, 7, 7))};
+            .rnr_retries =
+                static_cast<uint8_t>(check.count_or("RNR_RETRY_COUNT", rc.rnr_retry_count, 0, 7))};
 }
 
 // A ring's messages lie on 8 bytes, and no handler can keep one.
@@ -45,7 +45,7 @@ ring_sizes rings_of(const range_check& check, const ring_settings& settings, uns
     constexpr unsigned usual = 0;
 #endif
     const unsigned bytes = check.count_or("EAGER_RING_SIZE", settings.size, eager_ring::least_size,
-                                          eager_ring::most_size, 128 << 10);
+                                          eager_ring::most_size);
     return {.most_rings = check.count_or("EAGER_RINGS", settings.count, 0, 64, usual),
             .bytes = bytes / 16 * 16,
             .max_poll = max_poll};
@@ -63,30 +63,28 @@ reliable_options::reliable_options(const interface& iface, const reliable_settin
 
     // The length includes the headroom, so that a power of two is not doubled.
     send.queue_slots = std::max(
-        32U, std::bit_ceil(check.count_or("TX_QUEUE_LEN", ib.tx_queue_len, 1, most_slots, 256)));
+        32U, std::bit_ceil(check.count_or("TX_QUEUE_LEN", ib.tx_queue_len, 1, most_slots)));
     const unsigned capacity = send.queue_slots - engine::headroom_for(wqe_stride);
-    send.signal_period =
-        std::clamp(check.count_or("TX_CQ_MODERATION", rc.tx_cq_moderation, 0, most_slots, 40), 1U,
-                   capacity / 2);
-    send.segment_size = check.count_or("SEG_SIZE", ib.seg_size, 256, 1U << 20, 8256);
-    send.max_buffers = check.count_or("TX_MAX_BUFS", ib.tx_max_bufs, 1, UINT_MAX, UINT_MAX);
-    send.buffer_growth = check.count_or("TX_BUFS_GROW", ib.tx_bufs_grow, 1, 1U << 16, 128);
+    send.signal_period = std::clamp(
+        check.count_or("TX_CQ_MODERATION", rc.tx_cq_moderation, 0, most_slots), 1U, capacity / 2);
+    send.segment_size = check.count_or("SEG_SIZE", ib.seg_size, 256, 1U << 20);
+    send.max_buffers = check.count_or("TX_MAX_BUFS", ib.tx_max_bufs, 1, UINT_MAX);
+    send.buffer_growth = check.count_or("TX_BUFS_GROW", ib.tx_bufs_grow, 1, 1U << 16);
 
-    receive.max_buffers = check.count_or("RX_MAX_BUFS", ib.rx_max_bufs, 8, UINT_MAX, UINT_MAX);
+    receive.max_buffers = check.count_or("RX_MAX_BUFS", ib.rx_max_bufs, 8, UINT_MAX);
     // One WQE and one buffer are the list's tail.
     receive.max_posted = std::min(check.count_or("RX_QUEUE_LEN", ib.rx_queue_len, 8,
-                                                 iface.adapter().limits().max_srq_wr + 1, 512),
+                                                 iface.adapter().limits().max_srq_wr + 1),
                                   receive.max_buffers) -
                          1;
-    max_poll = check.count_or("RX_MAX_POLL", ib.rx_max_poll, 1, 1024, 16);
+    max_poll = check.count_or("RX_MAX_POLL", ib.rx_max_poll, 1, 1024);
     rings = rings_of(check, settings.rings, max_poll);
     rings.most_rings = suits_rings(params, receive) ? rings.most_rings : 0;
 
     // Enough for each endpoint that the transport is meant for to be rarely signalled.
     const size_t endpoints = std::clamp<size_t>(ib.base.max_num_eps, 64, 2048);
     cq_entries = check.count_or("TX_CQ_LEN", rc.tx_cq_len, 16, most_cqes, 32 * endpoints);
-    credit_window =
-        rc.fc_enable != 0 ? check.count_or("FC_WND_SIZE", rc.fc_wnd_size, 2, 32768, 512) : 0;
+    credit_window = rc.fc_enable != 0 ? check.count_or("FC_WND_SIZE", rc.fc_wnd_size, 2, 32768) : 0;
 
     timers = timers_of(iface, rc);
     give_up_after = from_seconds(timers.timeout == 0

@@ -31,7 +31,8 @@ send_resources::send_resources(interface& iface, scheduler& turns, engine::bluef
                                  .first_count = 16,
                                  .max_growth = sizes.buffer_growth,
                                  .max_count = sizes.max_buffers,
-                                 .refusals = &iface.counters().refused_registrations}),
+                                 .refusals = &iface.counters().refused_registrations,
+                                 .methods = iface.alloc_methods()}),
       discard_(records_.take()), sizes_(sizes), iface_(iface), turns_(turns), blueflame_(reg),
       cq_(cq) {}
 

@@ -13,26 +13,24 @@ constexpr unsigned longest_message = mtu_bytes(IBV_MTU_4096) - sizeof(packet_hea
 channel_options options_of(const range_check& check, const ud_settings& settings) {
     const auto& ud = settings.ud;
     const ib_settings& ib = ud.ib;
-    const unsigned max_buffers =
-        check.count_or("RX_MAX_BUFS", ib.rx_max_bufs, 8, UINT_MAX, UINT_MAX);
-    const unsigned slots = check.count_or("TX_QUEUE_LEN", ib.tx_queue_len, 1, 8192, 256);
-    const unsigned posted = check.count_or("RX_QUEUE_LEN", ib.rx_queue_len, 8, 8192, 1024);
-    return {
-        .queue = {.qkey = data_qkey,
-                  .send_slots = std::max(32U, std::bit_ceil(slots)),
-                  .max_posted = std::min(posted, max_buffers),
-                  .max_buffers = max_buffers},
-        .max_large_packets = check.count_or("TX_MAX_BUFS", ib.tx_max_bufs, 1, UINT_MAX, UINT_MAX),
-        .large_growth = check.count_or("TX_BUFS_GROW", ib.tx_bufs_grow, 1, 1U << 16, 128),
-        .max_poll = check.count_or("RX_MAX_POLL", ib.rx_max_poll, 1, 1024, 16),
-        .max_window = check.count_or("MAX_WINDOW", ud.max_window, 1, 4096, 256),
-        .peer_timeout = from_seconds(check.seconds("TIMEOUT", ud.timeout, 0.1, forever)),
-        .resend_timeout = from_seconds(check.seconds("TIMER_TICK", ud.timer_tick, 1e-6, 3600)),
-        .backoff = check.factor("TIMER_BACKOFF", ud.timer_backoff, 1, 16),
-        .close_timeout =
-            from_seconds(check.seconds("CLOSE_TIMEOUT", settings.channel.close_timeout, 0, 3600)),
-        .tick_period =
-            from_seconds(check.seconds("ASYNC_TIMER_TICK", ud.async_timer_tick, 1e-3, 3600))};
+    const unsigned max_buffers = check.count_or("RX_MAX_BUFS", ib.rx_max_bufs, 8, UINT_MAX);
+    const unsigned slots = check.count_or("TX_QUEUE_LEN", ib.tx_queue_len, 1, 8192);
+    const unsigned posted = check.count_or("RX_QUEUE_LEN", ib.rx_queue_len, 8, 8192);
+    return {.queue = {.qkey = data_qkey,
+                      .send_slots = std::max(32U, std::bit_ceil(slots)),
+                      .max_posted = std::min(posted, max_buffers),
+                      .max_buffers = max_buffers},
+            .max_large_packets = check.count_or("TX_MAX_BUFS", ib.tx_max_bufs, 1, UINT_MAX),
+            .large_growth = check.count_or("TX_BUFS_GROW", ib.tx_bufs_grow, 1, 1U << 16),
+            .max_poll = check.count_or("RX_MAX_POLL", ib.rx_max_poll, 1, 1024),
+            .max_window = check.count_or("MAX_WINDOW", ud.max_window, 1, 4096),
+            .peer_timeout = from_seconds(check.seconds("TIMEOUT", ud.timeout, 0.1, forever)),
+            .resend_timeout = from_seconds(check.seconds("TIMER_TICK", ud.timer_tick, 1e-6, 3600)),
+            .backoff = check.factor("TIMER_BACKOFF", ud.timer_backoff, 1, 16),
+            .close_timeout = from_seconds(
+                check.seconds("CLOSE_TIMEOUT", settings.channel.close_timeout, 0, 3600)),
+            .tick_period =
+                from_seconds(check.seconds("ASYNC_TIMER_TICK", ud.async_timer_tick, 1e-3, 3600))};
 }
 
 ud_member& member_of(window_waiter& hook) noexcept {
@@ -44,10 +42,9 @@ ud_member& member_of(window_waiter& hook) noexcept {
 ud_iface::ud_iface(const iface_request& request, const settings& chosen)
     : interface(request, chosen.ud.ib,
                 {.overhead = 50e-9, .extra_latency = 30e-9, .header_bytes = 24}),
-      max_message_(
-          std::min(check().count_or("SEG_SIZE", chosen.ud.ib.seg_size, 256, 1U << 20, 4096),
-                   mtu_bytes(local_port().address().mtu)) -
-          sizeof(packet_header)),
+      max_message_(std::min(check().count_or("SEG_SIZE", chosen.ud.ib.seg_size, 256, 1U << 20),
+                            mtu_bytes(local_port().address().mtu)) -
+                   sizeof(packet_header)),
       max_backlog_(options_of(check(), chosen).queue.max_posted),
       channel_(*this, *this, blueflame_,
                receive_layout(request.params, datagram_queue::prefix, longest_message),

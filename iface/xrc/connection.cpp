@@ -14,11 +14,17 @@ bool names_the_failure(engine::syndrome cause) noexcept {
            cause != engine::syndrome::bad_response;
 }
 
+xrc_connection::destination destination_of(const reliable_iface& home,
+                                           const xrc_iface_address& peer) noexcept {
+    const port_address& port = peer.channel.port;
+    return {port.gid, peer.domain.host(), home.local_port().connected_mtu(port)};
+}
+
 } // namespace
 
 std::shared_ptr<xrc_connection> xrc_connection::to(lock_proof, reliable_iface& home, table& known,
                                                    const xrc_iface_address& peer) {
-    const destination where(peer.channel.port.gid, peer.domain.host());
+    const destination where = destination_of(home, peer);
     if (const auto found = known.find(where); found != known.end()) {
         return found->second.lock();
     }
@@ -28,7 +34,7 @@ std::shared_ptr<xrc_connection> xrc_connection::to(lock_proof, reliable_iface& h
 }
 
 xrc_connection::xrc_connection(reliable_iface& home, table& known, const xrc_iface_address& peer)
-    : iface_(home), known_(known), destination_(peer.channel.port.gid, peer.domain.host()),
+    : iface_(home), known_(known), destination_(destination_of(home, peer)),
       path_(home.connection_to(peer.channel.port, peer.terms, 0)) {
     // Whatever RNR_RETRY_COUNT says: a large buffer may be missing until its receiver adds more.
     constexpr uint8_t for_ever = 7;

@@ -41,8 +41,8 @@ private:
 
 class xrc_connection final : queue_user {
 public:
-    // What endpoints must have in common to share one: the remote port, and the domain.
-    using destination = std::pair<std::array<uint8_t, 16>, uint64_t>;
+    // What endpoints must have in common to share one: the remote port, domain and MTU.
+    using destination = std::tuple<std::array<uint8_t, 16>, uint64_t, ibv_mtu>;
     using table = std::map<destination, std::weak_ptr<xrc_connection>>;
 
     // The last owner must hold the lock.

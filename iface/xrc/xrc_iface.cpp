@@ -16,8 +16,9 @@ xrc_iface::xrc_iface(const iface_request& request, const settings& chosen)
       domain_(request.domain.settings().xrc_domain),
       sessions_(*this, request.params, domain_,
                 check().count_or("RX_SMALL_QUEUE_LEN", chosen.rx_small_queue_len, 16,
-                                 adapter().limits().max_srq_wr, 15800),
-                [this](lock_proof held) { activate(held); }) {
+                                 adapter().limits().max_srq_wr),
+                [this](lock_proof held) { activate(held); }),
+      has_own_job_limit_(check().is_own("MAX_NUM_EPS")) {
     if (!adapter().has_xrc()) {
         fail(ENODEV, "%s has no XRC; use rc_mlx4 or ud_mlx4", adapter().name());
     }
@@ -43,7 +44,8 @@ void xrc_iface::query(uct_iface_attr_t& attr) const noexcept {
     query_reliable(attr);
     attr.iface_addr_len = sizeof(xrc_iface_address);
     // A site's UCX_RC_MAX_NUM_EPS is about QPs for each peer, which we do not have.
-    attr.max_num_eps = xrc_sessions::max_sessions;
+    attr.max_num_eps = std::min<size_t>(has_own_job_limit_ ? attr.max_num_eps : SIZE_MAX,
+                                        xrc_sessions::max_sessions);
 }
 
 } // namespace mlx4

@@ -48,6 +48,7 @@ private:
     xrc_domain domain_;
     xrc_sessions sessions_;
     xrc_connection::table connections_;
+    bool has_own_job_limit_;
 };
 
 } // namespace mlx4

@@ -18,6 +18,7 @@ uct_test_sources = \
 	tests/uct/qp_watch.cpp \
 	tests/uct/qp_watch.h \
 	tests/uct/ring_test.cpp \
+	tests/uct/settings_test.cpp \
 	tests/uct/shortage_test.cpp \
 	tests/uct/traffic.h \
 	tests/uct/transfers_test.cpp \
