@@ -7,7 +7,7 @@
 
 namespace mlx4 {
 
-loopback::loopback(device& adapter, const port& through)
+loopback::loopback(device& adapter, const port& through, double resend_seconds)
     : device_(adapter), buffer_(adapter.place().map<uint64_t>("a loopback QP", buffer_size)),
       memory_(adapter.register_memory(buffer_.get(), buffer_size, every_right)),
       cq_(adapter.create_cq(depth, nullptr)), reader_(cq_),
@@ -20,8 +20,8 @@ loopback::loopback(device& adapter, const port& through)
     engine::connect(qp_.get(), {.path = through.path_to(through.address_on_path(0)),
                                 .mtu = through.connected_mtu(through.address()),
                                 .remote_qpn = qp_->qp_num,
-                                .timeout = engine::encode_timeout(0.05)});
-    poster_.emplace(qp_.get(), true, &blueflame_);
+                                .timeout = engine::encode_timeout(resend_seconds)});
+    poster_.emplace(qp_.get(), false, &blueflame_);
 }
 
 std::optional<uint64_t> loopback::atomic(const atomic_wqe& wqe, uint64_t address,
@@ -46,7 +46,8 @@ bool loopback::gather(std::span<const ibv_sge> pieces) noexcept {
                 .rkey = memory_.key.host()});
 }
 
-bool loopback::run(const engine::send_request& request) noexcept {
+bool loopback::run(engine::send_request request) noexcept {
+    request.signal = true;
     const std::optional<engine::cqe> entry = post({request}) ? next_completion() : std::nullopt;
     return entry && !entry->is_error();
 }

@@ -15,7 +15,7 @@ public:
     static constexpr unsigned max_pieces = 4;
 
     // The port must be able to reach itself. Throws.
-    loopback(device& adapter, const port& through);
+    loopback(device& adapter, const port& through, double resend_seconds = 0.05);
     ~loopback() { give_back_blueflame(); }
     loopback(const loopback&) = delete;
     loopback& operator=(const loopback&) = delete;
@@ -26,7 +26,7 @@ public:
     std::optional<uint64_t> atomic(const atomic_wqe& wqe, uint64_t address, be32 key) noexcept;
     // Has the adapter copy registered memory, which the CPU may be unable to read, to buffer().
     bool gather(std::span<const ibv_sge> pieces) noexcept;
-    bool run(const engine::send_request& request) noexcept;
+    bool run(engine::send_request request) noexcept;
 
     // Registered with every right. Its first word receives an atomic's result.
     uint64_t* buffer() const noexcept { return buffer_.get(); }
@@ -35,6 +35,7 @@ public:
     // For the self-test, which looks at the CQEs itself.
     bool post(std::initializer_list<engine::send_request> chain) noexcept;
     std::optional<engine::cqe> next_completion() noexcept;
+    bool has_completion() noexcept { return reader_.ready(); }
     uint16_t next_wqe_index() const noexcept { return poster_->ring().head(); }
     bool borrow_blueflame() noexcept {
         return static_cast<bool>(blueflame_ = device_.borrow_blueflame());

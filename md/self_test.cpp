@@ -7,6 +7,7 @@
 #include "md/loopback.h"
 
 #include <map>
+#include <thread>
 
 namespace mlx4 {
 namespace {
@@ -18,7 +19,8 @@ constexpr uint64_t test_word = 0x01020304'ffffffff;
 // The checks, on a QP of their own.
 class probe : public loopback {
 public:
-    using loopback::loopback;
+    // It resends late, so that a resend cannot pass for a prompt acknowledgement.
+    probe(device& adapter, const port& through) : loopback(adapter, through, 0.25) {}
 
     // The pushes must be a QP's first request. An adapter that has been rung may go on to the next
     // WQE by itself, and would hide that it ignores the push.
@@ -36,7 +38,8 @@ public:
         ibv_sge source = result_buffer();
         source.lkey ^= 1;
         const std::optional<engine::cqe> entry =
-            post({{.op = opcode::send, .data = {&source, 1}}}) ? next_completion() : std::nullopt;
+            post({{.op = opcode::send, .data = {&source, 1}, .signal = true}}) ? next_completion()
+                                                                               : std::nullopt;
         return entry && entry->is_error() && entry->cause == engine::syndrome::local_protection;
     }
 
@@ -47,13 +50,41 @@ public:
         const ibv_sge destination = result_buffer();
         const uint16_t read_index = next_wqe_index();
         const bool is_posted =
-            post({at_target({.op = opcode::read, .data = {&destination, 1}}), {.op = opcode::nop}});
+            post({at_target({.op = opcode::read, .data = {&destination, 1}, .signal = true}),
+                  {.op = opcode::nop, .signal = true}});
         const std::optional<engine::cqe> first = is_posted ? next_completion() : std::nullopt;
         const std::optional<engine::cqe> second = first ? next_completion() : std::nullopt;
         if (!second || first->is_error() || second->is_error()) {
             fail(ENOTSUP, "it did not complete a read from itself");
         }
         return first->wqe_index.host() == read_index && result() == test_word;
+    }
+
+    // A NOP sends no packet, so it completes only once the write before it is acknowledged, and an
+    // unsignalled write need not have asked for that. The limit is counted in the requests that
+    // another QP completes meanwhile, so that a busy adapter does not fail.
+    bool nop_stalls_behind_a_write(device& adapter, const port& through) {
+        constexpr unsigned spins = 20000;
+        constexpr unsigned other_requests = 50;
+        const ibv_sge source = result_buffer();
+        if (!post({at_target({.op = opcode::write, .data = {&source, 1}, .inlined = true}),
+                   {.op = opcode::nop, .signal = true}})) {
+            fail(ENOTSUP, "it had no room for a write and a NOP");
+        }
+        std::optional<loopback> other;
+        for (unsigned turn = 0; !has_completion(); ++turn) {
+            if (turn == spins + other_requests) {
+                return true;
+            }
+            if (turn >= spins) {
+                std::this_thread::sleep_for(std::chrono::microseconds(100));
+                (other ? *other : other.emplace(adapter, through)).gather({});
+            }
+        }
+        if (next_completion().value().is_error()) {
+            fail(ENOTSUP, "it did not complete a write to itself");
+        }
+        return false;
     }
 
     // Whether the atomic turns `before` into `after`, and returns `before`.
@@ -136,6 +167,10 @@ self_test_result run_self_test(device& adapter, const port& through) {
         result.atomics = result.masked_atomics = has_atomics;
         return result;
     }
+    result.nop_stalls = qp->nop_stalls_behind_a_write(adapter, through);
+    if (result.nop_stalls) {
+        qp.emplace(adapter, through);
+    }
     result.atomics =
         has_atomics && qp->computes({.op = opcode::fetch_add, .swap_add = 2}, word, word + 2) &&
         qp->computes({.op = opcode::compare_swap, .swap_add = 7, .compare = word}, word, 7);
@@ -184,6 +219,11 @@ self_test_result tested_capabilities(device& adapter, const port& through) {
     if (result.blueflame_failed) {
         ucs_warn("%s: BlueFlame failed its self-test, so doorbells are used; please report this, "
                  "and set UCX_MLX4_BLUEFLAME=n to skip the test",
+                 adapter.name());
+    }
+    if (result.nop_stalls) {
+        ucs_warn("%s: a NOP did not complete behind an unsignalled write, so flushes use an empty "
+                 "RDMA write; please report this, with the output of uct-mlx4-doctor --self-test",
                  adapter.name());
     }
     if (!result.masked_atomics && !result.is_unusable) {

@@ -112,7 +112,8 @@ void send_queue::post(wqe_image& image, endpoint* owner, tx_op* op) noexcept {
     std::byte* const wqe = ring_.next_slot();
     const bool signal = resources_.charge(*this) ||
                         (model.srqn_flags.host() & ctrl_seg::signal) != 0 ||
-                        unsignalled() + 1 >= resources_.sizes().signal_period;
+                        unsignalled() + 1 >= resources_.sizes().signal_period ||
+                        (is_ours && resources_.iface().tested().nop_stalls);
     auto& ctrl = engine::segment_at<ctrl_seg>(wqe, 0);
     ctrl.qpn_size = ring_.qpn_and_size(model.units() | fence_flag_for(model, owner));
     ctrl.srqn_flags = model.srqn_flags | be32(signal ? ctrl_seg::signal : 0);
@@ -168,6 +169,17 @@ MLX4_INLINE void send_queue::start_run() noexcept {
     ring_.prepare(run_);
 }
 
+// Stock UCX's way to flush: a packet that asks for an acknowledgement. Housekeeping is always
+// signalled on such an adapter, so the last WQE is a user's, and this one shares its fate.
+void send_queue::post_empty_write() noexcept {
+    const uint16_t last = ring_.head() - 1;
+    const be32 srqn(ctrl_at(last).srqn_flags.host() & ~uint32_t{UINT8_MAX});
+    wqe_image write{};
+    write.set_control(engine::opcode::write, engine::atomic_offset / engine::wqe_unit,
+                      srqn | be32(ctrl_seg::signal), be32(0));
+    post(write, owners_ ? owner_at(last) : nullptr, nullptr);
+}
+
 void send_queue::request_signal() noexcept {
     wants_signal_ = unsignalled() > 0;
     if (!wants_signal_) {
@@ -178,6 +190,10 @@ void send_queue::request_signal() noexcept {
         return;
     }
     wants_signal_ = false;
+    if (resources_.iface().tested().nop_stalls) [[unlikely]] {
+        post_empty_write();
+        return;
+    }
     wqe_image nop;
     std::fill_n(nop.data(), engine::wqe_chunk, std::byte{0});
     nop.set_control(engine::opcode::nop, 1, be32(ctrl_seg::signal), be32(0));

@@ -153,6 +153,7 @@ private:
                                         const endpoint* owner) noexcept;
     MLX4_INLINE void announce(const std::byte* wqe, unsigned units) noexcept;
     MLX4_INLINE void start_run() noexcept;
+    MLX4_COLD void post_empty_write() noexcept;
 
     engine::send_ring ring_;
     int run_ = 0;

@@ -207,6 +207,23 @@ bool is_due(qp& queue, const work& item) {
     return item.due <= now();
 }
 
+// With the defect lazy-ack, a request that wants neither a CQE nor a response asks for no
+// acknowledgement. It completes when a later packet has asked for one, or its own resend has.
+void ask_for_acknowledgement(qp& queue, work& item) {
+    if (queue.card->host->set.defect != defect_kind::lazy_ack || !queue.reliable() ||
+        op::is_local(item.opcode)) {
+        return;
+    }
+    if (!item.signalled && !item.open && item.syndrome == 0) {
+        item.owes_ack = true;
+        item.due = queue.attr.timeout == 0 ? never : now() + (uint64_t{4096} << queue.attr.timeout);
+        return;
+    }
+    for (work* earlier = queue.sq.oldest; earlier != &item; earlier = earlier->next) {
+        earlier->due = std::exchange(earlier->owes_ack, false) ? now() : earlier->due;
+    }
+}
+
 bool issue_next(qp& queue) {
     send_queue& sq = queue.sq;
     work* item = sq.unsent;
@@ -234,6 +251,7 @@ bool issue_next(qp& queue) {
     sq.open_reads += item->open && item->opcode == op::read ? 1 : 0;
     item->due = jitter::after_delay(*item);
     item->deferred = item->due > now();
+    ask_for_acknowledgement(queue, *item);
     count(*queue.attr.via, wqe_counter(queue.type));
     count(*queue.attr.via, counter::atomics, item->open && item->opcode != op::read ? 1 : 0);
     return true;
@@ -307,6 +325,9 @@ bool retire_oldest(qp& queue) {
     work* item = queue.sq.oldest;
     if (item == nullptr || item == queue.sq.unsent || !is_due(queue, *item)) {
         return false;
+    }
+    if (std::exchange(item->owes_ack, false)) {
+        count(*queue.attr.via, counter::timeouts);
     }
     const outcome result = finish(queue, *item);
     if (result) {

@@ -127,6 +127,7 @@ struct work : entry {
     bool open;     // a read that has not fetched its data, or an atomic not written back
     bool deferred; // its completion was put off
     bool nak_lost;
+    bool owes_ack; // by the defect lazy-ack: it has run, but its sender will not hear of that
     uint8_t timeouts, rnr_naks;
     uint32_t length;
     uint32_t landed; // bytes of an RDMA write that are in the target's memory

@@ -165,9 +165,11 @@ constexpr key keys[] = {
      [](settings& s, view v) { return choose(s.last_byte_first, v, "ascending,last-first"); }},
     {"stale_pages", "ignore, violation", changes::any_time,
      [](settings& s, view v) { return choose(s.stale_pages_violate, v, "ignore,violation"); }},
-    {"defect", "none, deaf-blueflame, broken-blueflame, early-nop, no-ipv4-route", changes::any_time,
+    {"defect", "none, deaf-blueflame, broken-blueflame, early-nop, lazy-ack, no-ipv4-route",
+     changes::any_time,
      [](settings& s, view v) {
-         return choose(s.defect, v, "none,deaf-blueflame,broken-blueflame,early-nop,no-ipv4-route"); }},
+         return choose(s.defect, v,
+                       "none,deaf-blueflame,broken-blueflame,early-nop,lazy-ack,no-ipv4-route"); }},
 };
 
 constexpr model_traits models[] = {

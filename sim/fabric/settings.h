@@ -27,6 +27,7 @@ enum class defect_kind : uint8_t {
     deaf_blueflame,
     broken_blueflame,
     early_nop,
+    lazy_ack,
     no_ipv4_route
 };
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 from harness import BUILD, run, sim_settings
-from harness.jobs import OURS, RC, UD, run_over
+from harness.jobs import OURS, RC, UD, XRC, run_over
 from harness.stack import DEBIAN, OLDEST_AND_NEWEST, stack_of
 
 LIMITED_MEMBER = "pkeys=0x0005"
@@ -56,6 +56,18 @@ def test_an_adapter_whose_nop_overtakes_is_left_to_stock(version, settings, fail
     assert len(warnings) == failing, "one line for each rank"
     for line in warnings:
         assert "completed a NOP ahead of an earlier read" in line and "please report" in line
+
+
+@pytest.mark.parametrize("transport", [RC, XRC], ids=str)
+@pytest.mark.parametrize("defect", ["none", "lazy-ack"])
+def test_a_job_flushes_with_empty_writes_where_a_nop_would_wait(tmp_path, transport, defect):
+    result = DEBIAN.launch(2, [DEBIAN.compile("tests/jobs/shmem_rma.cpp")], launcher="oshrun",
+                           sim=[*sim_settings(f"defect={defect}"), "--trace", tmp_path / "trace"],
+                           env={"UCX_TLS": transport.tls})
+    assert "all checks passed" in result.stdout and result.total["timeouts"] == 0
+    assert result.output.count("flushes use an empty RDMA write") == 2 * (defect != "none")
+    nops = len(re.findall(r"RC QP \S+ WQE \d+ NOP", (tmp_path / "trace").read_text()))
+    assert (nops > 4) == (defect == "none"), "each rank's self-test posts two"
 
 
 @pytest.mark.parametrize("code, cause", [

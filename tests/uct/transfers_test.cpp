@@ -28,6 +28,31 @@ protected:
 };
 MLX4_ON_RC_AND_XRC(transfers);
 
+TEST_P(transfers, flush_waits_for_no_resend_where_a_nop_would) {
+    const int node = new_node({"defect=lazy-ack"});
+    origin = &add(node, {{"RC_TIMEOUT", "1s"}});
+    target = &add(1);
+    ep = connect(*origin, *target);
+    remote = &target->allocate(4096);
+    for (uint64_t round = 0; round < 100; ++round) {
+        for (uint64_t write = 0; write <= round % 5; ++write) {
+            ASSERT_EQ(put(ep, 0, pattern(round)), UCS_OK);
+        }
+        stream(ep, round % 3); // enough for an eager ring, and the messages that set it up
+        if (round % 2 == 0) {
+            ASSERT_EQ(flush(ep), UCS_OK);
+        } else {
+            ASSERT_TRUE(run_until([&] { return origin->is_flushed(); }));
+        }
+        ASSERT_EQ(remote->read(0, 8), pattern(round));
+    }
+    const std::vector<bytes> last = stream(ep, 2000);
+    run_for(3s);
+    EXPECT_EQ(target->received.back(), last.back());
+    EXPECT_EQ(counter("timeouts", node), 0);
+    EXPECT_THAT(take_log(), ElementsAre(HasSubstr("flushes use an empty RDMA write")));
+}
+
 TEST_P(transfers, of_every_short_length_touch_only_their_bytes_while_the_target_is_stopped) {
     open();
     target->doing = rank::activity::stopped;
