@@ -4,7 +4,6 @@
 
 #include "abi/raw_async.h"
 
-#include <cerrno>
 #include <chrono>
 #include <utility>
 
@@ -44,9 +43,6 @@ public:
     }
 
     ucs_async_mode_t mode() const noexcept { return mode_; }
-    bool is_served_by_thread() const noexcept {
-        return mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK || mode_ == UCS_ASYNC_MODE_THREAD_MUTEX;
-    }
     ucs_async_context_t* handle() const noexcept { return context_; }
 
 private:
@@ -87,18 +83,6 @@ private:
 // Owns one timer or watched descriptor. Destroying it waits for a running callback to return.
 class async_handler {
 public:
-    // A callback begins with one. In signal mode it interrupts the application.
-    class errno_keeper {
-    public:
-        errno_keeper() = default;
-        errno_keeper(const errno_keeper&) = delete;
-        errno_keeper& operator=(const errno_keeper&) = delete;
-        ~errno_keeper() { errno = before_; }
-
-    private:
-        int before_ = errno;
-    };
-
     async_handler() = default;
     async_handler(async_handler&& other) noexcept : id_(std::exchange(other.id_, none)) {}
     async_handler& operator=(async_handler other) noexcept {

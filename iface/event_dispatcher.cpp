@@ -9,7 +9,6 @@ namespace mlx4 {
 async_call::async_call(event_dispatcher& dispatcher, const abi::async_context& worker,
                        std::function<void(lock_proof)> function)
     : dispatcher_(dispatcher), worker_(worker), function_(std::move(function)) {
-    const async_guard held(worker_); // in signal mode, a handler must not interrupt the mutex
     const std::lock_guard guard(dispatcher_.mutex_);
     dispatcher_.calls_.push_back(*this);
 }
@@ -28,13 +27,11 @@ void async_call::request() noexcept {
 }
 
 void async_call::subscribe(ibv_cq& cq) noexcept {
-    const async_guard held(worker_);
     const std::lock_guard guard(dispatcher_.mutex_);
     cq.cq_context = this;
 }
 
 void async_call::unsubscribe(ibv_cq& cq) noexcept {
-    const async_guard held(worker_);
     const std::lock_guard guard(dispatcher_.mutex_);
     cq.cq_context = nullptr;
 }
@@ -42,7 +39,6 @@ void async_call::unsubscribe(ibv_cq& cq) noexcept {
 event_dispatcher::event_dispatcher(const device& adapter, const abi::async_context* owner)
     : channel_(engine::create_comp_channel(adapter.context())) {
     const auto handler = [](int, ucs_event_set_types_t, void* self) {
-        const abi::async_handler::errno_keeper kept;
         static_cast<event_dispatcher*>(self)->dispatch();
     };
     if (owner == nullptr) {

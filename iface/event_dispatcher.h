@@ -4,7 +4,7 @@
 // A process may have hundreds of workers, and stock UCX leaves no descriptor to spare for each. So
 // all workers that UCX's thread serves share one completion channel. That thread does for them what
 // UCX does for a handler of their own: it takes the worker's lock if it is free, and else comes
-// back. A worker in signal or poll mode runs its handlers itself, and has a channel of its own.
+// back. A worker in poll mode runs its handlers itself, and has a channel of its own.
 #pragma once
 
 #include "base/file_descriptor.h"
@@ -27,7 +27,7 @@ public:
                std::function<void(lock_proof)> function);
     ~async_call();
 
-    // Takes no lock. In signal mode the call may wait for the worker's next tick.
+    // Takes no lock.
     void request() noexcept;
 
     // Has each event of `cq` request the call. It must be undone before this is destroyed.

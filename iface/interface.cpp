@@ -20,21 +20,33 @@ uint8_t port_number_of(const iface_request& request) {
     fail(ENODEV, "%s is not a port of %s", wanted, adapter.name());
 }
 
+// Our asynchronous handlers allocate, register memory and take mutexes, which a signal handler must
+// not. UCP never asks for signal mode.
+abi::async_context unless_in_signal_mode(const abi::async_context& lock, const char* transport) {
+    if (lock.mode() == UCS_ASYNC_MODE_SIGNAL) {
+        warn_once(format("%s does not serve a worker in signal mode; create its context with "
+                         "UCS_ASYNC_MODE_THREAD_SPINLOCK, or use rc_verbs or ud_verbs",
+                         transport));
+        throw left_to_stock();
+    }
+    return lock;
+}
+
 } // namespace
 
 interface::interface(const iface_request& request, const ib_settings& settings,
                      const transport_costs& costs)
     : base_iface(request.ops, request.internal_ops, request.domain.handle(), request.worker,
                  request.params, settings.base, request.transport),
-      lock_(async()), events_(request.domain.adapter(), lock_),
+      lock_(unless_in_signal_mode(async(), request.transport)),
+      events_(request.domain.adapter(), lock_),
       attention_(*events_.dispatcher, lock_, abi::iface_params(request.params)),
       blueflame_(request.domain.adapter()), host_(host_name()),
       hosts_(shared_instance<host_directory>(0)), domain_(request.domain), check_(request.settings),
       port_(adapter(), port_number_of(request), domain_.settings(), settings.port, check_),
       name_(format("%s/%s", request.transport, port_.name().c_str())), costs_(costs),
       tested_(tested_capabilities(adapter(), port_)),
-      ucp_(abi::ucp_worker::behind(request.params, lock_)),
-      signal_backstop_(*this, [this](lock_proof) { events_.dispatcher->dispatch(); }) {
+      ucp_(abi::ucp_worker::behind(request.params, lock_)) {
     if (tested_.is_unusable) {
         throw left_to_stock();
     }
@@ -48,10 +60,6 @@ interface::interface(const iface_request& request, const ib_settings& settings,
             .path_count(port_.number())
             .compare_exchange_strong(path_count_, port_.path_count())) {
         path_count_ = port_.path_count();
-    }
-    // A signal that finds the lock taken is not repeated, and no other thread can send one.
-    if (lock_.mode() == UCS_ASYNC_MODE_SIGNAL) {
-        signal_backstop_.run_every(async_guard(lock_), std::chrono::milliseconds(100));
     }
     adapter().events().subscribe(listener_);
 }

@@ -171,7 +171,6 @@ private:
     std::optional<abi::ucp_worker> ucp_;
     unsigned path_count_ = 0;
     std::optional<loopback> loopback_;
-    ticker signal_backstop_;
 };
 
 } // namespace mlx4

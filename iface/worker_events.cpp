@@ -8,7 +8,7 @@
 namespace mlx4 {
 
 worker_events::worker_events(const device& adapter, const abi::async_context& worker) {
-    const abi::async_context* owner = worker.is_served_by_thread() ? nullptr : &worker;
+    const abi::async_context* owner = worker.mode() == UCS_ASYNC_MODE_POLL ? &worker : nullptr;
     dispatcher = shared_instance<event_dispatcher>(
         std::pair(&adapter, owner != nullptr ? worker.handle() : nullptr), adapter, owner);
     timer = shared_instance<worker_timer>(worker.handle(), worker);
@@ -30,7 +30,6 @@ void worker_timer::adjust(lock_proof) {
         return;
     }
     const auto on_timer = [](int, ucs_event_set_types_t, void* self) {
-        const abi::async_handler::errno_keeper kept;
         static_cast<worker_timer*>(self)->tick(lock_proof::of_handler());
     };
     handler_ = shortest == duration::max()

@@ -156,6 +156,9 @@ void rank::open_iface(const std::string& transport, ucs_async_mode_t mode,
         return UCS_INPROGRESS;
     };
     check(uct_iface_query(opened, &attr), "query the interface");
+    if ((attr.cap.flags & UCT_IFACE_FLAG_CB_SYNC) == 0) {
+        return; // it is left to stock's transports
+    }
     check(uct_iface_set_am_handler(opened, am_id, handler, this, 0), "set a handler");
     uct_iface_progress_enable(opened, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
 }

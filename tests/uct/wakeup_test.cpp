@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// A sleeping user is woken by callback and by descriptor, in each of UCX's asynchronous modes.
+// A sleeping user is woken by callback and by descriptor, in each asynchronous mode that we serve.
 #include "iface/interface.h"
 #include "tests/uct/cluster.h"
 
@@ -55,10 +55,13 @@ protected:
 };
 MLX4_ON_EVERY_TRANSPORT(live_wakeup);
 
-TEST_P(live_wakeup, comes_by_callback_and_descriptor_from_a_signal) {
-    open(UCS_ASYNC_MODE_SIGNAL);
-    stream(ep, 1);
-    EXPECT_TRUE(run_until([&] { return callbacks > 0 && poll(&readable, 1, 0) == 1; }));
+// A signal handler could interrupt the registrations and allocations that ours make.
+TEST_P(live_wakeup, by_signal_is_left_to_stock_with_one_warning) {
+    const rank worker(GetParam(), 1, {}, UCS_ASYNC_MODE_SIGNAL);
+    EXPECT_EQ(worker.attr.cap.flags, UCT_IFACE_FLAG_CONNECT_TO_SOCKADDR);
+    EXPECT_EQ(counter("qps"), 0);
+    EXPECT_THAT(take_log(), ElementsAre(AllOf(HasSubstr(GetParam()), HasSubstr("signal mode"),
+                                              HasSubstr("UCS_ASYNC_MODE_THREAD"))));
 }
 
 TEST_P(live_wakeup, comes_by_callback_and_descriptor_from_a_thread) {
