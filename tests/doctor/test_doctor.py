@@ -215,6 +215,8 @@ def test_self_test_runs_every_transport(settings):
     [in_ring] = re.findall(r"2000 messages of varied length is exact; (\d+) took", str(lines))
     assert int(in_ring) > 1500  # the others are too long for it
     assert_found(lines, "ok mlx4_0:1", "the last byte landed last")
+    [watched] = re.findall(r"landed last in each of \d+ RDMA writes, over ([\d.]+) s", str(lines))
+    assert float(watched) >= 1
     assert_found(lines, "ok mlx4_0:1", "eight interfaces")
     assert_found(lines, "note mlx4_0:1", "arming a CQ behind an unread entry")
     assert_found(lines, "ok mlx4_0:1", "XRC SRQ that is gone", "remote invalid request")

@@ -61,15 +61,24 @@ public:
         return complete();
     }
 
-    // Whether an RDMA write was seen with its last byte in place and an earlier one missing.
-    bool last_byte_overtakes(unsigned writes) {
+    struct watched_writes {
+        unsigned count = 0;
+        std::chrono::duration<double> time{};
+        bool overtook =
+            false; // one was seen with its last byte in place and an earlier one missing
+    };
+
+    // A card lands a write in microseconds, and may reorder only now and then.
+    watched_writes watch_writes_land(std::chrono::seconds how_long) {
         constexpr size_t longest = 8192;
         std::vector<char> memory(2 * longest);
         const engine::mr_ptr region = port_.register_memory(memory.data(), memory.size());
         const engine::qp_ptr qp = create_qp(IBV_QPT_RC);
         connect(qp.get(), qp.get());
-        bool overtook = false;
-        for (unsigned write = 0; write < writes && !overtook; ++write) {
+        watched_writes seen;
+        const auto start = std::chrono::steady_clock::now();
+        while (seen.time < how_long && !seen.overtook) {
+            const unsigned write = seen.count++;
             const uint32_t length = 16 + write * 2654435761U % (write % 4 == 0 ? 8000 : 500);
             char* const target = &memory[longest + write % 16 * 8];
             std::fill_n(memory.data(), length, 1);
@@ -81,10 +90,11 @@ public:
             request.wr.rdma = {reinterpret_cast<uintptr_t>(target), region->rkey};
             post_write(qp.get(), request);
             wait_until([&] { return std::atomic_ref(target[length - 1]).load() != 0; });
-            overtook = memrchr(target, 0, length) != nullptr;
+            seen.overtook = memrchr(target, 0, length) != nullptr;
             complete();
+            seen.time = std::chrono::steady_clock::now() - start;
         }
-        return overtook;
+        return seen;
     }
 
 private:
@@ -136,9 +146,8 @@ private:
 } // namespace
 
 void check_assumptions(report& found, const std::string& port, bool uses_rings) {
-    constexpr unsigned writes = 500;
     const verbs_port opened(port);
-    if (bench(opened).last_byte_overtakes(writes)) {
+    if (const auto seen = bench(opened).watch_writes_land(1s); seen.overtook) {
         found.add(uses_rings ? level::problem : level::note, port,
                   "the last byte of an RDMA write landed before the others, which an eager ring "
                   "cannot bear",
@@ -146,7 +155,8 @@ void check_assumptions(report& found, const std::string& port, bool uses_rings) 
                              : "keep the eager rings off");
     } else {
         found.add(level::ok, port,
-                  format("the last byte landed last in each of %u RDMA writes", writes));
+                  format("the last byte landed last in each of %u RDMA writes, over %.1f s",
+                         seen.count, seen.time.count()));
     }
     found.add(level::note, port,
               format("arming a CQ behind an unread entry raises %s event; either is handled",
