@@ -10,6 +10,7 @@ EXTRA_DIST += \
 	$(srcdir)/tests/layouts/*.h \
 	$(srcdir)/tests/loader/*.c \
 	tests/abi/layout_check.inc \
+	tests/open_descriptors.h \
 	tests/parity/melt.lammps \
 	tests/ucp_suite/our_transports.cpp \
 	tests/ucp_suite/suite.mk \

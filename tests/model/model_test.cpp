@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Runs seeds: MODEL_SEEDS of them from MODEL_SEED on, or as many as MODEL_SECONDS allow.
 #include "tests/model/world.h"
+#include "tests/open_descriptors.h"
 
 #include <malloc.h>
 
 #include <cinttypes>
-#include <filesystem>
 #include <fstream>
 
 namespace uct_test {
@@ -23,7 +23,7 @@ struct footprint {
         std::ifstream("/proc/self/statm") >> pages >> pages;
         return pages * getpagesize() / 1024;
     }();
-    ptrdiff_t descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+    long descriptors = open_descriptors();
 };
 
 MLX4_ON_EVERY_TRANSPORT(model);
@@ -61,7 +61,7 @@ TEST_P(model, DISABLED_soaks_with_flat_memory) {
         }
         malloc_trim(0);
         const footprint& now = samples.emplace_back();
-        std::printf("%s: %" PRIu64 " seeds, heap %zu KiB, resident %zu KiB, %td descriptors\n",
+        std::printf("%s: %" PRIu64 " seeds, heap %zu KiB, resident %zu KiB, %ld descriptors\n",
                     GetParam().c_str(), seed - first, now.heap_kib, now.resident_kib,
                     now.descriptors);
         std::fflush(stdout);

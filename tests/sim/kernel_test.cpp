@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The kernel's limits, errno values and attributes. Linux's own driver must pass these too.
+#include "tests/open_descriptors.h"
 #include "tests/sim/rig.h"
 
 #include <csignal>
 #include <fcntl.h>
-#include <filesystem>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -55,10 +55,6 @@ private:
     int fd_;
     sigset_t ours_{};
 };
-
-long open_descriptors() {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-}
 
 using kernel = test;
 

@@ -3,22 +3,14 @@
 // descriptors each worker took.
 //
 //     ucp_workers COUNT DESCRIPTOR_LIMIT
+#include "tests/open_descriptors.h"
 #include "tests/uct/ucp_side.h"
 
 #include <sys/resource.h>
 
-#include <filesystem>
 #include <list>
 
-namespace {
-
 using namespace ucp_test;
-
-long open_descriptors() {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
-}
-
-} // namespace
 
 int main(int, char** argv) { // NOLINT(bugprone-exception-escape): that would fail the test
     const long count = std::stol(argv[1]);
