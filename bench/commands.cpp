@@ -75,7 +75,7 @@ int commands_of_a_rank(const std::string& transport, int nodes, int ranks_per_no
         };
         for (rank& peer : peers) {
             uct_ep_h there = self.connect(peer, true);
-            for (uct_ep_h ep : {there, peer.endpoints().back().get()}) {
+            for (uct_ep_h ep : {there, peer.endpoints().back()}) {
                 while (uct_ep_am_short(ep, rank::am_id, 0, nullptr, 0) == UCS_ERR_NO_RESOURCE) {
                     progress_with(peer);
                 }

@@ -26,10 +26,9 @@ void progress_all(const std::deque<rank>& ranks) {
 }
 
 void send_to_every_peer(const rank& sender, const std::deque<rank>& ranks) {
-    for (const auto& ep : sender.endpoints()) {
+    for (uct_ep_h ep : sender.endpoints()) {
         ucs_status_t status;
-        while ((status = uct_ep_am_short(ep.get(), rank::am_id, 0, nullptr, 0)) ==
-               UCS_ERR_NO_RESOURCE) {
+        while ((status = uct_ep_am_short(ep, rank::am_id, 0, nullptr, 0)) == UCS_ERR_NO_RESOURCE) {
             progress_all(ranks);
         }
         check(status, "send");

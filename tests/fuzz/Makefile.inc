@@ -12,7 +12,7 @@ EXTRA_DIST += $(fuzz_sources)
 
 CLEANFILES += fuzz_unit.cpp tests/fuzz/fuzzer
 fuzz_unit.cpp: Makefile
-	$(AM_V_GEN)sources='tests/uct/rank.cpp tests/model/lockstep.cpp $(fuzz_sources)'; $(write_unit)
+	$(AM_V_GEN)sources='tools/uct/objects.cpp tests/uct/rank.cpp tests/model/lockstep.cpp $(fuzz_sources)'; $(write_unit)
 
 # UCX calls an interface's progress function through a pointer of another type.
 fuzz_unit.$(OBJEXT): override CXXFLAGS += -fno-sanitize=function $(checked_cppflags)

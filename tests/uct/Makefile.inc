@@ -3,7 +3,8 @@ uct_fixture_sources = \
 	tests/uct/cluster.cpp \
 	tests/uct/cluster.h \
 	tests/uct/rank.cpp \
-	tests/uct/rank.h
+	tests/uct/rank.h \
+	tools/uct/objects.cpp
 uct_test_sources = \
 	tests/uct/atomics_test.cpp \
 	tests/uct/diagnosis_test.cpp \

@@ -103,7 +103,7 @@ TEST_P(live, memory_that_is_mapped_again_is_not_sent_through_its_old_registratio
     uct_ep_h ep = connect(sender, receiver);
     std::vector<bytes> sent;
     for (uint64_t round = 0; round < 5; ++round) {
-        memory fresh(sender.component(), sender.md(), size); // at the last one's address
+        memory fresh(sender.home(), size); // at the last one's address
         fresh.write(0, sent.emplace_back(pattern(round, 1000)));
         const uct_iov_t piece = fresh.piece(0, 1000);
         ASSERT_EQ(retry([&] {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Opens interfaces and connects endpoints through UCT's public interface.
+// Opens a rank on an emulated node, and records what reaches it.
 #include "tests/uct/rank.h"
 
 #include "sim/mlx4sim.h"
@@ -7,24 +7,21 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <cstring>
 #include <utility>
 
 namespace uct_test {
 namespace {
 
-void check(ucs_status_t status, const char* what) {
-    if (status != UCS_OK) {
-        throw refused(status, what);
-    }
+tools::node open_node(const std::string& transport, int number) {
+    our_component();
+    mlx4sim_set_node(number);
+    return {transport, "mlx4_0:1"};
 }
 
-template <typename Address>
-bytes fetch_address(size_t length, auto&& get) {
-    bytes address(length, '\0');
-    check(get(reinterpret_cast<Address*>(address.data())), "get an address");
-    return address;
+tools::node with_transport(tools::node home, const std::string& transport) {
+    home.transport = transport;
+    return home;
 }
 
 } // namespace
@@ -32,16 +29,7 @@ bytes fetch_address(size_t length, auto&& get) {
 uct_component_h our_component() {
     static uct_component* const found = [] {
         mlx4::register_component();
-        uct_component_h* all = nullptr;
-        unsigned count = 0;
-        check(uct_query_components(&all, &count), "list components");
-        uct_component* const ours = *std::find_if(all, all + count, [](uct_component_h candidate) {
-            uct_component_attr_t attr{};
-            attr.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME;
-            return uct_component_query(candidate, &attr) == UCS_OK && attr.name == bytes("mlx4");
-        });
-        uct_release_component_list(all);
-        return ours;
+        return tools::find_component("mlx4");
     }();
     return found;
 }
@@ -64,65 +52,30 @@ scoped_settings::~scoped_settings() {
     }
 }
 
-memory::memory(uct_component_h component, uct_md_h md, size_t size)
-    : md_(md), data_(static_cast<char*>(mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))),
-      size_(size) {
-    if (const ucs_status_t status =
-            uct_md_mem_reg(md, data_, size, UCT_MD_MEM_ACCESS_ALL, &memh_)) {
-        munmap(data_, size_);
-        throw refused(status, "register memory");
-    }
-    std::array<char, 64> packed{};
-    check(uct_md_mkey_pack(md, memh_, packed.data()), "pack a key");
-    check(uct_rkey_unpack(component, packed.data(), &key_), "unpack a key");
-}
-
-void memory::deregister() {
-    if (memh_ != nullptr) {
-        uct_md_mem_dereg(md_, std::exchange(memh_, nullptr));
-    }
-}
-
-memory::~memory() {
-    deregister();
-    munmap(data_, size_);
-}
+memory::memory(const tools::node& home, size_t size)
+    : pages_(static_cast<char*>(
+                 mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
+             [size](char* pages) { munmap(pages, size); }),
+      registration_(home, data(), size) {}
 
 rank::rank(const std::string& transport, int node_number, const settings& chosen,
            ucs_async_mode_t mode, const uct_iface_params_t& params)
-    : node(node_number), component_(our_component()) {
-    const scoped_settings environment(chosen);
-    mlx4sim_set_node(node);
+    : rank(transport, node_number, mode, params, scoped_settings(chosen)) {}
 
-    uct_md_config_t* md_config = nullptr;
-    check(uct_md_config_read(component_, nullptr, nullptr, &md_config), "read settings");
-    const owned<void*, uct_config_release> release_config(md_config);
-    uct_md_h md = nullptr;
-    check(uct_md_open(component_, "mlx4_0", md_config, &md), "open the memory domain");
-    md_.reset(md, uct_md_close);
-    open_iface(transport, mode, params);
+rank::rank(const std::string& transport, int node_number, ucs_async_mode_t mode,
+           const uct_iface_params_t& params, const scoped_settings&)
+    : worker_iface(open_node(transport, node_number), mode), node(node_number) {
+    open_iface(params);
 }
 
 rank::rank(const std::string& transport, const rank& host, ucs_async_mode_t mode)
-    : node(host.node), component_(host.component_), md_(host.md_) {
-    open_iface(transport, mode, {});
+    : worker_iface(with_transport(host.home(), transport), mode), node(host.node) {
+    open_iface({});
 }
 
-void rank::open_iface(const std::string& transport, ucs_async_mode_t mode,
-                      uct_iface_params_t params) {
-    ucs_async_context_t* async = nullptr;
-    check(ucs_async_context_create(mode, &async), "create an asynchronous context");
-    async_.reset(async);
-    uct_worker_h worker = nullptr;
-    check(uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &worker), "create a worker");
-    worker_.reset(worker);
-
-    params.field_mask |= UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE |
-                         UCT_IFACE_PARAM_FIELD_RX_HEADROOM | UCT_IFACE_PARAM_FIELD_ERR_HANDLER |
+void rank::open_iface(uct_iface_params_t params) {
+    params.field_mask |= UCT_IFACE_PARAM_FIELD_RX_HEADROOM | UCT_IFACE_PARAM_FIELD_ERR_HANDLER |
                          UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
-    params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
-    params.mode.device = {transport.c_str(), "mlx4_0:1"};
     params.rx_headroom = headroom;
     params.err_handler_arg = this;
     params.err_handler = [](void* self, uct_ep_h ep, ucs_status_t status) {
@@ -135,13 +88,7 @@ void rank::open_iface(const std::string& transport, ucs_async_mode_t mode,
             ep, [](uct_pending_req_t*, void*) {}, nullptr);
         return UCS_OK;
     };
-    uct_iface_config_t* config = nullptr;
-    check(uct_md_iface_config_read(md(), transport.c_str(), nullptr, nullptr, &config),
-          "read settings");
-    const owned<void*, uct_config_release> release_config(config);
-    uct_iface_h opened = nullptr;
-    check(uct_iface_open(md(), worker_.get(), &params, config, &opened), "open the interface");
-    iface_.reset(opened);
+    open(params);
 
     const auto handler = [](void* arg, void* data, size_t length, unsigned flags) {
         auto& self = *static_cast<rank*>(arg);
@@ -155,83 +102,20 @@ void rank::open_iface(const std::string& transport, ucs_async_mode_t mode,
         self.kept.push_back(static_cast<char*>(data));
         return UCS_INPROGRESS;
     };
-    check(uct_iface_query(opened, &attr), "query the interface");
-    if ((attr.cap.flags & UCT_IFACE_FLAG_CB_SYNC) == 0) {
-        return; // it is left to stock's transports
+    if ((attr.cap.flags & UCT_IFACE_FLAG_CB_SYNC) != 0) { // or it is left to stock's transports
+        listen(am_id, handler, this);
     }
-    check(uct_iface_set_am_handler(opened, am_id, handler, this, 0), "set a handler");
-    uct_iface_progress_enable(opened, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
 }
 
 rank::~rank() {
     release_kept();
-    while (!endpoints_.empty()) {
-        destroy(endpoints_.back());
-    }
+    close();
 }
 
 void rank::release_kept() {
     for (char* data : std::exchange(kept, {})) {
         uct_iface_release_desc(data - headroom);
     }
-}
-
-bytes rank::iface_address() const {
-    return fetch_address<uct_iface_addr_t>(
-        attr.iface_addr_len, [&](auto* to) { return uct_iface_get_address(iface(), to); });
-}
-
-bytes rank::device_address() const {
-    return fetch_address<uct_device_addr_t>(
-        attr.device_addr_len, [&](auto* to) { return uct_iface_get_device_address(iface(), to); });
-}
-
-bytes rank::address_of(uct_ep_h ep) const {
-    return fetch_address<uct_ep_addr_t>(attr.ep_addr_len,
-                                        [&](auto* to) { return uct_ep_get_address(ep, to); });
-}
-
-uct_ep_h rank::create_endpoint(const bytes& peer_address) {
-    const bytes device = device_address();
-    uct_ep_params_t params{};
-    params.field_mask = UCT_EP_PARAM_FIELD_IFACE;
-    params.iface = iface();
-    if (!peer_address.empty()) {
-        params.field_mask |= UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
-        params.dev_addr = reinterpret_cast<const uct_device_addr_t*>(device.data());
-        params.iface_addr = reinterpret_cast<const uct_iface_addr_t*>(peer_address.data());
-    }
-    uct_ep_h ep = nullptr;
-    check(uct_ep_create(&params, &ep), "create an endpoint");
-    return endpoints_.emplace_back(ep);
-}
-
-uct_ep_h rank::connect(rank& peer) {
-    if (!connects_to_ep()) {
-        return create_endpoint(peer.iface_address());
-    }
-    const auto join = [](uct_ep_h ep, const rank& other, uct_ep_h other_ep) {
-        check(uct_ep_connect_to_ep(
-                  ep, reinterpret_cast<const uct_device_addr_t*>(other.device_address().data()),
-                  reinterpret_cast<const uct_ep_addr_t*>(other.address_of(other_ep).data())),
-              "connect an endpoint");
-    };
-    uct_ep_h ours = create_endpoint();
-    uct_ep_h theirs = peer.create_endpoint();
-    join(ours, peer, theirs);
-    join(theirs, *this, ours);
-    return ours;
-}
-
-void rank::destroy(uct_ep_h ep) {
-    std::erase(endpoints_, ep);
-    uct_ep_pending_purge(
-        ep, [](uct_pending_req_t*, void*) {}, nullptr);
-    uct_ep_destroy(ep);
-}
-
-memory& rank::allocate(size_t size) {
-    return memory_.emplace_back(component_, md(), size);
 }
 
 size_t pack_bytes(void* to, void* from) {

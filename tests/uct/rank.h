@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/ucx.h"
+#include "tools/uct/objects.h"
 
 #include <functional>
 #include <list>
@@ -17,20 +18,21 @@ using bytes = std::string;
 // UCX settings without the "UCX_".
 using settings = std::map<std::string, std::string>;
 
-// Thrown when UCX refuses to open, create or register something.
-struct refused : std::runtime_error {
-    refused(ucs_status_t why, const std::string& what)
-        : std::runtime_error(what + ": " + ucs_status_string(why)), status(why) {}
+using tools::owned;
+using tools::refused;
 
-    ucs_status_t status;
-};
+// Sets environment variables while it lives.
+class scoped_settings {
+public:
+    explicit scoped_settings(settings chosen);
+    ~scoped_settings();
+    scoped_settings(const scoped_settings&) = delete;
+    scoped_settings& operator=(const scoped_settings&) = delete;
 
-template <auto Release>
-struct releaser {
-    void operator()(auto* handle) const { Release(handle); }
+private:
+    settings chosen_;
+    settings earlier_;
 };
-template <typename Handle, auto Release>
-using owned = std::unique_ptr<std::remove_pointer_t<Handle>, releaser<Release>>;
 
 struct completion : uct_completion_t {
     explicit completion(int operations = 1)
@@ -73,41 +75,35 @@ struct request : uct_pending_req_t {
 // Registered memory, and the key by which a peer reaches it.
 class memory {
 public:
-    memory(uct_component_h component, uct_md_h md, size_t size);
-    ~memory();
-    memory(const memory&) = delete;
-    memory& operator=(const memory&) = delete;
+    memory(const tools::node& home, size_t size);
 
-    char* data() const { return data_; }
+    char* data() const { return pages_.get(); }
     uint64_t address(size_t offset = 0) const {
-        return reinterpret_cast<uintptr_t>(data_ + offset);
+        return reinterpret_cast<uintptr_t>(data() + offset);
     }
-    uct_rkey_t key() const { return key_.rkey; }
+    uct_rkey_t key() const { return registration_.rkey(); }
     uct_iov_t piece(size_t offset, size_t length) const {
-        return {data_ + offset, length, memh_, 0, 1};
+        return {data() + offset, length, registration_.handle(), 0, 1};
     }
-    bytes read(size_t offset, size_t length) const { return {data_ + offset, length}; }
+    bytes read(size_t offset, size_t length) const { return {data() + offset, length}; }
     void write(size_t offset, const bytes& content) {
-        content.copy(data_ + offset, content.size());
+        content.copy(data() + offset, content.size());
     }
 
     template <typename Word>
     Word& word(size_t index) const {
-        return reinterpret_cast<Word*>(data_)[index];
+        return reinterpret_cast<Word*>(data())[index];
     }
 
     // Revokes the key, and leaves the memory in place.
-    void deregister();
+    void deregister() { registration_.revoke(); }
 
 private:
-    uct_md_h md_;
-    char* data_;
-    size_t size_;
-    uct_mem_h memh_ = nullptr;
-    uct_rkey_bundle_t key_{};
+    std::shared_ptr<char> pages_;
+    tools::registration registration_;
 };
 
-class rank {
+class rank : public tools::worker_iface {
 public:
     static constexpr uint8_t am_id = 7;
     static constexpr size_t headroom = 24;
@@ -129,32 +125,14 @@ public:
     // Another worker and interface on the memory domain of `host`.
     rank(const std::string& transport, const rank& host, ucs_async_mode_t mode);
     ~rank();
-    rank(const rank&) = delete;
-    rank& operator=(const rank&) = delete;
 
-    // Returns this rank's endpoint. RC gives the peer one too, which is then its last.
-    uct_ep_h connect(rank& peer);
-    uct_ep_h create_endpoint(const bytes& iface_address = {});
-    uct_ep_h last_endpoint() const { return endpoints_.back(); }
-    void destroy(uct_ep_h ep);
-    bytes iface_address() const;
-    bytes device_address() const;
-    bytes address_of(uct_ep_h ep) const;
-    bool connects_to_ep() const { return (attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_EP) != 0; }
-
-    memory& allocate(size_t size);
-
-    uct_iface_h iface() const { return iface_.get(); }
-    uct_md_h md() const { return md_.get(); }
-    uct_component_h component() const { return component_; }
-    unsigned progress() const { return uct_worker_progress(worker_.get()); }
-    // In UCS_ASYNC_MODE_POLL: does what the asynchronous thread would, and fires each timer once.
-    void run_async_handlers() const { ucs_async_poll(async_.get()); }
-    bool is_flushed() const { return uct_iface_flush(iface(), 0, nullptr) == UCS_OK; }
+    uct_ep_h last_endpoint() const { return endpoints().back(); }
+    uct_md_h md() const { return home().md.get(); }
+    uct_component_h component() const { return home().component; }
+    memory& allocate(size_t size) { return memory_.emplace_back(home(), size); }
     void release_kept();
 
     const int node;
-    uct_iface_attr_t attr{};
     activity doing = activity::running;
     size_t deliveries = 0;
     std::vector<bytes> received;
@@ -165,15 +143,11 @@ public:
     std::function<void(uct_ep_h, ucs_status_t)> on_failure; // before the pending queue is purged
 
 private:
-    void open_iface(const std::string& transport, ucs_async_mode_t mode, uct_iface_params_t params);
+    rank(const std::string& transport, int node, ucs_async_mode_t mode,
+         const uct_iface_params_t& params, const scoped_settings& while_opening);
+    void open_iface(uct_iface_params_t params);
 
-    uct_component_h component_;
-    std::shared_ptr<uct_md> md_;
-    owned<ucs_async_context_t*, ucs_async_context_destroy> async_;
-    owned<uct_worker_h, uct_worker_destroy> worker_;
     std::list<memory> memory_;
-    owned<uct_iface_h, uct_iface_close> iface_;
-    std::vector<uct_ep_h> endpoints_;
 };
 
 uct_component_h our_component();
@@ -227,18 +201,5 @@ Word after_atomic(unsigned op, Word word, Word value, Word compare) {
 
 // `length` bytes that differ with `seed`.
 bytes pattern(uint64_t seed, size_t length = 8);
-
-// Sets environment variables while it lives.
-class scoped_settings {
-public:
-    explicit scoped_settings(settings chosen);
-    ~scoped_settings();
-    scoped_settings(const scoped_settings&) = delete;
-    scoped_settings& operator=(const scoped_settings&) = delete;
-
-private:
-    settings chosen_;
-    settings earlier_;
-};
 
 } // namespace uct_test

@@ -232,7 +232,7 @@ void test_blueflame_registers(const node& home) {
     for (loopback& l : all) {
         test_wake_up(l);
         l.post("am_short", [&] {
-            return uct_ep_am_short(l.far.endpoints().front().get(), rank::am_id, 0, nullptr, 0);
+            return uct_ep_am_short(l.far.endpoints().front(), rank::am_id, 0, nullptr, 0);
         });
         l.wait_until("am_short", [&] { return l.near.received == 1 && l.far.is_flushed(); });
     }
@@ -264,7 +264,7 @@ double round_trip_microseconds(const node& home) {
     clock::time_point start;
     for (int trip = 1; trip <= warm_up + timed; ++trip) {
         for (auto [from, to] : {std::pair{&l.near, &l.far}, {&l.far, &l.near}}) {
-            uct_ep_h ep = from->endpoints().front().get();
+            uct_ep_h ep = from->endpoints().front();
             l.post("am_short", [ep] { return uct_ep_am_short(ep, rank::am_id, 0, nullptr, 0); });
             l.wait_until("am_short", [to = to, trip] { return to->received == trip; });
         }

@@ -14,7 +14,7 @@ namespace {
 mlx4::port_address address_of_port(const std::string& port) {
     const tools::node home("rc_mlx4", port);
     mlx4::port_address address{};
-    std::memcpy(&address, tools::rank(home).address().data(), sizeof(address));
+    std::memcpy(&address, tools::rank(home).iface_address().data(), sizeof(address));
     return address;
 }
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Opens and connects UCT objects with their default settings.
+// Opens and connects UCT objects through UCX's public API.
 #include "tools/uct/objects.h"
 
 #include <algorithm>
-#include <stdexcept>
+#include <utility>
 
 namespace tools {
 namespace {
@@ -11,15 +11,22 @@ namespace {
 constexpr int default_rc_peers = 256;
 
 template <class Address>
-Address* as(std::vector<char>& bytes) {
-    return reinterpret_cast<Address*>(bytes.data());
+const Address* as(const std::string& bytes) {
+    return reinterpret_cast<const Address*>(bytes.data());
+}
+
+template <class Handle, class Address>
+std::string fetch_address(ucs_status_t (*get)(Handle, Address*), Handle owner, size_t length) {
+    std::string bytes(length, '\0');
+    check(get(owner, reinterpret_cast<Address*>(bytes.data())), "get an address");
+    return bytes;
 }
 
 } // namespace
 
 void check(ucs_status_t status, const char* what) {
     if (UCS_STATUS_IS_ERR(status)) {
-        throw std::runtime_error(std::string(what) + ": " + ucs_status_string(status));
+        throw refused(status, what);
     }
 }
 
@@ -54,7 +61,7 @@ node::node(const std::string& name, const std::string& port_name, const char* se
     uct_md_h opened = nullptr;
     check(uct_md_open(component, port.substr(0, port.find(':')).c_str(), config, &opened),
           "open the memory domain");
-    md.reset(opened);
+    md.reset(opened, uct_md_close);
 }
 
 bool node::offers_transport() const {
@@ -67,28 +74,110 @@ bool node::offers_transport() const {
     });
 }
 
-rank::rank(const node& home, int peers, bool survives_failures) {
+worker_iface::worker_iface(node home, ucs_async_mode_t mode) : home_(std::move(home)) {
     ucs_async_context_t* async = nullptr;
-    check(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async), "create a context");
+    check(ucs_async_context_create(mode, &async), "create a context");
     async_.reset(async);
     uct_worker_h worker = nullptr;
     check(uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &worker), "create a worker");
     worker_.reset(worker);
+}
 
+void worker_iface::open(uct_iface_params_t params, int peers) {
     uct_iface_config_t* config = nullptr;
-    check(
-        uct_md_iface_config_read(home.md.get(), home.transport.c_str(), nullptr, nullptr, &config),
-        "read settings");
+    check(uct_md_iface_config_read(home_.md.get(), home_.transport.c_str(), nullptr, nullptr,
+                                   &config),
+          "read settings");
     const owned<uct_iface_config_t*, uct_config_release> owner(config);
     if (peers > default_rc_peers) { // the one setting that a job of this size must change for RC
         check(uct_config_modify(config, "MAX_NUM_EPS", std::to_string(peers).c_str()), "set limit");
     }
-    uct_iface_params_t params{};
-    params.field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE;
+    params.field_mask |= UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE;
     params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
-    params.mode.device = {home.transport.c_str(), home.port.c_str()};
+    params.mode.device = {home_.transport.c_str(), home_.port.c_str()};
+    uct_iface_h opened = nullptr;
+    check(uct_iface_open(home_.md.get(), worker(), &params, config, &opened), "open an interface");
+    iface_.reset(opened);
+    check(uct_iface_query(opened, &attr), "query the interface");
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the interface
+void worker_iface::listen(uint8_t am_id, uct_am_callback_t handler, void* argument) {
+    check(uct_iface_set_am_handler(iface(), am_id, handler, argument, 0), "set a handler");
+    uct_iface_progress_enable(iface(), UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+}
+
+void worker_iface::close() {
+    while (!endpoints_.empty()) {
+        destroy(endpoints_.back());
+    }
+    iface_.reset();
+}
+
+std::string worker_iface::iface_address() const {
+    return fetch_address(uct_iface_get_address, iface(), attr.iface_addr_len);
+}
+
+std::string worker_iface::device_address() const {
+    return fetch_address(uct_iface_get_device_address, iface(), attr.device_addr_len);
+}
+
+std::string worker_iface::address_of(uct_ep_h ep) const {
+    return fetch_address(uct_ep_get_address, ep, attr.ep_addr_len);
+}
+
+uct_ep_h worker_iface::create_endpoint(const std::string& to_iface, std::string to_device) {
+    uct_ep_params_t params{};
+    params.field_mask = UCT_EP_PARAM_FIELD_IFACE;
+    params.iface = iface();
+    if (!to_iface.empty()) {
+        if (to_device.empty()) {
+            to_device = device_address();
+        }
+        params.field_mask |= UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
+        params.dev_addr = as<uct_device_addr_t>(to_device);
+        params.iface_addr = as<uct_iface_addr_t>(to_iface);
+    }
+    endpoints_.push_back(nullptr); // first, so that no endpoint is lost for want of memory
+    const ucs_status_t status = uct_ep_create(&params, &endpoints_.back());
+    if (status != UCS_OK) {
+        endpoints_.pop_back();
+        throw refused(status, "create an endpoint");
+    }
+    return endpoints_.back();
+}
+
+uct_ep_h worker_iface::connect(worker_iface& peer, bool both_ways) {
+    if (!connects_to_ep()) {
+        if (both_ways) {
+            peer.create_endpoint(iface_address(), device_address());
+        }
+        return create_endpoint(peer.iface_address(), peer.device_address());
+    }
+    const auto join = [](uct_ep_h from, const worker_iface& target, uct_ep_h to) {
+        check(uct_ep_connect_to_ep(from, as<uct_device_addr_t>(target.device_address()),
+                                   as<uct_ep_addr_t>(target.address_of(to))),
+              "connect");
+    };
+    uct_ep_h mine = create_endpoint();
+    uct_ep_h theirs = peer.create_endpoint();
+    join(mine, peer, theirs);
+    join(theirs, *this, mine);
+    return mine;
+}
+
+void worker_iface::destroy(uct_ep_h ep) {
+    std::erase(endpoints_, ep);
+    uct_ep_pending_purge(
+        ep, [](uct_pending_req_t*, void*) {}, nullptr);
+    uct_ep_destroy(ep);
+}
+
+rank::rank(const node& home, int peers, bool survives_failures)
+    : worker_iface(home, UCS_ASYNC_MODE_THREAD_SPINLOCK) {
+    uct_iface_params_t params{};
     if (survives_failures) {
-        params.field_mask |=
+        params.field_mask =
             UCT_IFACE_PARAM_FIELD_ERR_HANDLER | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
         params.err_handler_arg = this;
         params.err_handler = [](void* self, uct_ep_h, ucs_status_t status) {
@@ -96,81 +185,32 @@ rank::rank(const node& home, int peers, bool survives_failures) {
             return UCS_OK;
         };
     }
-    uct_iface_h iface = nullptr;
-    check(uct_iface_open(home.md.get(), worker, &params, config, &iface), "open an interface");
-    iface_.reset(iface);
-
+    open(params, peers);
     const auto count_message = [](void* self, void*, size_t, unsigned) {
         ++static_cast<rank*>(self)->received;
         return UCS_OK;
     };
-    check(uct_iface_query(iface, &attr), "query the interface");
-    check(uct_iface_set_am_handler(iface, am_id, count_message, this, 0), "set a handler");
-    uct_iface_progress_enable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
+    listen(am_id, count_message, this);
 }
 
-std::vector<char> rank::device_address() const {
-    std::vector<char> address(attr.device_addr_len);
-    check(uct_iface_get_device_address(iface_.get(), as<uct_device_addr_t>(address)),
-          "get address");
-    return address;
-}
-
-std::vector<char> rank::address() const {
-    std::vector<char> bytes(attr.iface_addr_len);
-    check(uct_iface_get_address(iface_.get(), as<uct_iface_addr_t>(bytes)), "get address");
-    return bytes;
-}
-
-uct_ep_h rank::create_endpoint(const rank* to_iface) {
-    uct_ep_params_t params{};
-    params.field_mask = UCT_EP_PARAM_FIELD_IFACE;
-    params.iface = iface_.get();
-    std::vector<char> device, iface;
-    if (to_iface != nullptr) {
-        device = to_iface->device_address();
-        iface = to_iface->address();
-        params.field_mask |= UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
-        params.dev_addr = as<uct_device_addr_t>(device);
-        params.iface_addr = as<uct_iface_addr_t>(iface);
-    }
-    uct_ep_h ep = nullptr;
-    check(uct_ep_create(&params, &ep), "create an endpoint");
-    return endpoints_.emplace_back(ep).get();
-}
-
-uct_ep_h rank::connect(rank& peer, bool both_ways) {
-    if (attr.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE) {
-        if (both_ways) {
-            peer.create_endpoint(this);
-        }
-        return create_endpoint(&peer);
-    }
-    const auto join = [](uct_ep_h from, const rank& target, uct_ep_h to) {
-        std::vector<char> device = target.device_address(), address(target.attr.ep_addr_len);
-        check(uct_ep_get_address(to, as<uct_ep_addr_t>(address)), "get address");
-        check(uct_ep_connect_to_ep(from, as<uct_device_addr_t>(device), as<uct_ep_addr_t>(address)),
-              "connect");
-    };
-    uct_ep_h mine = create_endpoint(nullptr);
-    uct_ep_h theirs = peer.create_endpoint(nullptr);
-    join(mine, peer, theirs);
-    join(theirs, *this, mine);
-    return mine;
-}
-
-region::region(const node& home) : home_(home) {
+registration::registration(node home, void* data, size_t size) : home_(std::move(home)) {
     uct_md_attr_t attr;
-    check(uct_md_query(home.md.get(), &attr), "query the memory domain");
-    check(uct_md_mem_reg(home.md.get(), data_, size, UCT_MD_MEM_ACCESS_ALL, &memh_), "register");
+    check(uct_md_query(home_.md.get(), &attr), "query the memory domain");
     std::vector<char> packed(attr.rkey_packed_size);
-    check(uct_md_mkey_pack(home.md.get(), memh_, packed.data()), "pack a key");
-    check(uct_rkey_unpack(home.component, packed.data(), &key_), "unpack a key");
+    check(uct_md_mem_reg(home_.md.get(), data, size, UCT_MD_MEM_ACCESS_ALL, &memh_), "register");
+    check(uct_md_mkey_pack(home_.md.get(), memh_, packed.data()), "pack a key");
+    check(uct_rkey_unpack(home_.component, packed.data(), &key_), "unpack a key");
 }
 
-region::~region() {
+registration::~registration() {
     uct_rkey_release(home_.component, &key_);
-    uct_md_mem_dereg(home_.md.get(), memh_);
+    revoke();
+}
+
+void registration::revoke() {
+    if (memh_ != nullptr) {
+        uct_md_mem_dereg(home_.md.get(), std::exchange(memh_, nullptr));
+    }
 }
 
 } // namespace tools
