@@ -4,7 +4,7 @@
 import re
 
 import pytest
-from harness import SOURCE
+from harness.manual import documented_settings
 from harness.stack import DEBIAN
 
 PREFIXES = ("MLX4", "RC_MLX4", "XRC_MLX4", "UD_MLX4")
@@ -15,23 +15,10 @@ def effective(env=None, cwd=None):
     return dict(re.findall(rf"^(UCX_(?:{'|'.join(PREFIXES)})_\w+)=(.*)$", listing, re.MULTILINE))
 
 
-def documented():
-    """Each table of the manual has a column for each prefix, which holds the default."""
-    defaults, columns = {}, []
-    for line in (SOURCE / "docs/settings.md").read_text().splitlines():
-        cells = [cell.strip(" `") for cell in line.split("|")[1:-1]]
-        if cells[:1] == ["Setting"]:
-            columns = cells[1:-1]
-        elif line.startswith("| `"):
-            defaults |= {prefix + cells[0]: value for prefix, value in zip(columns, cells[1:])
-                         if value}
-    return {name: "" if value == "(empty)" else value for name, value in defaults.items()}
-
-
 def test_manual_lists_every_setting_with_its_default():
     defaults = effective()
-    assert documented().keys() == defaults.keys()
-    assert effective(documented()) == defaults
+    assert documented_settings().keys() == defaults.keys()
+    assert effective(documented_settings()) == defaults
 
 
 @pytest.mark.parametrize("name, spellings", [

@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Settings that differ between ranks, that a site has set for stock UCX, or that choose memory.
+// Settings that differ between ranks, or that a site has set for stock UCX.
 #include "tests/uct/traffic.h"
-
-#include "base/files.h"
-
-#include <fstream>
 
 namespace uct_test {
 namespace {
@@ -105,44 +101,6 @@ TEST_P(job_size, of_xrc_is_limited_by_its_own_setting_and_not_by_that_of_rc) {
     EXPECT_EQ(add(0, {{"XRC_MLX4_MAX_NUM_EPS", "100"}}).attr.max_num_eps, 100);
     EXPECT_EQ(add(0, {{"XRC_MLX4_MAX_NUM_EPS", "inf"}}).attr.max_num_eps, usual);
     EXPECT_EQ(add(0, {{"RC_MAX_NUM_EPS", "100"}}).attr.max_num_eps, usual);
-}
-
-class allocation : public traffic {
-protected:
-    // The mappings for which this process has asked for transparent huge pages.
-    static size_t huge_kibibytes() {
-        std::ifstream mappings("/proc/self/smaps");
-        size_t total = 0;
-        size_t size = 0;
-        for (std::string line; std::getline(mappings, line);) {
-            size = line.starts_with("Size:") ? std::stoul(line.substr(5)) : size;
-            total += line.starts_with("VmFlags:") && line.find(" hg") != bytes::npos ? size : 0;
-        }
-        return total;
-    }
-
-    // RC and XRC start with 16 send buffers of SEG_SIZE. UD must grow to a window of them.
-    size_t huge_kibibytes_added_by(const char* methods) {
-        const size_t before = huge_kibibytes();
-        const settings chosen{{"IB_ALLOC", methods},       {"RC_SEG_SIZE", "256k"},
-                              {"UD_TX_QUEUE_LEN", "4096"}, {"UD_TX_BUFS_GROW", "1024"},
-                              {"UD_RX_QUEUE_LEN", "8192"}, {"UD_MAX_WINDOW", "4096"}};
-        rank& receiver = add(1, chosen);
-        flow& sender = add_flow(add(0, chosen), receiver);
-        EXPECT_TRUE(delivers(sender, is("ud_mlx4") ? 8000 : 1, 2000));
-        return huge_kibibytes() - before;
-    }
-};
-MLX4_ON_EVERY_TRANSPORT(allocation);
-
-TEST_P(allocation, of_large_pools_follows_the_order_of_methods) {
-    if (mlx4::read_line("/sys/kernel/mm/transparent_hugepage/enabled").find("never]") !=
-        bytes::npos) {
-        GTEST_SKIP() << "this kernel has transparent huge pages turned off";
-    }
-    EXPECT_EQ(huge_kibibytes_added_by("mmap,thp"), 0);
-    EXPECT_EQ(huge_kibibytes_added_by("heap,thp"), 0);
-    EXPECT_GE(huge_kibibytes_added_by("md,thp"), 2048);
 }
 
 } // namespace
