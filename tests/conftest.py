@@ -2,6 +2,7 @@
 """Chooses which tiers of tests run, and prints the closing count."""
 
 from harness.process import end_commands_on_interrupt
+from harness.seeds import commit_seed
 
 # A run that was cut short must not end on "0 failed".
 interrupted: list[bool] = []
@@ -33,5 +34,7 @@ def pytest_unconfigure(config):
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if reporter is None or config.getoption("collectonly"):
         return
+    if config.getoption("ci") or config.getoption("full"):
+        reporter.write_line(f"COMMIT_SEED={commit_seed()} repeats this run's random tests")
     passed, failed, errors = (len(reporter.stats.get(k, [])) for k in ("passed", "failed", "error"))
     reporter.write_line(f"{passed} passed, {failed + errors + len(interrupted)} failed")

@@ -7,6 +7,7 @@ import time
 
 import pytest
 from harness.layouts import LONG_PATIENCE, PARTS, compare_with_stock, draw_layout, parts
+from harness.seeds import commit_seed
 from harness.stack import DEBIAN, NEWEST, OLDEST_AND_NEWEST, stack_of
 
 SEEDS = range(1, 201)
@@ -25,6 +26,12 @@ def seeds_on(version):
 @pytest.mark.parametrize("version, seed", [*seeds_on(None), *seeds_on(NEWEST)])
 def test_layout(version, seed):
     compare_with_stock(stack_of(version), draw_layout(seed))
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("offset", range(2))
+def test_layout_from_the_commit(offset):
+    compare_with_stock(DEBIAN, draw_layout(commit_seed() + offset))
 
 
 @pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
