@@ -71,6 +71,7 @@ include tests/protocol/Makefile.inc
 include tests/uct/Makefile.inc
 include tests/model/Makefile.inc
 include tests/settings/Makefile.inc
+include tests/traffic/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/report/Makefile.inc
 include tests/sanitizers/Makefile.inc

@@ -1,13 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The unit and UCT-level tests again, built with sanitizers, on the ordinary mlx4sim."""
 
-import functools
 import re
 
 import pytest
 
-from harness import BUILD, SOURCE, run_sim
-from harness.stack import make
+from harness import run_sim
+from harness.sanitizers import ENVIRONMENT, FOR_THREADS, build_with
 
 pytestmark = pytest.mark.full
 
@@ -15,25 +14,10 @@ ABI, ENGINE = "tests/abi/abi_test", "tests/engine/engine_test"
 UCT, MODEL = "tests/uct/uct_test", "tests/model/model_test"
 THREADS = "tests/sanitizers/threads_test"
 
-ENVIRONMENT = {
-    "UCX_HANDLE_ERRORS": "none",
-    "UBSAN_OPTIONS": "print_stacktrace=1",
-    "TSAN_OPTIONS": f"halt_on_error=1 suppressions={SOURCE}/tests/sanitizers/tsan.supp",
-    "MODEL_SEEDS": 10,
-}
-
-
-@functools.cache
-def build_with(sanitizers, *programs):
-    tree = BUILD / sanitizers.split(",")[0]
-    make(tree, *programs, configure=[
-        f"CXXFLAGS=-O1 -g1 -fsanitize={sanitizers} -fno-sanitize-recover=all"])
-    return tree
-
 
 def passes(program, cases, sim, **env):
     result = run_sim([program, "--gtest_brief=1", f"--gtest_filter={cases}"], sim=sim,
-                     env=ENVIRONMENT | env, timeout=600)
+                     env={**ENVIRONMENT, "MODEL_SEEDS": 10, **env}, timeout=600)
     return re.search(r"PASSED  \] [1-9]", result.stdout) and "Sanitizer" not in result.stderr
 
 
@@ -50,6 +34,5 @@ def test_address_and_undefined(program, cases, sim):
 
 def test_threads():
     """Stepped, since trapped doorbells take a lock that hides races."""
-    # UCX's memory hooks run in a thread that is ending, after TSan has forgotten it.
     assert passes(build_with("thread", THREADS) / THREADS, "*thread*:*sigkill*", ["--stepped"],
-                  UCX_MEM_EVENTS="n")
+                  **FOR_THREADS)

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash
-# ./dev soak: new seeds of the random model test and of the drawn layouts, for as long as asked.
+# ./dev soak: new seeds of the model, the drawn layouts and the random traffic, for as long as asked.
 
-# soak BUILD_DIR MINUTES: the three transports and the layouts run side by side, each on a fabric
-# of its own.
+# soak BUILD_DIR MINUTES: the model of each transport, the layouts and the traffic run side by side,
+# each on a fabric of its own.
 soak() {
     [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "usage: ./dev soak MINUTES"
     local transport jobs=() seconds=$(($2 * 60)) seed=${MODEL_SEED:-$(date +%s)000}
@@ -17,6 +17,9 @@ soak() {
     done
     LAYOUT_SEED=$seed LAYOUT_SECONDS=$seconds /usr/bin/python3 -B -m pytest -q \
         tests/layouts/test_drawn_layouts.py::test_new_layouts &
+    jobs+=($!)
+    TRAFFIC_SEED=$seed TRAFFIC_SECONDS=$seconds /usr/bin/python3 -B -m pytest -q \
+        tests/traffic/test_traffic.py::test_new_seeds &
     jobs+=($!)
     wait_for_all "${jobs[@]}"
 }
