@@ -52,10 +52,15 @@ abi::rcache_limits limits_of(const rcache_settings& settings, bool has_gpudirect
             .holds_gpu_memory = has_gpudirect};
 }
 
-// UCP asks for the right to write even to a buffer that it only sends, so that is no sign. But it
-// asks for atomics only on memory that the application maps for its peers.
+// Whether memory that cannot be written may be registered for reading only. UCP asks for write
+// access even to a buffer that it only sends, so that is no sign. But it asks for atomics only on
+// memory that the application maps for its peers.
+//
+// UCP's own cache would offer such a region for receiving, once mprotect() has made it writable. So
+// where UCP has the cache, and hides errors because it can copy instead, we refuse as stock does.
 bool may_be_read_only(unsigned flags) noexcept {
-    return (flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC) == 0;
+    return (flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC) == 0 &&
+           (abi::md_owns_rcache || (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) == 0);
 }
 
 } // namespace

@@ -73,6 +73,15 @@ def test_memory_that_cannot_be_written_is_sent_and_put(version, job):
     assert result.total["sent_bytes"] > 10 << 20
 
 
+@pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
+def test_memory_that_was_sent_read_only_can_be_received_into_once_it_is_writable(version):
+    stack = stack_of(version)
+    result = stack.launch(2, [stack.compile("tests/layouts/mpi_made_writable.cpp")],
+                          env={"UCX_TLS": "^sm,tcp"}, timeout=60)
+    assert "all checks passed" in result.stdout and "UCX  ERROR" not in result.output, str(result)
+    assert result.total["sent_bytes"] > 4 << 20
+
+
 @pytest.mark.ci
 def test_open_mpis_btl_uct_finds_its_peers_domain():
     stack = conda_stack(NEWEST)
