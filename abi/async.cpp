@@ -4,8 +4,6 @@
 
 #include "abi/guard.h"
 
-#include <atomic>
-
 namespace mlx4::abi {
 namespace {
 
@@ -40,11 +38,6 @@ layout loaded_layout() noexcept {
     return found;
 }
 
-// In signal and poll modes, handlers are held off by a count.
-int& block_count(checked_context& context, ucs_async_mode_t mode) noexcept {
-    return mode == UCS_ASYNC_MODE_SIGNAL ? context.signal.block_count : context.poll_block;
-}
-
 } // namespace
 
 bool async_layout_is_known() noexcept {
@@ -53,15 +46,8 @@ bool async_layout_is_known() noexcept {
 
 async_context::async_context(ucs_async_context_t* context)
     : context_(context), with_assertions_(loaded_layout() == layout::checked) {
-    const auto read = [this](const auto* fields) {
-        missed_ = &fields->missed;
-        mode_ = fields->mode;
-    };
-    if (with_assertions_) {
-        read(reinterpret_cast<const checked_context*>(context));
-    } else {
-        read(reinterpret_cast<const plain_context*>(context));
-    }
+    mode_ = with_assertions_ ? reinterpret_cast<const checked_context*>(context)->mode
+                             : reinterpret_cast<const plain_context*>(context)->mode;
 }
 
 bool async_context::try_lock() noexcept {
@@ -84,8 +70,8 @@ bool async_context::try_lock() noexcept {
 void async_context::lock_in_other_modes() noexcept {
     auto& context = *reinterpret_cast<checked_context*>(context_);
     if (mode_ != UCS_ASYNC_MODE_THREAD_MUTEX) {
-        ++block_count(context, mode_);
-        std::atomic_signal_fence(std::memory_order_seq_cst);
+        ++context
+              .poll_block; // in poll mode there is no other thread, and a count holds handlers off
         return;
     }
     pthread_mutex_lock(&context.mutex.lock);
@@ -97,8 +83,7 @@ void async_context::lock_in_other_modes() noexcept {
 void async_context::unlock_in_other_modes() noexcept {
     auto& context = *reinterpret_cast<checked_context*>(context_);
     if (mode_ != UCS_ASYNC_MODE_THREAD_MUTEX) {
-        std::atomic_signal_fence(std::memory_order_seq_cst);
-        --block_count(context, mode_);
+        --context.poll_block;
         return;
     }
     if (with_assertions_ && --context.mutex.count == 0) {

@@ -9,8 +9,9 @@
 
 namespace mlx4::abi {
 
-// UCX's own recursive lock, which holds off the worker's asynchronous handlers in every mode.
-// It suits std::lock_guard. Handlers are called with it held. Copies name the same lock.
+// UCX's own recursive lock, which holds off the worker's asynchronous handlers. UCX holds it while
+// it calls them. It suits std::lock_guard, and copies name the same lock. A context in signal mode
+// must not be locked.
 class async_context {
 public:
     explicit async_context(ucs_async_context_t* context);
@@ -34,14 +35,6 @@ public:
         }
     }
 
-    // Runs the handlers whose events found the lock taken. Call it without the lock.
-    // ucp_worker_progress does this by itself; uct_worker_progress does not.
-    void run_missed_handlers() noexcept {
-        if (!missed_->empty()) [[unlikely]] {
-            __ucs_async_poll_missed(context_);
-        }
-    }
-
     ucs_async_mode_t mode() const noexcept { return mode_; }
     ucs_async_context_t* handle() const noexcept { return context_; }
 
@@ -53,7 +46,6 @@ private:
     void unlock_in_other_modes() noexcept;
 
     ucs_async_context_t* context_;
-    const raw::missed_queue* missed_;
     ucs_async_mode_t mode_;
     bool with_assertions_;
 };

@@ -5,6 +5,7 @@
 #include "abi/async.h"
 
 #include <algorithm>
+#include <cstring>
 #include <new>
 
 namespace mlx4::abi {
@@ -47,6 +48,15 @@ uct_component_h detail::add_component(raw::component& entry, const char* name,
     entry.cm_open = any_slot{};
     entry.rkey_ptr = any_slot{};
     entry.md_vfs_init = any_slot{};
+    entry.rkey_unpack = [](uct_component_h, const void* packed,
+#if MLX4_UCX_MINOR >= 19
+                           const void* /*params*/,
+#endif
+                           uct_rkey_t* rkey, void** handle) {
+        *handle = nullptr;
+        std::memcpy(rkey, packed, sizeof *rkey);
+        return UCS_OK;
+    };
     entry.rkey_release = [](uct_component_h, uct_rkey_t, void*) { return UCS_OK; };
 #if MLX4_UCX_MINOR >= 16
     entry.rkey_compare = [](uct_component_h, uct_rkey_t a, uct_rkey_t b, const void*, int* result) {

@@ -31,7 +31,7 @@ ucs_status_t export_list(const std::vector<device_resource>&, raw::tl_device_res
 //   config_table settings();              // of a structure that starts with an md_config
 //   std::vector<std::string> query_md_resources();
 //   ucs_status_t md_open(const char* name, const uct_md_config_t*, uct_md_h*);
-//   ucs_status_t rkey_unpack(const void* packed, uct_rkey_t*) noexcept; // owns nothing
+// A packed remote key is its uct_rkey_t.
 template <class Component>
 uct_component_h register_component() noexcept {
     static raw::component entry;
@@ -48,14 +48,6 @@ uct_component_h register_component() noexcept {
             reinterpret_cast<raw::md*>(*opened)->component = self;
         }
         return status;
-    };
-    entry.rkey_unpack = [](uct_component_h, const void* packed,
-#if MLX4_UCX_MINOR >= 19
-                           const void* /*params*/,
-#endif
-                           uct_rkey_t* rkey, void** handle) {
-        *handle = nullptr;
-        return Component::rkey_unpack(packed, rkey);
     };
     return detail::add_component(entry, Component::name, Component::settings());
 }

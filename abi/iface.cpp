@@ -8,14 +8,9 @@
 namespace mlx4::abi {
 namespace {
 
-template <class T>
-T param_or_zero(const uct_iface_params_t& params, uint64_t field, T uct_iface_params_t::*member) {
-    return (params.field_mask & field) ? params.*member : T{};
-}
-
 const char* device_name_of(const uct_iface_params_t& params) {
     const uint64_t mode =
-        param_or_zero(params, UCT_IFACE_PARAM_FIELD_OPEN_MODE, &uct_iface_params_t::open_mode);
+        if_given(params, UCT_IFACE_PARAM_FIELD_OPEN_MODE, &uct_iface_params_t::open_mode);
     if (!(mode & UCT_IFACE_OPEN_MODE_DEVICE)) {
         throw status_error(UCS_ERR_UNSUPPORTED, "only UCT_IFACE_OPEN_MODE_DEVICE is supported");
     }
@@ -34,8 +29,7 @@ base_iface::base_iface(const uct_iface_ops_t& ops, const internal_ops& internal,
     const ucs_status_t status = raw::base_iface_init(
         &raw_, &raw::base_iface_class, &initialised_classes, &ops, &internal, domain, worker,
         &params, &config,
-        param_or_zero(params, UCT_IFACE_PARAM_FIELD_STATS_ROOT, &uct_iface_params_t::stats_root),
-        name);
+        if_given(params, UCT_IFACE_PARAM_FIELD_STATS_ROOT, &uct_iface_params_t::stats_root), name);
     if (status != UCS_OK) {
         throw status_error(status);
     }
@@ -63,14 +57,12 @@ void base_iface::query_base(uct_iface_attr_t& attr) const noexcept {
 
 iface_params::iface_params(const uct_iface_params_t& params)
     : device_name(device_name_of(params)),
-      rx_headroom(param_or_zero(params, UCT_IFACE_PARAM_FIELD_RX_HEADROOM,
-                                &uct_iface_params_t::rx_headroom)),
-      async_event_cb(param_or_zero(params, UCT_IFACE_PARAM_FIELD_ASYNC_EVENT_CB,
-                                   &uct_iface_params_t::async_event_cb)),
-      async_event_arg(param_or_zero(params, UCT_IFACE_PARAM_FIELD_ASYNC_EVENT_ARG,
-                                    &uct_iface_params_t::async_event_arg)),
-      keepalive_interval(param_or_zero(params, UCT_IFACE_PARAM_FIELD_KEEPALIVE_INTERVAL,
-                                       &uct_iface_params_t::keepalive_interval)) {}
+      rx_headroom(
+          if_given(params, UCT_IFACE_PARAM_FIELD_RX_HEADROOM, &uct_iface_params_t::rx_headroom)),
+      async_event_cb(if_given(params, UCT_IFACE_PARAM_FIELD_ASYNC_EVENT_CB,
+                              &uct_iface_params_t::async_event_cb)),
+      async_event_arg(if_given(params, UCT_IFACE_PARAM_FIELD_ASYNC_EVENT_ARG,
+                               &uct_iface_params_t::async_event_arg)) {}
 
 rx_alignment am_alignment(const uct_iface_params_t& params, size_t buffer_size,
                           size_t default_offset, size_t payload_offset) {

@@ -50,7 +50,6 @@ public:
 
     // This interface's own copy. Progress, once enabled, calls iface_progress with no step between.
     uct_iface_ops_t& ops() noexcept { return raw_.super.ops; }
-    uct_worker_h worker() const noexcept { return &raw_.worker->super; }
     ucs_thread_mode_t thread_mode() const noexcept { return raw_.worker->thread_mode; }
     async_context async() const { return async_context(raw_.worker->async); }
     bool progress_enabled() const noexcept { return raw_.progress_flags != 0; }
@@ -116,7 +115,6 @@ struct iface_params {
     size_t rx_headroom;
     uct_async_event_cb_t async_event_cb;
     void* async_event_arg;
-    ucs_time_t keepalive_interval; // 0 if not given
 };
 
 // Receive buffers must be placed so that (buffer + offset) is a multiple of `alignment`.

@@ -3,15 +3,6 @@
 #include "abi/iface_ops.h"
 
 namespace mlx4::abi::detail {
-namespace {
-
-// A member whose bit is clear may lie past the end of the caller's structure: never read it.
-template <class Params, class T>
-T if_given(const Params& params, uint64_t field, T Params::*member) noexcept {
-    return (params.field_mask & field) ? params.*member : T{};
-}
-
-} // namespace
 
 void export_perf(const perf_estimate& from, raw::perf_attr& to) noexcept {
     const auto give = [&to]<class T>(uint64_t field, T& member, const T& value) {
@@ -24,7 +15,7 @@ void export_perf(const perf_estimate& from, raw::perf_attr& to) noexcept {
     give(to.wants_recv_overhead, to.recv_overhead, from.recv_overhead);
     give(to.wants_bandwidth, to.bandwidth, from.bandwidth);
     give(to.wants_latency, to.latency, from.latency);
-    give(to.wants_max_inflight_eps, to.max_inflight_eps, from.max_inflight_eps);
+    give(to.wants_max_inflight_eps, to.max_inflight_eps, size_t{SIZE_MAX});
 #if MLX4_UCX_MINOR >= 17
     give(to.wants_flags, to.flags, uint64_t{0});
 #endif
@@ -37,7 +28,6 @@ peer_address address_of(const raw::is_reachable_params& params) noexcept {
     using p = raw::is_reachable_params;
     return {.device = if_given(params, p::has_device_addr, &p::device_addr),
             .iface = if_given(params, p::has_iface_addr, &p::iface_addr),
-            .device_length = if_given(params, p::has_device_addr_length, &p::device_addr_length),
             .iface_length = if_given(params, p::has_iface_addr_length, &p::iface_addr_length)};
 }
 
@@ -53,7 +43,6 @@ peer_address address_of(const uct_device_addr_t* device, const uct_ep_addr_t* ep
     using p = raw::connect_to_ep_params;
     return {.device = device,
             .ep = ep,
-            .device_length = if_given(params, p::has_device_addr_length, &p::device_addr_length),
             .ep_length = if_given(params, p::has_ep_addr_length, &p::ep_addr_length)};
 }
 
@@ -78,12 +67,11 @@ namespace mlx4::abi {
 
 peer_address address_of(const uct_ep_params_t& params) noexcept {
     peer_address peer{
-        .device = detail::if_given(params, UCT_EP_PARAM_FIELD_DEV_ADDR, &uct_ep_params_t::dev_addr),
-        .iface =
-            detail::if_given(params, UCT_EP_PARAM_FIELD_IFACE_ADDR, &uct_ep_params_t::iface_addr)};
+        .device = if_given(params, UCT_EP_PARAM_FIELD_DEV_ADDR, &uct_ep_params_t::dev_addr),
+        .iface = if_given(params, UCT_EP_PARAM_FIELD_IFACE_ADDR, &uct_ep_params_t::iface_addr)};
 #if MLX4_UCX_MINOR >= 18
-    peer.iface_length = detail::if_given(params, UCT_EP_PARAM_FIELD_IFACE_ADDR_LENGTH,
-                                         &uct_ep_params_t::iface_addr_length);
+    peer.iface_length =
+        if_given(params, UCT_EP_PARAM_FIELD_IFACE_ADDR_LENGTH, &uct_ep_params_t::iface_addr_length);
 #endif
     return peer;
 }

@@ -28,7 +28,6 @@ struct perf_estimate {
     double recv_overhead = 0;
     uct_ppn_bandwidth_t bandwidth{};
     ucs_linear_func_t latency{};
-    size_t max_inflight_eps = SIZE_MAX;
 };
 
 // What UCX told us of a peer. A part that it did not give is null, and an unknown length is 0.
@@ -36,7 +35,6 @@ struct peer_address {
     const uct_device_addr_t* device = nullptr;
     const uct_iface_addr_t* iface = nullptr;
     const uct_ep_addr_t* ep = nullptr;
-    size_t device_length = 0;
     size_t iface_length = 0;
     size_t ep_length = 0;
 };

@@ -23,11 +23,10 @@ void export_md_attr(const md_attr& from, raw::md_attr& to) noexcept {
     to.reg_alignment = 1;
 #endif
     caps.flags = from.flags | (from.can_invalidate ? invalidation : 0);
-    caps.max_alloc = from.max_alloc;
-    caps.max_reg = from.max_reg;
+    caps.max_alloc = SIZE_MAX; // as stock's "ib" domain says, though neither allocates
+    caps.max_reg = SIZE_MAX;
     caps.reg_mem_types = host;
     caps.access_mem_types = host;
-    caps.alloc_mem_types = (from.flags & UCT_MD_FLAG_ALLOC) ? host : 0;
     to.reg_cost = from.reg_cost;
     to.rkey_packed_size = from.rkey_packed_size;
     to.local_cpus = from.local_cpus;

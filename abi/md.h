@@ -18,8 +18,6 @@ inline constexpr bool md_owns_rcache = MLX4_UCX_MINOR < 16;
 struct md_attr {
     uint64_t flags = 0; // UCT_MD_FLAG_*, but for invalidation
     bool can_invalidate = false;
-    size_t max_alloc = 0;
-    size_t max_reg = SIZE_MAX;
     size_t rkey_packed_size = 0;
     ucs_linear_func_t reg_cost{};
     ucs_cpu_set_t local_cpus{};
@@ -100,34 +98,10 @@ struct md_slots {
         });
     }
 
-    static ucs_status_t mem_alloc(uct_md_h handle, size_t* length, void** address,
-                                  ucs_memory_type_t type,
-#if MLX4_UCX_MINOR >= 19
-                                  uint8_t /*sys_device*/,
-#endif
-                                  unsigned flags, const char* /*name*/, uct_mem_h* memh) {
-        if (type != UCS_MEMORY_TYPE_HOST) {
-            return UCS_ERR_UNSUPPORTED;
-        }
-        return at_c_boundary("mlx4: allocate memory",
-                             [&] { return self(handle).mem_alloc(length, address, flags, memh); });
-    }
-
-    static ucs_status_t mem_free(uct_md_h handle, uct_mem_h memh) {
-        return at_c_boundary("mlx4: free memory", [&] { return self(handle).mem_free(memh); });
-    }
-
-    static ucs_status_t mem_advise(uct_md_h handle, uct_mem_h memh, void* address, size_t length,
-                                   unsigned advice) {
-        return at_c_boundary("mlx4: advise on memory", [&] {
-            return self(handle).mem_advise(memh, address, length, advice);
-        });
-    }
-
 #if MLX4_UCX_MINOR >= 14
     static ucs_status_t mem_reg(uct_md_h handle, void* address, size_t length,
                                 const raw::mem_reg_params* params, uct_mem_h* memh) {
-        const unsigned flags = params->flags_or_none();
+        const unsigned flags = if_given(*params, params->has_flags, &raw::mem_reg_params::flags);
 #else
     static ucs_status_t mem_reg(uct_md_h handle, void* address, size_t length, unsigned flags,
                                 uct_mem_h* memh) {
@@ -137,14 +111,15 @@ struct md_slots {
     }
 
     static ucs_status_t mem_dereg(uct_md_h handle, const raw::mem_dereg_params* params) {
-        const auto has = [params](uint64_t field) { return (params->field_mask & field) != 0; };
-        const bool invalidate = has(params->has_flags) && (params->flags & params->invalidate);
-        uct_completion_t* done = invalidate && has(params->has_comp) ? params->comp : nullptr;
-        if (!has(params->has_memh) || params->memh == nullptr || (invalidate && done == nullptr)) {
+        using p = raw::mem_dereg_params;
+        uct_mem_h memh = if_given(*params, p::has_memh, &p::memh);
+        const bool invalidate = (if_given(*params, p::has_flags, &p::flags) & p::invalidate) != 0;
+        uct_completion_t* done = invalidate ? if_given(*params, p::has_comp, &p::comp) : nullptr;
+        if (memh == nullptr || (invalidate && done == nullptr)) {
             return UCS_ERR_INVALID_PARAM;
         }
         return at_c_boundary("mlx4: deregister memory",
-                             [&] { return self(handle).mem_dereg(params->memh, done); });
+                             [&] { return self(handle).mem_dereg(memh, done); });
     }
 
     static ucs_status_t mkey_pack(uct_md_h handle, uct_mem_h memh,
@@ -152,7 +127,8 @@ struct md_slots {
                                   void* /*address*/, size_t /*length*/,
 #endif
                                   const raw::mkey_pack_params* params, void* buffer) {
-        if (params->flags_or_none() & raw::mkey_pack_export) {
+        if (if_given(*params, params->has_flags, &raw::mkey_pack_params::flags) &
+            raw::mkey_pack_export) {
             return UCS_ERR_UNSUPPORTED;
         }
         return at_c_boundary("mlx4: pack key",
@@ -174,10 +150,6 @@ Md* md::find(uct_md_h handle) noexcept {
 //   ucs_status_t mem_reg(void* address, size_t length, unsigned flags, uct_mem_h*);
 //   ucs_status_t mem_dereg(uct_mem_h, uct_completion_t* invalidated);
 //   ucs_status_t mkey_pack(uct_mem_h, void* buffer);
-// and, if it has them:
-//   ucs_status_t mem_alloc(size_t* length, void** address, unsigned flags, uct_mem_h*);
-//   ucs_status_t mem_free(uct_mem_h);
-//   ucs_status_t mem_advise(uct_mem_h, void* address, size_t length, unsigned advice);
 // `invalidated` is null unless the key must be revoked: then complete() it once no peer can use
 // the key. Without md_owns_rcache, that must happen before mem_dereg returns.
 template <class Md>
@@ -190,13 +162,8 @@ const md_ops& make_md_ops() {
         ops.mem_reg = slots::mem_reg;
         ops.mem_dereg = slots::mem_dereg;
         ops.mkey_pack = slots::mkey_pack;
-        if constexpr (requires { &Md::mem_alloc; }) {
-            ops.mem_alloc = slots::mem_alloc;
-            ops.mem_free = slots::mem_free;
-        }
-        if constexpr (requires { &Md::mem_advise; }) {
-            ops.mem_advise = slots::mem_advise;
-        }
+        // The only advice is "will be needed", and a registered page is resident already.
+        ops.mem_advise = [](uct_md_h, uct_mem_h, void*, size_t, unsigned) { return UCS_OK; };
         return ops;
     }();
     return table;

@@ -54,8 +54,6 @@ struct flag_params {
 
     uint64_t field_mask;
     Flags flags;
-
-    unsigned flags_or_none() const { return (field_mask & has_flags) ? flags : 0; }
 };
 using mem_reg_params = flag_params<uint64_t>;
 using mkey_pack_params = flag_params<unsigned>;
@@ -80,12 +78,8 @@ using refused_slot = ucs_status_t (*)();
 struct md_ops {
     void (*close)(uct_md_h);
     ucs_status_t (*query)(uct_md_h, md_attr*);
-    ucs_status_t (*mem_alloc)(uct_md_h, size_t* length, void** address, ucs_memory_type_t,
-#if MLX4_UCX_MINOR >= 19
-                              uint8_t sys_device,
-#endif
-                              unsigned flags, const char* name, uct_mem_h*);
-    ucs_status_t (*mem_free)(uct_md_h, uct_mem_h);
+    refused_slot mem_alloc;
+    refused_slot mem_free;
     ucs_status_t (*mem_advise)(uct_md_h, uct_mem_h, void* address, size_t length, unsigned advice);
 #if MLX4_UCX_MINOR >= 14
     ucs_status_t (*mem_reg)(uct_md_h, void*, size_t, const mem_reg_params*, uct_mem_h*);

@@ -14,11 +14,10 @@ extern "C" {
 
 namespace mlx4::abi {
 
-// The defaults are those of UCX's own RCACHE_* settings.
 struct rcache_limits {
     unsigned long max_regions = ULONG_MAX;
     size_t max_size = SIZE_MAX;
-    size_t max_unreleased = size_t{512} << 20;
+    size_t max_unreleased = SIZE_MAX;
     bool purge_on_fork = true;
     bool holds_gpu_memory = false; // which is freed without being unmapped
 };

@@ -28,3 +28,14 @@ static_assert(UCT_VERNO_MAJOR == 1 && MLX4_UCX_MINOR >= 13 && MLX4_UCX_MINOR <= 
 
 // Binds a declaration to a symbol that UCX exports, but declares in no installed header.
 #define MLX4_UCX_SYMBOL(name) __asm__(#name) __attribute__((visibility("default")))
+
+namespace mlx4::abi {
+
+// A member of one of UCX's structures of parameters, or zero if the caller has not set its bit.
+// Such a member may lie past the end of the caller's structure, and is never read.
+template <class Params, class T>
+T if_given(const Params& params, uint64_t field, T Params::*member) noexcept {
+    return (params.field_mask & field) ? params.*member : T{};
+}
+
+} // namespace mlx4::abi

@@ -107,7 +107,6 @@ abi::md_attr memory_domain::query() const noexcept {
     abi::md_attr attr{.flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY |
                                UCT_MD_FLAG_ADVISE,
                       .can_invalidate = true,
-                      .max_alloc = SIZE_MAX,
                       .rkey_packed_size = sizeof(uct_rkey_t),
                       .reg_cost = cache_ ? lookup_cost : settings().ib.registration_cost};
     for (unsigned cpu = 0; cpu < CPU_SETSIZE && cpu < UCS_CPU_SETSIZE; ++cpu) {
@@ -177,11 +176,6 @@ ucs_status_t memory_domain::mem_dereg(uct_mem_h memh, uct_completion_t* invalida
     if (invalidated != nullptr) {
         abi::complete(*invalidated, UCS_OK);
     }
-    return UCS_OK;
-}
-
-// The only advice is "will be needed", and a registered page is resident already.
-ucs_status_t memory_domain::mem_advise(uct_mem_h, void*, size_t, unsigned) noexcept {
     return UCS_OK;
 }
 

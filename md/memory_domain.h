@@ -50,7 +50,6 @@ public:
     abi::md_attr query() const noexcept;
     ucs_status_t mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh);
     ucs_status_t mem_dereg(uct_mem_h memh, uct_completion_t* invalidated) noexcept;
-    ucs_status_t mem_advise(uct_mem_h memh, void* address, size_t length, unsigned advice) noexcept;
     ucs_status_t mkey_pack(uct_mem_h memh, void* buffer) const noexcept;
 
     // For the cache.

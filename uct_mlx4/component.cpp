@@ -37,11 +37,6 @@ struct component {
         *opened = (new memory_domain(adapter, chosen, settings().fields))->handle();
         return UCS_OK;
     }
-
-    static ucs_status_t rkey_unpack(const void* packed, uct_rkey_t* rkey) noexcept {
-        std::memcpy(rkey, packed, sizeof *rkey);
-        return UCS_OK;
-    }
 };
 
 // What the transports have in common. `Transport` adds its name, settings and needs.

@@ -46,13 +46,12 @@ TEST_P(async_lock, holds_a_timer_off_until_it_is_released) {
 
     outer.unlock();
     while (ticks == 0) { // the harness limits the time
-        context.run_missed_handlers();
         wait_a_period();
     }
 }
 
 INSTANTIATE_TEST_SUITE_P(modes, async_lock,
-                         testing::Values(UCS_ASYNC_MODE_SIGNAL, UCS_ASYNC_MODE_THREAD_SPINLOCK,
+                         testing::Values(UCS_ASYNC_MODE_THREAD_SPINLOCK,
                                          UCS_ASYNC_MODE_THREAD_MUTEX, UCS_ASYNC_MODE_POLL));
 
 // A pipe with no writer is what the descriptors of a removed adapter are: ready for ever, and

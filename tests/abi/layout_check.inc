@@ -53,8 +53,8 @@ EACH(MEMBER, domain, ops, component)
 
 PAIR(domain_ops, md_ops, uct_md_ops_t)
 SIZE(md_ops, uct_md_ops_t)
-EACH(MEMBER, domain_ops, mem_query, detect_memory_type)
-EACH(SLOT, domain_ops, close, query, mem_alloc, mem_free, mem_advise, mem_reg, mem_dereg, mkey_pack)
+EACH(MEMBER, domain_ops, mem_alloc, mem_free, mem_query, detect_memory_type)
+EACH(SLOT, domain_ops, close, query, mem_advise, mem_reg, mem_dereg, mkey_pack)
 
 PAIR(dereg, mem_dereg_params, uct_md_mem_dereg_params_t)
 EACH(MEMBER, dereg, field_mask, flags, memh, comp)
@@ -68,6 +68,7 @@ PAIR(base, base_iface, uct_base_iface_t)
 EACH(MEMBER, base, super, internal_ops, md, worker, am, am_tracer, am_tracer_arg, err_handler)
 EACH(MEMBER, base, err_handler_arg, err_handler_flags, prog, progress_flags, config)
 EACH(MEMBER, base, config.failure_level, config.max_num_eps)
+EACH(MEMBER, base, config.num_alloc_methods, config.alloc_methods)
 static_assert(sizeof(base_iface) >= sizeof(uct_base_iface_t));
 
 PAIR(handler, am_handler, uct_am_handler_t)
@@ -100,10 +101,9 @@ VALUE(perf_attr::wants_max_inflight_eps, UCT_PERF_ATTR_FIELD_MAX_INFLIGHT_EPS)
 
 using context = async_context<UCS_ENABLE_ASSERT>;
 AT(context, mode, ucs_async_context_t, mode)
-AT(context, missed, ucs_async_context_t, missed)
 AT(context, mutex, ucs_async_context_t, thread.mutex)
 AT(context, spinlock, ucs_async_context_t, thread.spinlock)
-AT(context, signal.block_count, ucs_async_context_t, signal.block_count)
+AT(context, poll_block, ucs_async_context_t, poll_block)
 #if UCS_ENABLE_ASSERT
 AT(context, mutex.owner, ucs_async_context_t, thread.mutex.owner)
 AT(context, mutex.count, ucs_async_context_t, thread.mutex.count)
@@ -138,7 +138,6 @@ constexpr bool is_as_the_loader_has_it(ucs_status_t (*)(ucp_ep_h, uint8_t, const
 static_assert(is_as_the_loader_has_it(ucp_wireup_msg_prepare));
 
 #if MLX4_UCX_MINOR >= 14
-AT(missed_queue, queue.ptail, ucs_mpmc_queue_t, queue.ptail)
 PAIR(attr, md_attr, uct_md_attr_v2_t)
 SIZE(md_attr, uct_md_attr_v2_t)
 EACH(MEMBER, attr, max_alloc, max_reg, flags, reg_mem_types, cache_mem_types, alloc_mem_types)
@@ -148,9 +147,6 @@ VALUE(mkey_pack_export, UCT_MD_MKEY_PACK_FLAG_EXPORT)
 SLOT(internal, ep_connect_to_ep_v2)
 PAIR(link, connect_to_ep_params, uct_ep_connect_to_ep_params_t)
 EACH(MEMBER, link, device_addr_length, ep_addr_length)
-#else
-AT(missed_queue, producer, ucs_mpmc_queue_t, producer)
-AT(missed_queue, consumer, ucs_mpmc_queue_t, consumer)
 #endif
 
 #if MLX4_UCX_MINOR >= 15

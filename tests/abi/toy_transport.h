@@ -121,11 +121,6 @@ struct component {
         *opened = (new md)->handle();
         return UCS_OK;
     }
-
-    static ucs_status_t rkey_unpack(const void* packed, uct_rkey_t* rkey) noexcept {
-        std::memcpy(rkey, packed, sizeof(*rkey));
-        return UCS_OK;
-    }
 };
 
 struct transport {
