@@ -10,7 +10,6 @@
 
 #include <atomic>
 #include <memory>
-#include <utility>
 
 namespace mlx4::abi {
 namespace {
@@ -129,27 +128,22 @@ bool is_about_a_qp(const ibv_async_event& event) noexcept {
     }
 }
 
-stock_component stock_component::find() noexcept {
-    stock_component found;
-    found.raw_ = find_named<raw::component>(raw::components_list, "ib");
-    return found;
+raw::component* find_stock_component() noexcept {
+    return find_named<raw::component>(raw::components_list, "ib");
 }
 
-void stock_component::add_transports_of(uct_component_h other, std::span<raw::tl> twins) noexcept {
+raw::tl* find_transport(raw::component& stock, std::string_view name) noexcept {
+    return find_named<raw::tl>(stock.tl_list, name);
+}
+
+void add_transports(raw::component& stock, uct_component_h other,
+                    std::span<raw::tl> copies) noexcept {
     ucs_list_link_t* link = &reinterpret_cast<raw::component*>(other)->tl_list;
-    for (raw::tl& twin : twins) {
+    for (raw::tl& copy : copies) {
         link = link->prev;
-        twin = *ucs_container_of(link, raw::tl, list);
-        ucs_list_insert_after(&raw_->tl_list, &twin.list);
+        copy = *ucs_container_of(link, raw::tl, list);
+        ucs_list_insert_after(&stock.tl_list, &copy.list);
     }
-}
-
-stock_component::md_open stock_component::replace_md_open(md_open ours) noexcept {
-    return std::exchange(raw_->md_open, ours);
-}
-
-raw::tl* stock_component::transport(std::string_view name) const noexcept {
-    return find_named<raw::tl>(raw_->tl_list, name);
 }
 
 } // namespace mlx4::abi

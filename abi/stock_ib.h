@@ -36,28 +36,16 @@ private:
 // Whether the event's element is a QP.
 bool is_about_a_qp(const ibv_async_event& event) noexcept;
 
-class stock_component {
-public:
-    using md_open = decltype(raw::component::md_open);
+// The "ib" component. Null until UCX has loaded its modules, and for good with UCX_MODULES=^ib.
+raw::component* find_stock_component() noexcept;
 
-    // Empty until UCX has loaded its modules, and for good with UCX_MODULES=^ib.
-    static stock_component find() noexcept;
+// One of its transports, or null.
+raw::tl* find_transport(raw::component& stock, std::string_view name) noexcept;
 
-    explicit operator bool() const noexcept { return raw_ != nullptr; }
-    uct_component_h handle() const noexcept { return reinterpret_cast<uct_component_h>(raw_); }
-
-    // Offers the transports of another component on this one's domains too. They come first,
-    // because UCP sends peers the device address of a port's last transport. `twins` has an entry
-    // for each, which UCX reads until the process ends.
-    void add_transports_of(uct_component_h other, std::span<raw::tl> twins) noexcept;
-
-    // Returns the function that it has replaced.
-    md_open replace_md_open(md_open ours) noexcept;
-    // The entry of one of its transports, or null.
-    raw::tl* transport(std::string_view name) const noexcept;
-
-private:
-    raw::component* raw_ = nullptr;
-};
+// Offers the transports of `other` on the domains of `stock` too. They come first, because UCP
+// sends peers the device address of a port's last transport. `copies` has room for each of them,
+// and UCX reads it until the process ends.
+void add_transports(raw::component& stock, uct_component_h other,
+                    std::span<raw::tl> copies) noexcept;
 
 } // namespace mlx4::abi

@@ -6,8 +6,8 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
-#include <span>
+#include <filesystem>
+#include <functional>
 
 namespace mlx4 {
 namespace {
@@ -18,32 +18,22 @@ thread_local size_t last_ring_bytes = 0;
 // The context of our QPs that need none, which tells them from stock's.
 last_wqe_watch unwatched;
 
-class device_list {
-public:
-    device_list() : list_(ibv_get_device_list(&count_), ibv_free_device_list) {}
+// By its driver, as the loader decides: see uct_mlx4/node.c.
+bool is_mlx4(const ibv_device& adapter) {
+    std::error_code no_driver;
+    const std::string link = std::string(adapter.ibdev_path) + "/device/driver";
+    return std::filesystem::read_symlink(link, no_driver).filename() == "mlx4_core";
+}
 
-    std::span<ibv_device*> all() const noexcept {
-        return {list_.get(), list_ ? static_cast<size_t>(count_) : 0};
+// Calls `visit` with each mlx4 adapter, which can be opened only meanwhile.
+void for_each_adapter(const std::function<void(ibv_device&)>& visit) {
+    const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list(
+        ibv_get_device_list(nullptr), ibv_free_device_list);
+    for (ibv_device** each = list.get(); each != nullptr && *each != nullptr; ++each) {
+        if (is_mlx4(**each)) {
+            visit(**each);
+        }
     }
-
-private:
-    int count_ = 0;
-    std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list_;
-};
-
-adapter_listing identify(ibv_device* adapter) {
-    constexpr unsigned mellanox = 0x15b3;
-    constexpr unsigned older_connectx[] = {0x6340, 0x634a, 0x6354, 0x6368, 0x6372, 0x6732,
-                                           0x673c, 0x6746, 0x6750, 0x675a, 0x6764, 0x676e};
-    const auto pci_id = [&](const char* file) {
-        const std::string text = read_line(std::string(adapter->ibdev_path) + "/device/" + file);
-        return static_cast<unsigned>(std::strtoul(text.c_str(), nullptr, 16));
-    };
-    const unsigned id = pci_id("vendor") == mellanox ? pci_id("device") : 0;
-    return {.name = ibv_get_device_name(adapter),
-            .pci_device_id = id,
-            .is_mlx4 = (id >= 0x1002 && id <= 0x1010) ||
-                       std::ranges::find(older_connectx, id) != std::end(older_connectx)};
 }
 
 std::string explain_open_failure(int code, const ibv_device& adapter) {
@@ -69,19 +59,21 @@ std::string explain_open_failure(int code, const ibv_device& adapter) {
 }
 
 engine::context_ptr open_context(const char* name) {
-    const device_list devices;
-    for (ibv_device* adapter : devices.all()) {
-        if (std::strcmp(ibv_get_device_name(adapter), name) == 0 && identify(adapter).is_mlx4) {
-            engine::context_ptr context(ibv_open_device(adapter));
-            if (!context) {
-                const int code = errno;
-                fail(code, "cannot open the adapter: %s: %s", std::strerror(code),
-                     explain_open_failure(code, *adapter).c_str());
-            }
-            return context;
+    engine::context_ptr context;
+    for_each_adapter([&](ibv_device& adapter) {
+        if (std::strcmp(adapter.name, name) != 0) {
+            return;
         }
+        context.reset(ibv_open_device(&adapter));
+        if (const int code = errno; !context) {
+            fail(code, "cannot open the adapter: %s: %s", std::strerror(code),
+                 explain_open_failure(code, adapter).c_str());
+        }
+    });
+    if (!context) {
+        fail(ENODEV, "there is no mlx4 adapter of that name");
     }
-    fail(ENODEV, "there is no mlx4 adapter of that name");
+    return context;
 }
 
 engine::pd_ptr allocate_pd(ibv_context* context) {
@@ -112,11 +104,10 @@ auto with_ring(const std::string& otherwise, Create&& create) {
 
 } // namespace
 
-std::vector<adapter_listing> list_adapters() {
-    const device_list devices;
-    std::vector<adapter_listing> found;
-    std::ranges::transform(devices.all(), std::back_inserter(found), identify);
-    return found;
+std::vector<std::string> mlx4_adapters() {
+    std::vector<std::string> names;
+    for_each_adapter([&](const ibv_device& adapter) { names.emplace_back(adapter.name); });
+    return names;
 }
 
 void* device::ring_allocator::allocate(size_t bytes, void* self) noexcept {

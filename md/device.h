@@ -17,14 +17,8 @@
 
 namespace mlx4 {
 
-struct adapter_listing {
-    std::string name;
-    unsigned pci_device_id; // 0 unless the vendor is Mellanox
-    bool is_mlx4;
-};
-
-// Every verbs device of the node. None if there is no RDMA support at all.
-std::vector<adapter_listing> list_adapters();
+// The names of the node's mlx4 adapters. None if there is no RDMA support at all.
+std::vector<std::string> mlx4_adapters();
 
 inline constexpr unsigned every_right = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
                                         IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;

@@ -141,15 +141,10 @@ std::set<std::string> available_transports() {
     }
     uct_component* const stock = share_stock_domains(registered);
     uct_component* const serving = stock != nullptr ? stock : registered;
-    uct_md_config_t* config = nullptr;
-    if (uct_md_config_read(serving, nullptr, nullptr, &config) != UCS_OK) {
-        return names;
-    }
-    const std::unique_ptr<uct_md_config_t, decltype(&uct_config_release)> owner(config,
-                                                                                uct_config_release);
+    const config_ptr config = read_md_config(serving);
     for (const std::string& adapter : mlx4_adapters()) {
         uct_md_h opened = nullptr;
-        if (uct_md_open(serving, adapter.c_str(), config, &opened) != UCS_OK) {
+        if (!config || uct_md_open(serving, adapter.c_str(), config.get(), &opened) != UCS_OK) {
             continue;
         }
         const std::unique_ptr<uct_md, decltype(&uct_md_close)> domain(opened, uct_md_close);

@@ -10,23 +10,12 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
 
 namespace mlx4 {
 namespace {
 
-using config_ptr = std::unique_ptr<void, decltype(&uct_config_release)>;
-
 uct_component_h our_component = nullptr;
-abi::stock_component::md_open open_stock_domain = nullptr;
-
-config_ptr read_md_config(uct_component_h component) {
-    uct_md_config_t* config = nullptr;
-    if (const ucs_status_t status = uct_md_config_read(component, nullptr, nullptr, &config)) {
-        throw abi::status_error(status, "a UCX_MLX4_* or UCX_IB_* setting is invalid");
-    }
-    return {config, uct_config_release};
-}
+decltype(abi::raw::component::md_open) open_stock_domain = nullptr;
 
 // Empty if there is no such setting.
 std::string value_of(const void* config, const char* name) {
@@ -63,8 +52,12 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
         try {
             if (std::ranges::count(mlx4_adapters(), name) > 0) {
                 const config_ptr ours = read_md_config(our_component);
-                auto& settings = *static_cast<md_settings*>(ours.get());
-                inherit_changes(ib_md_fields(), read_md_config(stock).get(), config, &settings.ib);
+                const config_ptr theirs = read_md_config(stock);
+                if (!ours || !theirs) {
+                    fail(EINVAL, "a UCX_MLX4_* or UCX_IB_* setting is invalid");
+                }
+                auto& settings = *reinterpret_cast<md_settings*>(ours.get());
+                inherit_changes(ib_md_fields(), theirs.get(), config, &settings.ib);
                 new memory_domain(abi::stock_domain(*opened), settings, md_settings_table().fields);
             }
         } catch (const std::runtime_error& refusal) {
@@ -82,8 +75,8 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
 template <const char* Name>
 class stock_transport {
 public:
-    static void follow_ours(const abi::stock_component& stock) noexcept {
-        if (abi::raw::tl* const entry = stock.transport(Name)) {
+    static void follow_ours(abi::raw::component& stock) noexcept {
+        if (abi::raw::tl* const entry = abi::find_transport(stock, Name)) {
             stock_ = *entry;
             entry->query_devices = query_devices;
             entry->iface_open = open;
@@ -142,29 +135,25 @@ constexpr char ud_verbs[] = "ud_verbs";
 
 } // namespace
 
-std::vector<std::string> mlx4_adapters() {
-    std::vector<std::string> names;
-    for (const adapter_listing& adapter : list_adapters()) {
-        if (adapter.is_mlx4) {
-            names.push_back(adapter.name);
-        }
-    }
-    return names;
+config_ptr read_md_config(uct_component_h component) {
+    uct_md_config_t* config = nullptr;
+    const ucs_status_t status = uct_md_config_read(component, nullptr, nullptr, &config);
+    return {status == UCS_OK ? config : nullptr, uct_config_release};
 }
 
 uct_component_h share_stock_domains(uct_component_h ours) noexcept {
     static std::mutex lock;
     const std::lock_guard guard(lock);
-    abi::stock_component stock = abi::stock_component::find();
-    if (stock && our_component == nullptr) {
+    abi::raw::component* const stock = abi::find_stock_component();
+    if (stock != nullptr && our_component == nullptr) {
         our_component = ours;
-        static std::array<abi::raw::tl, transport_count> twins;
-        stock.add_transports_of(ours, twins);
-        stock_transport<rc_verbs>::follow_ours(stock);
-        stock_transport<ud_verbs>::follow_ours(stock);
-        open_stock_domain = stock.replace_md_open(open_and_adopt);
+        static std::array<abi::raw::tl, transport_count> copies;
+        abi::add_transports(*stock, ours, copies);
+        stock_transport<rc_verbs>::follow_ours(*stock);
+        stock_transport<ud_verbs>::follow_ours(*stock);
+        open_stock_domain = std::exchange(stock->md_open, open_and_adopt);
     }
-    return stock.handle();
+    return reinterpret_cast<uct_component_h>(stock);
 }
 
 } // namespace mlx4

@@ -7,16 +7,17 @@
 
 #include "abi/ucx.h"
 
-#include <string>
-#include <vector>
+#include <memory>
 
 namespace mlx4 {
 
-// How many our component has.
+// How many transports our component has.
 inline constexpr size_t transport_count = 3;
 
-// The adapters whose domains we take over or open. Throws.
-std::vector<std::string> mlx4_adapters();
+using config_ptr = std::unique_ptr<uct_md_config_t, decltype(&uct_config_release)>;
+
+// The settings of a component's memory domains. Null if one is invalid, which UCX logs.
+config_ptr read_md_config(uct_component_h component);
 
 // Returns the "ib" component, which from now on offers the transports of `ours`. Returns null if
 // UCX has not loaded it, and may then be called again.
