@@ -194,6 +194,9 @@ void device::give_back(engine::blueflame& reg) noexcept {
 }
 
 registration device::register_memory(void* address, size_t length, unsigned access) const {
+    constexpr const char* out_of_translation_entries =
+        "the adapter may be out of address translation entries (MTT); raise mlx4_core's "
+        "log_mtts_per_seg, or register less";
     engine::mr_ptr mr(ibv_reg_mr(pd(), address, length, access));
     if (!mr) {
         const int code = errno;

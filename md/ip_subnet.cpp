@@ -18,17 +18,6 @@ namespace {
 constexpr unsigned bits_in_gid = 128;
 constexpr unsigned bits_in_ipv4 = 32;
 
-unsigned length_of_mask(const sockaddr& mask) noexcept {
-    if (mask.sa_family == AF_INET) {
-        return std::popcount(reinterpret_cast<const sockaddr_in&>(mask).sin_addr.s_addr);
-    }
-    unsigned length = 0;
-    for (const uint8_t byte : reinterpret_cast<const sockaddr_in6&>(mask).sin6_addr.s6_addr) {
-        length += std::popcount(byte);
-    }
-    return length;
-}
-
 ip_subnet::gid gid_of(const sockaddr& address) noexcept {
     if (address.sa_family == AF_INET6) {
         return std::to_array(reinterpret_cast<const sockaddr_in6&>(address).sin6_addr.s6_addr);
@@ -36,6 +25,12 @@ ip_subnet::gid gid_of(const sockaddr& address) noexcept {
     const auto bytes = std::bit_cast<std::array<uint8_t, 4>>(
         reinterpret_cast<const sockaddr_in&>(address).sin_addr);
     return {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+unsigned length_of_mask(const sockaddr& mask) noexcept {
+    const auto halves = std::bit_cast<std::array<uint64_t, 2>>(gid_of(mask));
+    const unsigned mapping_bits = mask.sa_family == AF_INET ? 16 : 0; // those of ::ffff:
+    return std::popcount(halves[0]) + std::popcount(halves[1]) - mapping_bits;
 }
 
 } // namespace

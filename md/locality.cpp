@@ -86,9 +86,9 @@ double pcie_link::bandwidth() const noexcept {
 locality::locality(ibv_device* device) {
     const std::string folder = std::string(device->ibdev_path) + "/device/";
     std::error_code no_link;
-    pci_address_ = std::filesystem::canonical(folder, no_link).filename();
-    if (!pci_address_.empty()) {
-        system_device_ = abi::find_sys_device(pci_address_.c_str(), ibv_get_device_name(device));
+    const std::string pci_address = std::filesystem::canonical(folder, no_link).filename();
+    if (!pci_address.empty()) {
+        system_device_ = abi::find_sys_device(pci_address.c_str(), ibv_get_device_name(device));
     }
     if (const std::string node = read_line(folder + "numa_node"); !node.empty()) {
         numa_node_ = static_cast<int>(std::strtol(node.c_str(), nullptr, 10));

@@ -36,9 +36,7 @@ class locality {
 public:
     explicit locality(ibv_device* device);
 
-    const std::string& pci_address() const noexcept { return pci_address_; }
     abi::sys_device system_device() const noexcept { return system_device_; }
-    int numa_node() const noexcept { return numa_node_; } // negative if unknown
     const cpu_set_t& near_cpus() const noexcept { return near_cpus_; }
     const pcie_link& link() const noexcept { return link_; }
 
@@ -63,9 +61,8 @@ private:
     mapped_pages<void> map_or_fail(const char* purpose, size_t bytes,
                                    std::span<const uct_alloc_method_t> methods) const;
 
-    std::string pci_address_;
     abi::sys_device system_device_ = abi::unknown_sys_device;
-    int numa_node_ = -1;
+    int numa_node_ = -1; // if it is unknown
     cpu_set_t near_cpus_{};
     pcie_link link_;
 };

@@ -33,10 +33,6 @@ size_t pinned_according_to_kernel() {
 
 } // namespace
 
-const char* const out_of_translation_entries =
-    "the adapter may be out of address translation entries (MTT); raise mlx4_core's "
-    "log_mtts_per_seg, or register less";
-
 pinned_bytes::pinned_bytes(size_t bytes) noexcept : bytes_(bytes) {
     const size_t now = pinned_by_us += bytes_;
     for (size_t most = most_pinned; most < now && !most_pinned.compare_exchange_weak(most, now);) {

@@ -36,7 +36,4 @@ size_t spare_lockable_bytes() noexcept;
 // on locked memory only if the need passes it, and `otherwise` if not.
 std::string explain_pin_failure(size_t bytes, const std::string& otherwise);
 
-// The `otherwise` for a registration.
-extern const char* const out_of_translation_entries;
-
 } // namespace mlx4

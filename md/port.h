@@ -40,7 +40,6 @@ public:
     uint8_t number() const noexcept { return number_; }
     const std::string& name() const noexcept { return name_; }
     const port_address& address() const noexcept { return address_; }
-    unsigned gid_index() const noexcept { return gid_.index; }
     size_t max_message() const noexcept { return attr_.max_msg_sz; }
     unsigned path_count() const noexcept { return path_count_; }
 

@@ -12,13 +12,6 @@
 namespace mlx4 {
 namespace {
 
-// Also of the quotes and the carriage return that a configuration file may leave.
-std::string_view trim(std::string_view text) noexcept {
-    constexpr std::string_view ignored = " \t\r\n\"'";
-    text.remove_prefix(std::min(text.find_first_not_of(ignored), text.size()));
-    return text.substr(0, text.find_last_not_of(ignored) + 1);
-}
-
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) noexcept {
     return std::ranges::any_of(words, [&](std::string_view word) {
         return text.size() == word.size() &&
@@ -95,6 +88,12 @@ constexpr reader_pair reader_pairs[] = {
     pair_with<read_into<double, parse_seconds>, ucs_config_sscanf_time>};
 
 } // namespace
+
+std::string_view trim(std::string_view text) noexcept {
+    constexpr std::string_view ignored = " \t\r\n\"'";
+    text.remove_prefix(std::min(text.find_first_not_of(ignored), text.size()));
+    return text.substr(0, text.find_last_not_of(ignored) + 1);
+}
 
 std::optional<unsigned long> parse_count(std::string_view text) noexcept {
     text = trim(text);

@@ -10,6 +10,9 @@
 
 namespace mlx4 {
 
+// Without the blanks, quotes and carriage return that a configuration file may leave around it.
+std::string_view trim(std::string_view text) noexcept;
+
 // A number, perhaps hexadecimal, perhaps with k, M, G or T and B; "auto"; "inf" or -1.
 std::optional<unsigned long> parse_count(std::string_view text) noexcept;
 // Hexadecimal with or without 0x, or "auto".

@@ -77,7 +77,6 @@ def test_outlier_is_named(tmp_path, figure, count, text):
     ("ud_mlx4", "waits_for_send_queue", "UCX_UD_MLX4_TX_QUEUE_LEN"),
     ("rc_mlx4", "waits_for_completion_queue", "UCX_RC_MLX4_TX_CQ_LEN"),
     ("rc_mlx4", "waits_for_buffers", "UCX_RC_MLX4_TX_MAX_BUFS"),
-    ("xrc_mlx4", "fragmented_messages", "UCX_XRC_MLX4_RX_QUEUE_LEN"),
     ("xrc_mlx4", "refused_srq_growths", "UCX_XRC_MLX4_RX_QUEUE_LEN"),
     ("ud_mlx4", "packets_resent", "--fabric"),
     ("rc_mlx4", "port_events", "cable"),

@@ -58,7 +58,6 @@ std::string describe_trouble(const figures& f) {
     }
     add(packets_resent, "packet resent", "packets resent");
     add(requests_replayed, "request replayed", "requests replayed");
-    add(fragmented_messages, "message sent in pieces", "messages sent in pieces");
     add(port_events, "port event", "port events");
     add(endpoint_failures, "failed connection", "failed connections");
     add(refused_registrations, "refused registration", "refused registrations");
@@ -108,11 +107,6 @@ void advise_on_lane(const lane& where, const figures& f, std::vector<advice>& al
                        f.operations(), kind.lacking),
                 cure);
         }
-    }
-    if (is_common(fragmented_messages, 100, 10)) {
-        say(format("%" PRIu64 " of %" PRIu64 " messages went in pieces, for want of a large buffer",
-                   f[fragmented_messages], f[messages_sent]),
-            "raise UCX_XRC_MLX4_RX_QUEUE_LEN");
     }
     if (f[refused_srq_growths] > 0) {
         say(std::string("receive buffers ran low and no more could be added, which delays the "

@@ -30,7 +30,7 @@ enum class figure : uint8_t {
     waits_for_order,
     packets_resent,
     requests_replayed,
-    fragmented_messages, // always 0, except in the reports of version 0.1
+    fragmented_messages, // always 0; version 1 of the JSON has this field
     port_events,
     endpoint_failures,
     refused_registrations,

@@ -27,7 +27,7 @@ bool is_tracing() noexcept {
 class observer final : public figure_source {
 public:
     observer(interface& iface, const char* transport, void (*update_counters)(interface&))
-        : iface_(iface), lane_(transport, iface.local_port().name()), inner_(iface.ops()),
+        : figure_source({transport, iface.local_port().name()}), iface_(iface), inner_(iface.ops()),
           update_counters_(update_counters) {}
 
     // From here on the interface owns the observer.
@@ -37,8 +37,6 @@ public:
         wrap_messages(iface_.ops());
         wrap_transfers(iface_.ops());
     }
-
-    const lane& where() const noexcept override { return lane_; }
 
     figures read() const noexcept override {
         figures all;
@@ -272,7 +270,6 @@ private:
     }
 
     interface& iface_;
-    const lane lane_;
     const uct_iface_ops_t inner_;
     void (*const update_counters_)(interface&);
     std::array<counter, figure_count> counts_;
@@ -283,10 +280,12 @@ private:
 
 void observe_if_wanted(interface& iface, const char* transport,
                        void (*update_counters)(interface&)) {
-    const destination wanted(iface.domain().settings().report);
-    if (!wanted.is_off() || is_tracing()) {
+    const char* const setting = iface.domain().settings().report;
+    if (is_wanted(setting) || is_tracing()) {
         auto watcher = std::make_unique<observer>(iface, transport, update_counters);
-        enlist(*watcher, wanted);
+        if (is_wanted(setting)) {
+            enlist(*watcher, setting);
+        }
         watcher.release()->attach();
     }
 }

@@ -6,8 +6,7 @@
 #include "base/launcher.h"
 #include "engine/error.h"
 #include "md/pinning.h"
-
-#include <strings.h>
+#include "uct_mlx4/setting_types.h"
 
 #include <algorithm>
 #include <cstring>
@@ -18,11 +17,6 @@
 
 namespace mlx4::report {
 namespace {
-
-bool is_one_of(const std::string& word, std::initializer_list<const char*> choices) {
-    return std::ranges::any_of(
-        choices, [&](const char* choice) { return strcasecmp(word.c_str(), choice) == 0; });
-}
 
 // Leaves out what would need escaping in JSON or in a file's name.
 std::string plain(std::string name) {
@@ -87,38 +81,19 @@ int write_file(const process& self, const std::filesystem::path& directory) {
     return stream && std::rename(draft.c_str(), file.c_str()) == 0 ? 0 : errno;
 }
 
-class ledger {
-public:
+// The figures of all interfaces that the process has opened.
+struct ledger {
     // Never destroyed, since other handlers of the exit may still close interfaces.
     static ledger& instance() {
         static ledger& only = *new ledger;
         return only;
     }
 
-    void enlist(const figure_source& source, const destination& to) {
-        const std::lock_guard guard(lock_);
-        totals_.lanes[source.where()];
-        open_.insert(&source);
-        if (to_.is_off()) {
-            to_ = to;
-            totals_.pid = getpid();
-            std::atexit([] { instance().conclude(); });
-        }
-    }
-
-    void retire(const figure_source& source) noexcept {
-        const std::lock_guard guard(lock_);
-        if (open_.erase(&source) != 0) {
-            totals_.lanes.find(source.where())->second += source.read();
-        }
-    }
-
-private:
     process snapshot() {
-        const std::lock_guard guard(lock_);
-        process self = totals_;
-        for (const figure_source* source : open_) {
-            self.lanes[source->where()] += source->read();
+        const std::lock_guard guard(lock);
+        process self = totals;
+        for (const figure_source* source : open) {
+            self.lanes[source->where] += source->read();
         }
         self.host = plain(host_name());
         self.job = plain(launcher_job());
@@ -130,52 +105,57 @@ private:
     }
 
     void conclude() noexcept try {
-        if (totals_.pid != getpid()) {
+        if (totals.pid != getpid()) {
             return; // a child of fork(), whose figures are its parent's
         }
         const process self = snapshot();
-        if (to_.directory().empty()) {
+        if (directory.empty()) {
             print(self);
-        } else if (const int err = write_file(self, to_.directory())) {
+        } else if (const int err = write_file(self, directory)) {
             std::fprintf(stderr,
                          "%scannot write to %s: %s; set UCX_MLX4_REPORT to y, or to a directory "
                          "that every node can write\n",
-                         prefix_for(self).c_str(), to_.directory().c_str(), std::strerror(err));
+                         prefix_for(self).c_str(), directory.c_str(), std::strerror(err));
             print(self);
         }
     } catch (const std::exception& error) {
         std::fprintf(stderr, "uct-mlx4: cannot make the report: %s\n", error.what());
     }
 
-    std::mutex lock_;
-    destination to_;
-    process totals_; // of the interfaces that have closed
-    std::set<const figure_source*> open_;
+    std::mutex lock;
+    std::filesystem::path directory; // empty for stderr
+    process totals;                  // of the interfaces that have closed
+    std::set<const figure_source*> open;
 };
 
 } // namespace
 
-destination::destination(std::string_view setting) {
-    constexpr const char* padding = " \t\r\n\"'"; // which files of settings leave around a value
-    setting.remove_prefix(std::min(setting.find_first_not_of(padding), setting.size()));
-    const std::string value(setting.substr(0, setting.find_last_not_of(padding) + 1));
-    on_ = !is_one_of(value, {"", "n", "no", "off", "false", "0"});
-    if (on_ && !is_one_of(value, {"y", "yes", "on", "true", "1"})) {
-        // The program may change its directory before it exits.
-        std::error_code no_directory;
-        const std::filesystem::path absolute = std::filesystem::absolute(value, no_directory);
-        directory_ = no_directory ? value : absolute.string();
-    }
+bool is_wanted(std::string_view setting) noexcept {
+    return parse_switch(setting).value_or(!trim(setting).empty());
 }
 
-void enlist(const figure_source& source, const destination& to) {
-    if (!to.is_off()) {
-        ledger::instance().enlist(source, to);
+void enlist(const figure_source& source, std::string_view setting) {
+    ledger& all = ledger::instance();
+    const std::lock_guard guard(all.lock);
+    all.totals.lanes[source.where];
+    if (all.totals.pid == 0) {
+        if (!parse_switch(setting)) {
+            // The program may change its directory before it exits.
+            std::error_code no_directory;
+            all.directory = std::filesystem::current_path(no_directory) / trim(setting);
+        }
+        all.totals.pid = getpid();
+        std::atexit([] { ledger::instance().conclude(); });
     }
+    all.open.insert(&source);
 }
 
 void retire(const figure_source& source) noexcept {
-    ledger::instance().retire(source);
+    ledger& all = ledger::instance();
+    const std::lock_guard guard(all.lock);
+    if (all.open.erase(&source) != 0) {
+        all.totals.lanes.find(source.where)->second += source.read();
+    }
 }
 
 } // namespace mlx4::report

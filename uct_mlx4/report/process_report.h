@@ -8,31 +8,24 @@
 
 namespace mlx4::report {
 
-// What UCX_MLX4_REPORT asks for.
-class destination {
-public:
-    destination() = default;
-    explicit destination(std::string_view setting);
-
-    bool is_off() const noexcept { return !on_; }
-    const std::string& directory() const noexcept { return directory_; } // empty for stderr
-
-private:
-    bool on_ = false;
-    std::string directory_;
-};
-
+// An open interface, as the report sees it.
 class figure_source {
 public:
-    virtual const lane& where() const noexcept = 0;
+    explicit figure_source(lane its_lane) : where(std::move(its_lane)) {}
+
     virtual figures read() const noexcept = 0; // in any thread
+
+    const lane where;
 
 protected:
     ~figure_source() = default;
 };
 
-// The report will include `source`, unless `to` is off.
-void enlist(const figure_source& source, const destination& to);
+// Whether this value of UCX_MLX4_REPORT asks for a report: it is "y", or names a directory.
+bool is_wanted(std::string_view setting) noexcept;
+
+// Has the report include `source`. The first call's setting says where the report goes.
+void enlist(const figure_source& source, std::string_view setting);
 // Keeps the last figures of a source that is about to go.
 void retire(const figure_source& source) noexcept;
 
