@@ -12,7 +12,8 @@ using plain_context = raw::async_context<false>;
 
 enum class layout { unknown, plain, checked };
 
-// No installed header tells whether UCX has assertions, so see where it stores the mode.
+// A UCX built with assertions has a larger mutex, which moves the context's `mode`. No installed
+// header tells which build is loaded, so have UCX fill a context, and see where the mode lands.
 layout probe_layout() noexcept {
     constexpr size_t ample_size = 1024;
     constexpr ucs_async_mode_t mode = UCS_ASYNC_MODE_POLL;
@@ -62,7 +63,7 @@ bool async_context::try_lock() noexcept {
     if (pthread_mutex_trylock(&mutex) != 0) {
         return false;
     }
-    lock_in_other_modes(); // once more, which records the owner
+    lock_in_other_modes(); // the mutex is recursive, and this call records its owner
     pthread_mutex_unlock(&mutex);
     return true;
 }
@@ -100,7 +101,8 @@ async_handler::~async_handler() {
 
 async_handler async_handler::timer(const async_context& context, std::chrono::nanoseconds period,
                                    ucs_async_event_cb_t callback, void* arg) {
-    // UCX's thread sleeps whole milliseconds, rounded down. For a hair less than one it would spin.
+    // UCX's thread rounds its sleep down to whole milliseconds, and would spin for a period that
+    // conversion has left just below one. So add a microsecond.
     const std::chrono::duration<double> seconds = period + std::chrono::microseconds(1);
     const auto interval = static_cast<ucs_time_t>(seconds.count() * raw::clocks_per_second());
     int id = none;

@@ -24,7 +24,7 @@ public:
         }
     }
 
-    // Only another thread can make it fail.
+    // Returns false if another thread holds the lock.
     bool try_lock() noexcept;
 
     void unlock() noexcept {
@@ -83,9 +83,9 @@ public:
     }
     ~async_handler();
 
-    // These throw status_error. With no context, `callback` runs in UCX's thread under no lock,
-    // and must read all that there is: it is not called again for a descriptor that merely stays
-    // ready, as those of a removed device do.
+    // Both throw status_error. With a null context, `callback` runs in UCX's thread under no lock.
+    // The descriptor is then edge-triggered, so the callback must read it empty: a removed device's
+    // descriptor stays ready for ever, and would otherwise make that thread spin.
     static async_handler timer(const async_context& context, std::chrono::nanoseconds period,
                                ucs_async_event_cb_t callback, void* arg);
     static async_handler on_readable(const async_context* context, int fd,

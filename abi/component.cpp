@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The parts of a component that are the same whatever it drives.
+// Fills the entries by which libuct knows a component and its transports.
 #include "abi/component.h"
 
 #include "abi/async.h"

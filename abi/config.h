@@ -10,7 +10,7 @@
 
 namespace mlx4::abi {
 
-// Older versions' own transports pass over UCX_IB_ROCE_SUBNETS.
+// Before 1.18, UCX's own transports ignore UCX_IB_ROCE_SUBNETS.
 inline constexpr bool stock_has_roce_subnets = MLX4_UCX_MINOR >= 18;
 
 // The first member of a memory domain's settings, and its table.
@@ -30,13 +30,14 @@ inline ucs_config_field_t nested_table(const char* prefix, const char* defaults,
     return {prefix, defaults, nullptr, offset, UCS_CONFIG_TYPE_TABLE(table)};
 }
 
-// A row that `ucx_info -c` does not list, and that reads `original`'s variable once more.
+// A second row for the variable of `original`, with another parser. It has no default, so `ucx_info
+// -c` does not list it.
 inline ucs_config_field_t alias_row(const ucs_config_field_t& original,
                                     const ucs_config_parser_t& parser) {
     return {original.name, nullptr, "", original.offset, parser};
 }
 
-// The rows that a row nests, or null.
+// The table that `row` nests, or null if it is a plain setting.
 inline const ucs_config_field_t* nested_rows(const ucs_config_field_t& row) {
     return row.parser.read == ucs_config_sscanf_table
                ? static_cast<const ucs_config_field_t*>(row.parser.arg)
@@ -53,7 +54,7 @@ struct config_table {
     size_t size = 0;
 };
 
-// Settings with strings and lists of their own. UCX frees those that it passes to an open call.
+// A deep copy of parsed settings. UCX frees the original as soon as an open call returns.
 template <class Settings>
 class config_copy {
 public:

@@ -9,7 +9,7 @@
 
 namespace mlx4::abi {
 
-// A failure that reaches UCX as `status`. An empty message means that it is logged already.
+// An exception that reaches UCX as `status`. An empty message means that UCX has logged the cause.
 class status_error : public std::runtime_error {
 public:
     explicit status_error(ucs_status_t status, const std::string& message = {})
@@ -24,6 +24,8 @@ private:
 // Logs the exception being handled, and returns the status that stands for it.
 ucs_status_t report_current_exception(const char* what) noexcept;
 
+// Returns the status of `body`. If that throws, logs the exception after `what`, and returns an
+// error.
 template <class Body>
 ucs_status_t at_c_boundary(const char* what, Body&& body) noexcept {
     try {

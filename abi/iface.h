@@ -13,7 +13,7 @@ namespace mlx4::abi {
 
 using internal_ops = raw::iface_internal_ops;
 
-// From 1.18 a transport says that it reaches other nodes.
+// From 1.18, UCP takes the peer on a lane without this flag to be on the same node.
 #if MLX4_UCX_MINOR >= 18
 inline constexpr uint64_t iface_flag_inter_node = UCT_IFACE_FLAG_INTER_NODE;
 #else
@@ -23,7 +23,7 @@ inline constexpr uint64_t iface_flag_inter_node = 0;
 // From 1.22 UCP's error handler answers UCS_OK even if the application has none.
 inline constexpr bool ucp_claims_every_failure = MLX4_UCX_MINOR >= 22;
 
-// It may say that a message never overtakes an earlier put, which saves UCP a fence. The flag came
+// This flag says that a message never overtakes an earlier put, which saves UCP a fence. It came
 // with 1.22, and not every tree of 1.23 has it.
 #ifdef UCT_IFACE_FLAG_PUT_AM_ORDER
 inline constexpr uint64_t iface_flag_put_am_order = UCT_IFACE_FLAG_PUT_AM_ORDER;
@@ -48,7 +48,8 @@ public:
         return static_cast<Iface&>(*reinterpret_cast<base_iface*>(handle));
     }
 
-    // This interface's own copy. Progress, once enabled, calls iface_progress with no step between.
+    // This interface's own copy of the operations. UCX registers iface_progress itself as the
+    // progress callback, so change that slot before progress is enabled.
     uct_iface_ops_t& ops() noexcept { return raw_.super.ops; }
     ucs_thread_mode_t thread_mode() const noexcept { return raw_.worker->thread_mode; }
     async_context async() const { return async_context(raw_.worker->async); }
@@ -61,7 +62,7 @@ public:
         return handler.cb(handler.arg, data, length, flags);
     }
 
-    // For whoever stands between UCX and the transport: see uct_mlx4/report/observer.h.
+    // These two let the report count an interface's traffic: see uct_mlx4/report/observer.h.
     void*& observer() noexcept { return observer_; }
     std::span<raw::am_handler> am_handlers() noexcept { return raw_.am; }
 
@@ -79,18 +80,18 @@ public:
 
     // Tells the user that `ep` failed. UCS_OK means that it was handled; `ep` may then be gone.
     ucs_status_t handle_ep_error(uct_ep_h ep, ucs_status_t status) const noexcept {
-        // For a peer that is gone, UCX's own transports report only a time-out. UCP 1.13 relies on
-        // that: it is what every later operation on the endpoint returns.
+        // UCX's own transports report a lost peer only as a time-out. UCP 1.13 relies on that,
+        // since it returns the same status from every later operation on the endpoint.
         if (MLX4_UCX_MINOR == 13 && status == UCS_ERR_CONNECTION_RESET) {
             status = UCS_ERR_ENDPOINT_TIMEOUT;
         }
         return raw_.err_handler ? raw_.err_handler(raw_.err_handler_arg, ep, status) : status;
     }
 
-    // How loudly to log a peer's failure, given what handle_ep_error returned for it.
+    // The level at which to log a peer's failure, given what handle_ep_error() returned for it.
     ucs_log_level_t failure_log_level(ucs_status_t handled, ucs_status_t status) const noexcept;
 
-    // The setting ALLOC.
+    // The user's order of ways to allocate memory, from the setting ALLOC.
     std::span<const uct_alloc_method_t> alloc_methods() const noexcept {
         return {raw_.config.alloc_methods, raw_.config.num_alloc_methods};
     }
@@ -123,7 +124,8 @@ struct rx_alignment {
     size_t offset;
 };
 
-// The user's wish, or by default a cache line at `default_offset`. Throws status_error.
+// The alignment that `params` ask for, or else a cache line at `default_offset`. Throws
+// status_error.
 rx_alignment am_alignment(const uct_iface_params_t& params, size_t buffer_size,
                           size_t default_offset, size_t payload_offset);
 

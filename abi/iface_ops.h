@@ -18,7 +18,8 @@ namespace mlx4::abi {
 
 using ep_operation = raw::ep_operation;
 
-// From 1.14 UCX's own transports count the bus in their estimates. UCP compares ours with theirs.
+// From 1.14, UCX's own transports add the PCIe bus's delays to their estimates. Ours must then add
+// them too, since UCP compares the two.
 inline constexpr bool estimates_include_bus = MLX4_UCX_MINOR >= 14;
 
 // Times are in seconds, bandwidth in bytes a second.

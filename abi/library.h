@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// A loaded library of UCX that we are not linked with. A process may hold several copies of UCX,
-// so a library is found by a function that it has given us, and never by its name.
+// Looks into one of UCX's loaded libraries that we are not linked with. A process may hold several
+// copies of UCX, so a library is found by the address of one of its functions, never by its name.
 #pragma once
 
 #include <link.h>

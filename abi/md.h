@@ -13,8 +13,8 @@ namespace mlx4::abi {
 // Up to 1.15, UCP registers buffers on every use and counts on the memory domain's cache.
 inline constexpr bool md_owns_rcache = MLX4_UCX_MINOR < 16;
 
-// What a memory domain says of itself. It registers host memory, and whatever else a domain that it
-// has adopted does.
+// The attributes of a memory domain. It registers host memory, and any other kind that a domain
+// which it has adopted does.
 struct md_attr {
     uint64_t flags = 0; // UCT_MD_FLAG_*, but for invalidation
     bool can_invalidate = false;
@@ -40,10 +40,10 @@ public:
         face_ = reinterpret_cast<raw::md*>(other);
         adopted_ops_ = std::exchange(face_->ops, &table_.ops);
     }
-    // Null unless adopt() was called.
+    // The operations that the adopted domain had, or null unless adopt() was called.
     const md_ops* adopted_ops() const noexcept { return adopted_ops_; }
 
-    // Null if the handle is of another kind of domain.
+    // The Md behind a handle, or null if the handle is of another kind of domain.
     template <class Md>
     static Md* find(uct_md_h handle) noexcept;
 
@@ -57,7 +57,8 @@ protected:
     ~md() = default;
 
 private:
-    // An adopted handle has no room for a pointer to us, so each domain has a table of its own.
+    // An adopted handle has no room for a pointer to this object. So each domain has its own copy
+    // of the operations, and the pointer follows that copy.
     struct owned_table {
         md_ops ops;
         md* owner;

@@ -18,7 +18,7 @@ struct checked_mutex {
     unsigned count;
 };
 
-// Its leading members.
+// The leading members of ucs_async_context_t.
 template <bool with_assertions>
 struct async_context {
     union {

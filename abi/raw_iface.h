@@ -30,7 +30,7 @@ enum class ep_operation : int {
 };
 
 struct perf_attr {
-    // 1.19 put path_bandwidth among the others, and moved those behind it up by one bit.
+    // 1.19 inserted the bit of path_bandwidth, which moved the later bits up by one.
     static constexpr int moved = MLX4_UCX_MINOR >= 19 ? 1 : 0;
     static constexpr uint64_t has_operation = UCS_BIT(0);
     static constexpr uint64_t wants_send_pre_overhead = UCS_BIT(5);

@@ -72,7 +72,7 @@ struct mem_dereg_params {
     uct_completion_t* comp;
 };
 
-// Slots that the plug-in only refuses are declared without their arguments.
+// The type of a slot that always answers UCS_ERR_UNSUPPORTED, and so needs no arguments.
 using refused_slot = ucs_status_t (*)();
 
 struct md_ops {
@@ -104,7 +104,7 @@ struct md_ops {
     refused_slot mem_elem_pack;
 #endif
 #if MLX4_UCX_MINOR >= 23
-    void (*mem_elem_release)(uct_md_h, void* handle); // of what mem_elem_pack never gives
+    void (*mem_elem_release)(uct_md_h, void* handle); // never called, as mem_elem_pack refuses
 #endif
 };
 

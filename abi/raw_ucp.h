@@ -15,7 +15,8 @@ struct ucp_am_handler {
 
 inline constexpr unsigned ucp_am_id_atomic_req = 20;
 
-// One operand follows, or for a compare-swap the expected value and then the new one.
+// The header of a software atomic. One operand follows it, or for a compare-swap the expected value
+// and then the new one.
 struct [[gnu::packed]] ucp_atomic_req_hdr {
     uint64_t address;
     uint64_t req[2];

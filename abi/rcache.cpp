@@ -9,7 +9,8 @@
 namespace mlx4::abi::detail {
 namespace {
 
-// A range is widened to whole cache lines, not pages: a peer's key should open little else.
+// The cache rounds a range to cache lines and not to pages, so that a peer's key opens little more
+// than the buffer.
 constexpr size_t range_alignment = 64;
 constexpr int memory_event_priority = 1000;
 

@@ -19,7 +19,7 @@ struct rcache_limits {
     size_t max_size = SIZE_MAX;
     size_t max_unreleased = SIZE_MAX;
     bool purge_on_fork = true;
-    bool holds_gpu_memory = false; // which is freed without being unmapped
+    bool holds_gpu_memory = false; // a GPU's memory is freed without being unmapped
 };
 
 namespace detail {
@@ -51,7 +51,8 @@ public:
         return status;
     }
 
-    // With `invalidated`, drops the range from the cache, and completes once it is deregistered.
+    // Releases a handle from get(). With `invalidated`, also drops its range from the cache, and
+    // calls that completion once the last user has let it be deregistered.
     void put(Memh& memh, uct_completion_t* invalidated = nullptr) noexcept {
         auto* region =
             reinterpret_cast<ucs_rcache_region_t*>(reinterpret_cast<char*>(&memh) - memh_offset);

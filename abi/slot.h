@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Fills UCX's operation tables, in which a null slot is a crash.
+// Fills every slot of one of UCX's operation tables, since UCX calls a slot without testing it for
+// null.
 #pragma once
 
 #include "abi/ucx.h"

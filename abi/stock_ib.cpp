@@ -19,7 +19,7 @@ namespace {
                        "this UCX's " + what + " is not that of UCX " UCT_VERNO_STRING);
 }
 
-// Whether a pointer from a structure that may be laid out otherwise can be followed.
+// Whether it is safe to follow a pointer that was read from a structure whose layout is in doubt.
 bool is_mapped(const void* pointer) noexcept {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     return address % alignof(void*) == 0 &&
@@ -53,8 +53,8 @@ stock_domain::stock_domain(uct_md_h handle)
     check_keys();
 }
 
-// Has stock register a page, once in a process. An mlx4 region has one key for local and remote
-// use, so the handle and the remote key must show the same.
+// Checks stock's format of handles and keys by having it register a page, once in a process. An
+// mlx4 region has one key for local and remote use, so both must show the same number.
 void stock_domain::check_keys() const {
     static std::atomic<bool> are_checked{false};
     uct_md_attr_t attr;

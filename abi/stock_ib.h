@@ -9,7 +9,7 @@
 
 namespace mlx4::abi {
 
-// What is inside a memory domain that "ib" has opened.
+// Reaches the verbs objects inside a memory domain that "ib" has opened.
 class stock_domain {
 public:
     // Throws status_error if the domain is not as abi/raw_ib.h expects.
@@ -20,8 +20,9 @@ public:
     // Whether it registers more than host memory, as it does a GPU's where there is GPUDirect.
     bool has_gpudirect() const noexcept;
 
-    // A verbs context has one queue of asynchronous events, and so one reader. After this the
-    // caller must read them, and forward those that are not its own: rc_verbs waits for some.
+    // A verbs context has one queue of asynchronous events, and so one reader. After this call the
+    // caller must read them all, and forward() those of stock's objects: rc_verbs waits for "last
+    // WQE reached" before it destroys a QP.
     void stop_reading_events() noexcept;
     void forward(const ibv_async_event& event) const noexcept;
 
@@ -30,7 +31,7 @@ private:
 
     raw::ib_md* raw_;
     raw::ib_handle_async_event* handle_event_;
-    bool wants_events_ = false; // UCX_IB_ASYNC_EVENTS
+    bool wants_events_ = false; // false with UCX_IB_ASYNC_EVENTS=n
 };
 
 // Whether the event's element is a QP.

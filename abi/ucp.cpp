@@ -20,7 +20,8 @@ atomic_server our_server = nullptr;
 uct_am_callback_t ucp_handler = nullptr;
 thread_local bool is_serving_safely = false;
 
-// UCP logs an error for each software atomic at a worker that has device atomics.
+// A worker that has device atomics logs an error for each software atomic, since the CPU and the
+// adapter could race. This filter drops that line for a request that cannot race.
 ucs_log_func_rc_t drop_false_alarm(const char*, unsigned, const char*, ucs_log_level_t,
                                    const ucs_log_component_config_t*, const char* pattern,
                                    va_list) {
@@ -30,7 +31,7 @@ ucs_log_func_rc_t drop_false_alarm(const char*, unsigned, const char*, ucs_log_l
                : UCS_LOG_FUNC_RC_CONTINUE;
 }
 
-// The operands, and the word that stands in for the target's.
+// An operand, or a copy of the target word, of either width.
 union word {
     uint64_t whole;
     uint32_t half;
@@ -44,8 +45,8 @@ union word {
     uint64_t value(unsigned bytes) const noexcept { return bytes == sizeof half ? half : whole; }
 };
 
-// If the adapter has run the atomic, UCP's handler runs it again on a copy of the word's previous
-// value, and so sends the right reply.
+// Takes the place of UCP's handler. If our server has run the atomic in the adapter, UCP's handler
+// then runs it again on a copy of the word's previous value, and so sends the right reply.
 ucs_status_t handle_software_atomic(void* worker, void* data, size_t length, unsigned flags) {
     struct [[gnu::packed]] {
         raw::ucp_atomic_req_hdr header;
@@ -74,7 +75,8 @@ ucs_status_t handle_software_atomic(void* worker, void* data, size_t length, uns
     return status;
 }
 
-// UCP can drop a lane from an endpoint only with its strong fence, which these two may turn off.
+// From 1.19, UCP can drop a lane from an endpoint, but only with its strong fence. Either of these
+// two settings may turn that fence off.
 bool ucp_reconfigures_endpoints() noexcept {
     try {
         return MLX4_UCX_MINOR >= 19 && !read_variable("FENCE_MODE") &&
@@ -84,7 +86,7 @@ bool ucp_reconfigures_endpoints() noexcept {
     }
 }
 
-// Whether libucp's calls of a function of its own reach the loader's.
+// Whether libucp's calls of its own function `name` reach our loader's function of that name.
 bool is_replaced(const library& libucp, const char* name) noexcept {
     void* const first = dlsym(RTLD_DEFAULT, name);
     return libucp.lets_others_replace(name) && first != nullptr &&
@@ -125,7 +127,8 @@ std::optional<ucp_worker> ucp_worker::behind(const uct_iface_params_t& params,
     return worker;
 }
 
-// They are on a line such as "#   atomics: 0:rc_mlx4/mlx4_0:1, 1:xrc_mlx4/mlx4_0:1".
+// UCP tells its choice only in ucp_worker_print_info(), on a line such as "# atomics:
+// 0:rc_mlx4/mlx4_0:1, 1:xrc_mlx4/mlx4_0:1".
 std::vector<ucp_worker::resource> ucp_worker::atomic_resources() const {
     char* text = nullptr;
     size_t size = 0;
@@ -157,8 +160,8 @@ void ucp_worker::route_software_atomics(atomic_server server) const noexcept {
     });
 }
 
-// Handlers form a stack. On top of one that the application has pushed, ours would be popped in its
-// place.
+// UCX's log handlers form a stack. If the application has pushed one, add none: it would later pop
+// ours in place of its own.
 void filter_ucp_log() noexcept {
     if (ucs_log_num_handlers() <= 1) {
         ucs_log_push_handler(drop_false_alarm);

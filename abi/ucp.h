@@ -22,7 +22,7 @@ struct software_atomic {
 
 struct atomic_verdict {
     std::optional<uint64_t> previous; // if it has run in the adapter; else UCP runs it
-    bool races_the_adapter = false;   // so that UCP's own complaint of it is true
+    bool races_the_adapter = false;   // if so, UCP's error about that is left in the log
 };
 
 // `worker` is the ucp_worker_h that has received the request.
@@ -36,7 +36,8 @@ public:
         std::string name; // "rc_mlx4/mlx4_0:1"
     };
 
-    // Nothing unless it is UCP that opens this interface.
+    // The UCP worker that is opening an interface with these parameters, or nothing if the caller
+    // is not UCP.
     static std::optional<ucp_worker> behind(const uct_iface_params_t& params,
                                             const async_context& lock) noexcept;
 
@@ -46,17 +47,18 @@ public:
     void* handle() const noexcept { return handle_; }
     ucs_status_t flush() const noexcept { return flush_(handle_); }
 
-    // Those whose atomics the worker offers its peers. It chooses them after it has opened all its
-    // interfaces. Throws.
+    // The interfaces whose atomics the worker offers its peers. It chooses them only after it has
+    // opened all its interfaces. Throws.
     std::vector<resource> atomic_resources() const;
 
     // Has `server` see each software atomic before UCP does, in this worker and all later ones.
     // Call it while the worker opens its interfaces, and always with the same server.
     void route_software_atomics(atomic_server server) const noexcept;
 
-    // A peer that cannot reconfigure an endpoint aborts when a wire-up request omits a resource
-    // that it has already made a lane to. This is whether the loader can add one, or there is no
-    // need.
+    // A peer may pick one of our interfaces as a lane that this worker has not picked. If the peer
+    // cannot reconfigure its endpoint, it aborts when our wire-up request omits that interface.
+    // Returns true if that cannot happen: either the loader adds the interface, or UCP
+    // reconfigures.
     bool survives_one_sided_lanes() const noexcept { return survives_one_sided_lanes_; }
 
 private:
@@ -72,8 +74,8 @@ private:
 // once, before the application starts UCX.
 void filter_ucp_log() noexcept;
 
-// The worker of an endpoint that is about to send a wire-up message of this type, if that is a
-// request which must list the resources of one-sided lanes; else null.
+// Returns the worker of a ucp_ep_h if `type` is that of a wire-up request, which must list the
+// interfaces that only the peer has picked as lanes. Returns null for other wire-up messages.
 void* worker_of_wireup_request(void* ep, uint8_t type) noexcept;
 
 // Returns `scratch`, filled with a ucp_tl_bitmap_t that is `bitmap` and one more resource.

@@ -12,10 +12,11 @@
 namespace mlx4 {
 namespace {
 
-// The size of the ring that libmlx4 asked for last, for the message if the kernel refuses it.
-thread_local size_t last_ring_bytes = 0;
+// The memory that libmlx4 has taken for the queue that this thread is creating. It goes into the
+// message if the kernel refuses to pin it.
+thread_local size_t last_queue_bytes = 0;
 
-// The context of our QPs that need none, which tells them from stock's.
+// Our QPs that need no qp_context get this one, since a null context marks an event as stock's.
 last_wqe_watch unwatched;
 
 // By its driver, as the loader decides: see uct_mlx4/node.c.
@@ -88,9 +89,11 @@ bool is_out_of_memory(int code) noexcept {
     return code == ENOMEM || code == EPERM; // the second, if no locked memory is allowed at all
 }
 
+// Returns the queue that `create` makes. If the kernel is out of memory for it, throws with the
+// cause: the limit on locked memory if that was met, and `otherwise` if not.
 template <typename Create>
-auto with_ring(const std::string& otherwise, Create&& create) {
-    last_ring_bytes = 0;
+auto explaining_shortage(const std::string& otherwise, Create&& create) {
+    last_queue_bytes = 0;
     try {
         return create();
     } catch (const error& refused) {
@@ -98,7 +101,7 @@ auto with_ring(const std::string& otherwise, Create&& create) {
             throw;
         }
         fail(ENOMEM, "%s: %s", refused.what(),
-             explain_pin_failure(last_ring_bytes, otherwise).c_str());
+             explain_pin_failure(last_queue_bytes, otherwise).c_str());
     }
 }
 
@@ -110,36 +113,36 @@ std::vector<std::string> mlx4_adapters() {
     return names;
 }
 
-void* device::ring_allocator::allocate(size_t bytes, void* self) noexcept {
-    auto& allocator = *static_cast<ring_allocator*>(self);
+void* device::queue_allocator::allocate(size_t bytes, void* self) noexcept {
+    auto& allocator = *static_cast<queue_allocator*>(self);
     bytes = round_to_pages(bytes);
-    last_ring_bytes += bytes;
-    void* ring = allocator.place.map_pages(bytes);
-    if (ring == nullptr) {
+    last_queue_bytes += bytes;
+    void* queue = allocator.place.map_pages(bytes);
+    if (queue == nullptr) {
         return nullptr;
     }
     try {
         const std::lock_guard guard(allocator.lock);
-        allocator.rings.emplace(ring, bytes);
-        return ring;
+        allocator.queues.emplace(queue, bytes);
+        return queue;
     } catch (const std::bad_alloc&) {
-        munmap(ring, bytes);
+        munmap(queue, bytes);
         errno = ENOMEM;
         return nullptr;
     }
 }
 
-void device::ring_allocator::release(void* ring, void* self) noexcept {
-    auto& allocator = *static_cast<ring_allocator*>(self);
-    const int cause = errno; // libmlx4 frees a ring on its way out of a refused command
+void device::queue_allocator::release(void* queue, void* self) noexcept {
+    auto& allocator = *static_cast<queue_allocator*>(self);
+    const int cause = errno; // libmlx4 frees the memory after a refused command, and returns errno
     const std::lock_guard guard(allocator.lock);
-    if (const auto entry = allocator.rings.extract(ring)) {
-        munmap(ring, entry.mapped().size());
+    if (const auto entry = allocator.queues.extract(queue)) {
+        munmap(queue, entry.mapped().size());
     }
     errno = cause;
 }
 
-device::ring_allocator::ring_allocator(ibv_context* served)
+device::queue_allocator::queue_allocator(ibv_context* served)
     : context(served), place(served->device) {
     mlx4dv_ctx_allocators ours{allocate, release, this};
     if (int err = mlx4dv_set_context_attr(context, MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &ours)) {
@@ -147,29 +150,29 @@ device::ring_allocator::ring_allocator(ibv_context* served)
     }
 }
 
-device::ring_allocator::~ring_allocator() {
+device::queue_allocator::~queue_allocator() {
     mlx4dv_ctx_allocators none{};
     mlx4dv_set_context_attr(context, MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &none);
 }
 
 device::device(const char* name, bool use_blueflame)
     : own_context_(open_context(name)), own_pd_(allocate_pd(own_context_.get())),
-      pd_(own_pd_.get()), rings_(context()) {
+      pd_(own_pd_.get()), queue_memory_(context()) {
     start(use_blueflame, nullptr);
 }
 
 device::device(const abi::stock_domain& stock, bool use_blueflame)
-    : pd_(stock.pd()), rings_(context()) {
+    : pd_(stock.pd()), queue_memory_(context()) {
     start(use_blueflame, &stock);
 }
 
-// Events come last: if anything fails, stock must still be reading its own.
+// Takes over the adapter's events last, so that stock still reads them if an earlier step throws.
 void device::start(bool use_blueflame, const abi::stock_domain* stock) {
     if (int err = ibv_query_device(context(), &limits_)) {
         fail_to("query the adapter", err);
     }
     if (use_blueflame) {
-        with_ring("the adapter is out of CQs", [&] { blueflame_.emplace(context()); });
+        explaining_shortage("the adapter is out of CQs", [&] { blueflame_.emplace(context()); });
     }
     events_.emplace(context(), stock);
 }
@@ -181,7 +184,7 @@ engine::blueflame device::borrow_blueflame() noexcept {
     const engine::blueflame reg = blueflame_->borrow();
     if (!reg) {
         ucs_diag("%s: all BlueFlame registers of this context are in use; the next interface "
-                 "rings doorbells",
+                 "uses doorbells",
                  name());
     }
     return reg;
@@ -218,17 +221,17 @@ registration device::register_memory(void* address, size_t length, unsigned acce
 }
 
 engine::completion_queue device::create_cq(unsigned entries, ibv_comp_channel* channel) const {
-    return with_ring(
+    return explaining_shortage(
         format("the adapter is out of CQs (it has %d) or of MTT space", limits_.max_cq),
         [&] { return engine::completion_queue(context(), entries, channel); });
 }
 
 engine::shared_receive_queue device::create_srq(engine::srq_spec spec) const {
     spec.pd = pd();
-    engine::shared_receive_queue srq =
-        with_ring(format("the adapter is out of SRQs (it has %d) or of MTT space", limits_.max_srq),
-                  [&] { return engine::shared_receive_queue(limits_, spec); });
-    events_->note_creation();
+    engine::shared_receive_queue srq = explaining_shortage(
+        format("the adapter is out of SRQs (it has %d) or of MTT space", limits_.max_srq),
+        [&] { return engine::shared_receive_queue(limits_, spec); });
+    events_->publish_creation();
     return srq;
 }
 
@@ -244,16 +247,16 @@ std::string device::out_of_qps(ibv_qp_type type) const {
 engine::qp_ptr device::create_qp(engine::qp_spec spec) const {
     spec.pd = pd();
     spec.context = spec.context != nullptr ? spec.context : &unwatched;
-    engine::qp_ptr qp =
-        with_ring(out_of_qps(spec.type), [&] { return engine::create_qp(limits_, spec); });
-    events_->note_creation();
+    engine::qp_ptr qp = explaining_shortage(out_of_qps(spec.type),
+                                            [&] { return engine::create_qp(limits_, spec); });
+    events_->publish_creation();
     return qp;
 }
 
 engine::qp_ptr device::create_xrc_target(ibv_xrcd* domain) const {
-    engine::qp_ptr qp =
-        with_ring(out_of_qps(IBV_QPT_XRC_RECV), [&] { return engine::create_xrc_target(domain); });
-    events_->note_creation();
+    engine::qp_ptr qp = explaining_shortage(out_of_qps(IBV_QPT_XRC_RECV),
+                                            [&] { return engine::create_xrc_target(domain); });
+    events_->publish_creation();
     return qp;
 }
 

@@ -34,21 +34,22 @@ class device {
 public:
     // Opens the adapter. Throws ENODEV if there is no mlx4 adapter of that name.
     device(const char* name, bool use_blueflame);
-    // Works in the context and protection domain of stock's, which must outlive this. Throws.
+    // Uses the verbs context and protection domain of stock's memory domain, which must outlive
+    // this object. Throws.
     device(const abi::stock_domain& stock, bool use_blueflame);
 
     const char* name() const noexcept { return ibv_get_device_name(context()->device); }
     ibv_context* context() const noexcept { return pd_->context; }
     ibv_pd* pd() const noexcept { return pd_; }
     const ibv_device_attr& limits() const noexcept { return limits_; }
-    const locality& place() const noexcept { return rings_.place; }
+    const locality& place() const noexcept { return queue_memory_.place; }
     device_events& events() noexcept { return *events_; }
     const device_events& events() const noexcept { return *events_; }
 
     bool has_xrc() const noexcept { return (limits_.device_cap_flags & IBV_DEVICE_XRC) != 0; }
     bool has_blueflame() const noexcept { return blueflame_ && blueflame_->present(); }
 
-    // An absent register, once all are lent, means ringing doorbells.
+    // Once all BlueFlame registers are lent, the result is empty, and its user writes doorbells.
     engine::blueflame borrow_blueflame() noexcept;
     void give_back(engine::blueflame& reg) noexcept;
 
@@ -60,19 +61,19 @@ public:
     engine::qp_ptr create_xrc_target(ibv_xrcd* domain) const;
 
 private:
-    // While it lives, gives libmlx4 the memory for a context's rings: near the adapter, and
-    // counted.
-    struct ring_allocator {
-        explicit ring_allocator(ibv_context* served);
-        ~ring_allocator();
+    // While it lives, libmlx4 takes the memory of a context's QPs, CQs and SRQs from it. That
+    // memory is then on the adapter's NUMA node, and is counted as pinned.
+    struct queue_allocator {
+        explicit queue_allocator(ibv_context* served);
+        ~queue_allocator();
 
         static void* allocate(size_t bytes, void* self) noexcept;
-        static void release(void* ring, void* self) noexcept;
+        static void release(void* queue, void* self) noexcept;
 
         ibv_context* context;
         locality place;
         std::mutex lock;
-        std::unordered_map<void*, pinned_bytes> rings;
+        std::unordered_map<void*, pinned_bytes> queues;
     };
 
     void start(bool use_blueflame, const abi::stock_domain* stock);
@@ -82,7 +83,7 @@ private:
     engine::context_ptr own_context_;
     engine::pd_ptr own_pd_;
     ibv_pd* pd_;
-    ring_allocator rings_;
+    queue_allocator queue_memory_;
     ibv_device_attr limits_{};
     std::optional<engine::blueflame_page> blueflame_;
     std::optional<device_events> events_;

@@ -12,7 +12,8 @@ namespace {
 
 enum class concerns { us, stock, both };
 
-// Stock gives its QPs and CQs no context, has no XRC, and sets no limit on an SRQ.
+// Tells whose object an event is about. Stock's transports give their QPs and CQs no context, have
+// no XRC, and set no limit on an SRQ.
 concerns whom(const ibv_async_event& event) noexcept {
     if (abi::is_about_a_qp(event)) {
         const ibv_qp& qp = *event.element.qp;
@@ -41,7 +42,8 @@ device_events::device_events(ibv_context* context, const abi::stock_domain* stoc
         this);
 }
 
-// UCX waits for a running handler, but by means that a race detector cannot see.
+// Removing the handler waits for a running call, but by means that a race detector cannot see. So
+// take that call's lock too.
 device_events::~device_events() {
     handler_ = {};
     const std::lock_guard guard(draining_);
@@ -105,7 +107,7 @@ void device_events::report_port_event(const ibv_async_event& event) noexcept {
     }
 }
 
-// Most events are only noted. If one breaks a connection, the endpoint's error tells of it.
+// Most events are only logged. If one breaks a connection, the endpoint's error CQE reports that.
 void device_events::dispatch(const ibv_async_event& event) noexcept {
     const char* name = ibv_get_device_name(context_->device);
     const char* what = ibv_event_type_str(event.event_type);

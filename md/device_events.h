@@ -14,8 +14,8 @@
 
 namespace mlx4 {
 
-// Is called in UCX's thread under no worker's lock, so it may only raise a flag, or request an
-// async_call. As the context of an SRQ, it hears that the SRQ's limit is reached.
+// Its functions are called in UCX's thread under no worker's lock, so they may only set a flag or
+// request an async_call. A listener that is an SRQ's srq_context hears that SRQ's limit event.
 class event_listener {
 public:
     virtual void on_device_event() noexcept = 0;
@@ -26,7 +26,8 @@ protected:
     ~event_listener() = default;
 };
 
-// The context of a QP that takes from an SRQ. The event says that it holds none of its WQEs.
+// The qp_context of a QP that receives from an SRQ. After the QP has failed, the event "last WQE
+// reached" says that it holds no more of the SRQ's WQEs, and can be destroyed.
 struct last_wqe_watch {
     event_listener* listener = nullptr;
     std::atomic<bool> reached{false};
@@ -34,22 +35,23 @@ struct last_wqe_watch {
 
 class device_events {
 public:
-    // With `stock`, whose context this is, it gets the events that are not about an object of ours.
+    // If the context belongs to `stock`, events that are not about our objects are forwarded to it.
     device_events(ibv_context* context, const abi::stock_domain* stock);
     ~device_events();
 
-    // After this the adapter does nothing any more, and no CQE says so.
+    // Whether the adapter has failed or was removed. It then completes nothing, not even with
+    // errors.
     bool device_failed() const noexcept { return failed_.load(std::memory_order_relaxed); }
     unsigned pkey_table_changes() const noexcept { return pkey_table_changes_; }
 
-    // From now on it is said when this port goes down or comes back.
+    // From now on, a warning is logged when this port goes down or comes back.
     void note_use_of(uint8_t port) noexcept { used_ports_ |= 1U << port; }
 
-    // Call it after creating a QP or SRQ. Its events come later, but that order passes through the
-    // kernel, where neither the language's rules nor a race detector can see it.
-    void note_creation() const noexcept { creations_.fetch_add(1, std::memory_order_release); }
+    // Call it after creating a QP or SRQ, so that the thread which reads the events sees that
+    // object. The kernel orders the two anyway, but neither C++ nor a race detector knows that.
+    void publish_creation() const noexcept { creations_.fetch_add(1, std::memory_order_release); }
 
-    // A listener hears of the device's failure.
+    // A subscriber hears of port events, and of the adapter's failure.
     void subscribe(event_listener& listener);
     void unsubscribe(event_listener& listener) noexcept;
 

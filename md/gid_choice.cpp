@@ -41,8 +41,8 @@ std::vector<gid_entry> candidate_gids(const device& adapter, uint8_t port_number
     return entries;
 }
 
-// Higher is better. Version 1 comes first because a UD QP in user space cannot send version 2;
-// an IPv4 address, because it was configured on purpose, on a VLAN if there is one.
+// Higher is better. RoCE v1 comes first, because a UD QP in user space cannot send v2. Then comes
+// an IPv4 address, because an administrator has configured it on purpose.
 int rank_gid(const gid_entry& candidate) noexcept {
     const bool link_local = candidate.gid[0] == 0xfe && candidate.gid[1] == 0x80;
     return (candidate.roce_v2 ? 0 : 3) + (is_ipv4(candidate.gid) ? 2 : link_local ? 0 : 1);
@@ -89,7 +89,8 @@ const gid_entry& best_gid(const device& adapter, uint8_t port_number,
     return working != candidates.end() ? *working : candidates.front();
 }
 
-// The kernel lists every address of a port as version 1, and then as version 2 if the card has it.
+// The index of the RoCE v1 entry for the chosen address. The kernel lists every address as v1, and
+// again as v2 if the card has that.
 unsigned index_as_roce_v1(const device& adapter, uint8_t port_number, const ibv_port_attr& attr,
                           const gid_entry& chosen) {
     if (chosen.roce_v2) {
@@ -170,7 +171,8 @@ gid_choice choose_gid(const device& adapter, uint8_t port_number, const ibv_port
     const gid_entry& best = best_gid(adapter, port_number, candidates);
     const bool may_be_routed =
         attr.link_layer == IBV_LINK_LAYER_ETHERNET && roce.mode != roce_settings::reachability::all;
-    // Stock's prefix length only confines traffic, and does not say where a router begins.
+    // An inherited prefix length only confines traffic, as it does on stock. Ours also says where
+    // the link ends and a router begins.
     const unsigned long link_prefix =
         check.is_own("ROCE_SUBNET_PREFIX_LEN") ? roce.subnet_prefix_length : setting_auto;
     return {.index = best.index,

@@ -46,7 +46,7 @@ cpu_set_t read_cpu_mask(const std::string& path) {
     return cpus;
 }
 
-// Only a preference, so a full node gives way to another.
+// Asks for pages on this NUMA node. The kernel takes another node's if this one is full.
 void prefer_numa_node(void* pages, size_t bytes, unsigned node) noexcept {
     constexpr unsigned most_nodes = 1024; // Linux's own limit
     constexpr unsigned word_bits = std::numeric_limits<unsigned long>::digits;
@@ -119,7 +119,8 @@ void* locality::map_pages(size_t bytes, int mmap_flags) const noexcept {
     return pages;
 }
 
-// Not by uct_mem_alloc(), which takes transparent huge pages from the heap, and rounds them up.
+// uct_mem_alloc() will not do here. It takes transparent huge pages from the heap, and rounds them
+// up to nearly twice the size, all of which we would pin.
 mapped_pages<void> locality::map_or_fail(const char* purpose, size_t bytes,
                                          std::span<const uct_alloc_method_t> methods) const {
     constexpr int huge_shift = 21;

@@ -19,7 +19,8 @@ struct pcie_link {
     double gigatransfers = 0; // 0 if unknown
     unsigned lanes = 0;
 
-    // What is left for payload, in bytes a second. Infinite if the link is unknown.
+    // The bytes a second that the link's headers leave for payload. Infinite if the link is
+    // unknown.
     double bandwidth() const noexcept;
 };
 
@@ -45,8 +46,9 @@ public:
 
     // Zeroed whole pages, on the adapter's NUMA node if that has room. Null on failure.
     void* map_pages(size_t bytes, int mmap_flags = 0) const noexcept;
-    // The same with an owner. Throws. Whatever we register comes from here and never from malloc:
-    // a child of fork() lacks a registered page, and its heap must have no holes.
+    // The same pages with an owner; throws on failure. Memory that we register must come from here
+    // and not from malloc(). A child of fork() lacks registered pages, and its heap must have no
+    // holes.
     //
     // `methods` is the setting ALLOC, by which a request of 2 MiB or more may get huge pages. The
     // owner's deleter has the length that was mapped.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Registration and keys.
+// Registers memory, through a cache where UCP has none, and packs remote keys.
 #include "md/memory_domain.h"
 
 #include "engine/error.h"
@@ -12,13 +12,14 @@
 namespace mlx4 {
 namespace {
 
-// Must come before the first registration in the process, and so before the adapter is opened.
+// Applies FORK_INIT, and returns `name`, so that a constructor can call it before it opens the
+// adapter. ibv_fork_init() must precede the process's first registration.
 const char* after_fork_init(const char* name, const md_settings& settings) {
     if (settings.ib.fork_init == UCS_NO) {
         return name;
     }
-    // The call is made even where the kernel needs none. Stock's memory domain makes it too, which
-    // fails and draws a warning if it is the first to do so after one of our registrations.
+    // Call it even where the kernel needs no help. Otherwise stock's memory domain may be the first
+    // to call it, after one of our registrations, where it fails and draws a warning.
     if (int err = ibv_fork_init(); err != 0 && ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
         if (settings.ib.fork_init == UCS_YES) {
             fail(err,
@@ -147,7 +148,7 @@ ucs_status_t memory_domain::register_range(void* address, size_t length, unsigne
     return register_with(every_right, address, length, flags, region);
 }
 
-// A read-only region stays out of our cache, where it would be found after mprotect() too.
+// A read-only region is not cached, or it would be found for a receive after mprotect().
 ucs_status_t memory_domain::mem_reg(void* address, size_t length, unsigned flags, uct_mem_h* memh) {
     const auto register_uncached = [&](unsigned access) {
         auto region = std::make_unique<memory_region>();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The memory domain of one adapter. All three transports share it, and so do UCX's own where it has
-// adopted their domain: each buffer is then registered once, here.
+// The memory domain of one adapter, which all three transports share. Where it has adopted stock's
+// domain, rc_verbs and ud_verbs use it too, so that each buffer is registered only once.
 #pragma once
 
 #include "abi/md.h"
@@ -20,7 +20,7 @@ struct memory_region {
     memory_region& operator=(const memory_region&) = delete;
     ~memory_region();
 
-    abi::raw::ib_mem for_stock{}; // must come first
+    abi::raw::ib_mem for_stock{}; // first, where stock's transports read the local key
     bool is_cached = false;
     registration memory;
     region_table* listed_in = nullptr;
@@ -32,7 +32,7 @@ inline be32 local_key_of(uct_mem_h memh) noexcept {
 
 class memory_domain : public abi::md {
 public:
-    // `table` is the one that `settings` were read by.
+    // `table` describes `settings`, so that they can be copied.
     memory_domain(const char* name, const md_settings& settings, ucs_config_field_t* table);
     memory_domain(const abi::stock_domain& stock, const md_settings& settings,
                   ucs_config_field_t* table);
@@ -40,7 +40,7 @@ public:
     device& adapter() noexcept { return device_; }
     const md_settings& settings() const noexcept { return *settings_; }
     const region_table& regions() const noexcept { return regions_; }
-    // If so, a registered buffer may be a GPU's, which the CPU must not touch.
+    // With GPUDirect a registered buffer may be a GPU's, which the CPU must not touch.
     bool has_gpudirect() const noexcept { return has_gpudirect_; }
 
     // What all transports tell UCP of the adapter's ports.
@@ -52,7 +52,7 @@ public:
     ucs_status_t mem_dereg(uct_mem_h memh, uct_completion_t* invalidated) noexcept;
     ucs_status_t mkey_pack(uct_mem_h memh, void* buffer) const noexcept;
 
-    // For the cache.
+    // The cache calls this on a miss.
     ucs_status_t register_range(void* address, size_t length, unsigned flags,
                                 memory_region& region);
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Asks by making an address handle.
+// Finds out whether a RoCE peer answers by making an address handle, which resolves its address.
 #include "md/neighbours.h"
 
 #include "engine/verbs.h"

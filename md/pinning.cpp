@@ -19,7 +19,7 @@ std::atomic<size_t> pinned_by_us{0};
 std::atomic<size_t> most_pinned{0};
 std::atomic<size_t> refusals{0};
 
-// This also covers other users of the adapter in the process, such as UCX's own transports.
+// The kernel's count, which also covers other users of verbs in the process.
 size_t pinned_according_to_kernel() {
     constexpr std::string_view key = "VmPin:";
     std::ifstream status("/proc/self/status");

@@ -7,7 +7,7 @@
 
 namespace mlx4 {
 
-// Adds to the count while it lives.
+// Adds to the process's count of pinned memory while it lives.
 class pinned_bytes {
 public:
     pinned_bytes() = default;
@@ -22,14 +22,14 @@ private:
     size_t bytes_ = 0;
 };
 
-// Of this process, for its report. What stock's transports pin on a shared memory domain is
-// counted too.
+// The process's totals, for its report. They include what stock's transports register on a shared
+// memory domain.
 size_t peak_pinned_bytes() noexcept;
 size_t refused_registrations() noexcept;
 void count_refused_registration() noexcept;
 
-// How much more may be pinned for speed alone. Half of the limit on locked memory is left to the
-// user's own buffers, and to what a job cannot do without.
+// How much more may be pinned for buffers that only make a job faster. Half of the limit on locked
+// memory is kept for the user's buffers, and for those that a job cannot do without.
 size_t spare_lockable_bytes() noexcept;
 
 // Why pinning `bytes` more may have failed for lack of memory, with the cure. It blames the limit

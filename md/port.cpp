@@ -157,7 +157,7 @@ void port::choose_pkey(unsigned long wanted, const range_check& check) {
         fail(EINVAL, "%s is 0x%lx, but must be auto or from 0x1 to 0xffff, and not 0x8000",
              check.variable("PKEY").c_str(), wanted);
     }
-    // The first full member, or failing that the first limited one.
+    // Choose the first entry in which the port is a full member, or else the first limited one.
     const std::vector<uint16_t> table = read_pkey_table();
     for (const uint16_t membership : {port_address::full_member, uint16_t{0}}) {
         const auto found = std::ranges::find_if(table, [&](uint16_t key) {

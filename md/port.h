@@ -46,10 +46,11 @@ public:
     // Null if traffic can and may pass to the peer, else why not.
     const char* why_cannot_reach(const port_address& peer) const noexcept;
 
-    // Whether it is Ethernet, and the settings leave it to us to find out which peers it reaches.
+    // Whether reachability is tested by resolving each peer's Ethernet address. That is so on RoCE,
+    // unless ROCE_REACHABILITY_MODE is "all".
     bool checks_neighbours() const noexcept { return gid_.link.has_value(); }
 
-    // A limited member of a partition does not.
+    // Whether the port can send to itself. A limited member of a partition cannot.
     bool reaches_itself() const noexcept { return address_.why_cannot_reach(address_) == nullptr; }
 
     // The index of our partition's key, which moves when the subnet manager rewrites the table.
@@ -58,11 +59,12 @@ public:
     // Our address as the peer sees it on one path: the LID has the path's bits.
     port_address address_on_path(unsigned path) const noexcept;
     ibv_ah_attr path_to(const port_address& peer, unsigned path = 0) const noexcept;
-    // For a UD QP, which needs the GID as RoCE v1.
+    // The same as path_to(), for a UD QP, which needs the GID's RoCE v1 entry.
     ibv_ah_attr datagram_path_to(const port_address& peer) const noexcept;
     ibv_mtu connected_mtu(const port_address& peer) const noexcept;
 
-    // Nominal figures for UCP's choices: the wire's or the bus's bytes a second, and seconds.
+    // The estimates by which UCP chooses: the bytes a second of the wire or the bus, whichever is
+    // slower, and the latency in seconds.
     double bandwidth(unsigned header_bytes) const noexcept;
     double latency() const noexcept { return latency_; }
 

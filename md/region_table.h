@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The writable regions, for the atomics that this process runs on a peer's behalf.
+// The regions that peers may write. A peer's atomic that this process runs itself is checked
+// against them, as the adapter would check its key.
 #pragma once
 
 #include "engine/endian.h"
@@ -33,8 +34,9 @@ public:
         }
     }
 
-    // The same for a request that names no key: calls `use` with that of the newest region that
-    // covers the range. An older one may be a cache's, of pages that are no longer mapped there.
+    // The same for a request that has no key: calls `use` with the key of the newest region that
+    // covers the range. An older one may be left in a cache, for pages that have been unmapped
+    // since.
     template <typename Use>
     void access(uint64_t address, size_t length, Use&& use) const {
         const std::lock_guard guard(lock_);

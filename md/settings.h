@@ -63,10 +63,12 @@ public:
         return real(name, value, low, high, "");
     }
 
-    // For an index or a name, where no other value will do: refuses an inherited one too.
+    // Refuses any value out of range, even an inherited one. It is for an index, where the nearest
+    // value would name something else.
     unsigned count(const char* name, unsigned long value, unsigned long low,
                    unsigned long high) const;
 
+    // Whether the user has set our own variable for this setting, and not only one that we inherit.
     bool is_own(const char* name) const;
     std::string variable(const char* name) const {
         return std::string("UCX_") + table_.prefix + name;

@@ -24,7 +24,8 @@ struct alias_member {
     role plays;
 };
 
-// As for the mlx5 transports. XRC counts as RC, so that "rc" keeps device atomics in a large job.
+// Each alias covers our transports as it covers those of mlx5. XRC counts as RC, so that "rc" keeps
+// device atomics in a large job.
 constexpr alias_member alias_members[] = {
     {"rc", "rc_mlx4", role::primary},   {"rc", "xrc_mlx4", role::primary},
     {"rc", "ud_mlx4", role::auxiliary}, {"ud", "ud_mlx4", role::primary},
@@ -52,7 +53,8 @@ bool has_alias(const names& list) {
     });
 }
 
-// UCP warns of a name that matches no device, and of a second name for one transport.
+// Adds each of our transports that the list's aliases imply. It leaves out those that have no port
+// here or are listed already, since UCP would warn of either.
 void extend(names& list, bool excludes) {
     for (const std::string& transport : available_transports()) {
         role implied = role_by_aliases(list, transport);

@@ -25,7 +25,8 @@ struct component {
 
     static abi::config_table settings() { return md_settings_table(); }
 
-    // UCX has loaded its modules by now. Only where "ib" is not among them do we list adapters.
+    // UCX has loaded its modules by now. If "ib" is among them, our transports join its memory
+    // domains, and this component lists none.
     static std::vector<std::string> query_md_resources() {
         return share_stock_domains(registered) ? std::vector<std::string>() : mlx4_adapters();
     }
@@ -50,7 +51,7 @@ struct transport {
         const device& adapter = domain->adapter();
         std::vector<abi::device_resource> ports;
         const std::vector<uint8_t> usable = usable_ports(adapter, domain->settings());
-        domain->ports().note_usable(usable);
+        domain->ports().set_usable(usable);
         for (const uint8_t number : usable) {
             if (Transport::works_on(adapter, number, domain->settings().ib.gid_index)) {
                 ports.push_back(

@@ -7,7 +7,7 @@
 
 namespace mlx4 {
 
-// Makes them known to libuct. Call it once.
+// Registers the component and its transports with libuct. Call it once.
 void register_component() noexcept;
 
 // Moves the transports to the memory domains of UCX's "ib" component, if UCX has loaded that. It

@@ -82,8 +82,8 @@ static const char* cure_for_dlopen(const char* error) {
                : rebuild;
 }
 
-// Only libucp can tell the version. A program that uses UCT alone has not loaded it, and then keeps
-// it, since an old libucp leaves its tables in libucs when it is closed.
+// Only libucp can tell UCX's version, so it is loaded even for a program that uses UCT alone. It is
+// never closed, since an old libucp leaves dangling tables in libucs when it is.
 static bool read_version(const void* libuct, struct ucx_version* version) {
     char path[PATH_MAX];
     path_beside(libuct, "libucp.so.0", path);
@@ -170,7 +170,8 @@ static bool decide(const void* libuct, struct transports* entries) {
     return read_version(libuct, &version) && load(version, entries);
 }
 
-// A copy is known by its file, since one without our transports may be unloaded and come back.
+// The decision for one copy of UCX. It is kept by file name and not by address, since a copy
+// without our transports may be unloaded, and loaded again elsewhere.
 struct ucx_copy {
     struct ucx_copy* next;
     bool is_served;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Warns of the stock settings that we do not honour. docs/settings.md accounts for all the others.
+// Warns of the stock settings that we do not honour. docs/stock-settings.md accounts for the
+// others.
 #include "uct_mlx4/ignored_settings.h"
 
 #include "engine/error.h"
@@ -24,7 +25,8 @@ constexpr ignored_setting ignored_settings[] = {
     {"RC_VERBS_TX_NUM_GET_BYTES", limit_reads},
     {"RC_VERBS_TX_MAX_WR", "TX_QUEUE_LEN limits how many requests are outstanding"}};
 
-// A site's ucx.conf is often the whole output of `ucx_info -c`, in which these limit nothing.
+// "auto" and "inf" limit nothing, and draw no warning: a site's ucx.conf is often the whole output
+// of `ucx_info -c`.
 bool has_effect(const std::string& value) noexcept {
     return parse_count(value).value_or(0) < setting_auto;
 }

@@ -6,8 +6,8 @@
 
 namespace mlx4 {
 
-// Warns, once in a process, of each that is set for the adapter or for a family of transports,
-// "RC_" or "UD_".
+// Warns, once in a process, of each such setting that the user has given, either under UCX_IB_ or
+// under `family`, which is "RC_" or "UD_".
 void warn_of_ignored_settings(std::string_view family);
 
 } // namespace mlx4

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Remembers each libucp by the addresses of its code.
+// Keeps the results of look-ups for each libucp, and finds them by the address range of its code.
 #define _GNU_SOURCE
 #include "uct_mlx4/libucp.h"
 

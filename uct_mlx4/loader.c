@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Where UCX meets the loader as it starts.
+// The functions by which the loader learns that UCX is starting.
 //
 // The loader is preloaded into every process of every user, so it is plain C, depends on no UCX,
 // and opens nothing until UCX starts. For a UCX that does not get the transports (decision.h),

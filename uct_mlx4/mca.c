@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-// A mark holds the value that the loader gave the variable. mpirun passes both on to its ranks.
+// Each parameter has a second variable, its mark, which holds the value that the loader gave it.
+// mpirun passes both on, so a rank can tell the loader's value from the user's.
 #define PARAMETER(text)                                                                            \
     { text, "OMPI_MCA_" text, "OMPI_UCT_MLX4_DEFAULT_" text }
 
@@ -40,7 +41,7 @@ static void choose(struct choice* choice, const char* value, bool by_site) {
     snprintf(choice->value, sizeof(choice->value), "%s", value ? value : "");
 }
 
-static void note_line(const char* name, const char* value) {
+static void record_line(const char* name, const char* value) {
     for (enum parameter which = 0; which < parameter_count; ++which) {
         if (strcmp(name, parameters[which].name) == 0) {
             choose(&being_read[which], value, reading_site_file);
@@ -50,7 +51,7 @@ static void note_line(const char* name, const char* value) {
 
 // Reads the files that a parameter lists. The leftmost wins, so it comes last.
 static void read_files_in(const void* opal, const char* parameter) {
-    int (*parse)(const char*, __typeof__(note_line)*) =
+    int (*parse)(const char*, __typeof__(record_line)*) =
         definition_for(opal, "opal_util_keyval_parse");
     char** listed = registered_string(opal, parameter);
     char* files = parse && listed && *listed ? strdup(*listed) : NULL;
@@ -59,7 +60,7 @@ static void read_files_in(const void* opal, const char* parameter) {
             --start;
         }
         reading_site_file = strcmp(basename(files + start), "openmpi-mca-params.conf") == 0;
-        parse(files + start, note_line);
+        parse(files + start, record_line);
         if (start > 0) {
             files[--start] = '\0';
         }

@@ -35,8 +35,8 @@ static bool allow_pml_ucx(const void* opal, const struct choice* choices, bool h
     return lifts;
 }
 
-// Beside pml ucx, Open MPI 5 opens these components' interfaces, pins their buffers, and never uses
-// them. Open MPI 4 does use them, for windows.
+// Turns off btl/uct and the OFI components. Beside pml ucx, Open MPI 5 opens their interfaces, pins
+// their buffers, and never uses them. Open MPI 4 does use them, for windows.
 static void close_idle_components(const void* opal, const struct choice* choices) {
     if (!is_version_5(opal) || definition_for(opal, "mca_pml_ucx_component") == NULL) {
         return;
@@ -49,7 +49,8 @@ static void close_idle_components(const void* opal, const struct choice* choices
     }
 }
 
-// osc is never among them: a site that excludes osc/ucx guards against its wrong results.
+// Sets the defaults of pml, btl, mtl and UCX's allow-list. It never lifts an exclusion of osc/ucx,
+// which guards a site against that component's wrong results.
 static void supply_defaults(const void* opal) {
     struct choice choices[parameter_count];
     withdraw_inherited_defaults();

@@ -46,7 +46,7 @@ static int check_pml(const void* caller, const char* own_pml, void* peers, size_
     return status;
 }
 
-// Open MPI's own comparison, whose failure gains a cause and a cure.
+// Interposes Open MPI's comparison of pmls, to add the cause and the cure to its failure.
 EXPORTED int mca_pml_base_pml_check_selected(const char* own_pml, void* peers, size_t count) {
     return check_pml(CALLER, own_pml, peers, count);
 }

@@ -30,7 +30,7 @@ ucs_config_parser_t seconds_type() noexcept; // double
 
 // `type`, for a setting that stock UCX has too: it also takes whatever stock's parser takes.
 ucs_config_parser_t inherited(ucs_config_parser_t type) noexcept;
-// The type that inherited() made `type` from, if it did.
+// The reverse of inherited(). Returns nothing for a type that inherited() has not changed.
 std::optional<ucs_config_parser_t> strict_form_of(ucs_config_parser_t type) noexcept;
 
 } // namespace mlx4

@@ -43,7 +43,7 @@ private:
 
 constinit table_store store;
 
-// Lets the variables with `prefix` override those of a nested table.
+// Nests a row one level deeper, so that a variable with `prefix` overrides the one without it.
 ucs_config_field_t under(const char* prefix, const ucs_config_field_t& nested) {
     const ucs_config_field_t* table = store.next();
     store.add(nested);
@@ -56,7 +56,8 @@ ucs_config_field_t base_fields(const char* defaults) {
     return under("IB_", nested_table("", defaults, 0, abi::iface_config_table));
 }
 
-// UCX matches an alias to its row by their offsets, so inherited tables all nest at offset 0.
+// Adds an alias with a strict parser for each inherited row under `row`. UCX matches an alias to
+// its row by their offsets, so inherited tables must all nest at offset 0.
 void add_strict_aliases(const ucs_config_field_t& row) {
     if (const auto strict = strict_form_of(row.parser)) {
         store.add(abi::alias_row(row, *strict));
@@ -66,8 +67,9 @@ void add_strict_aliases(const ucs_config_field_t& row) {
     }
 }
 
-// uct_config_get names a row by all the prefixes above it. For stock's transports that is, say,
-// UD_IB_TX_QUEUE_LEN, so the same name must find ours, whatever it is nested under here.
+// Adds an alias for each row under the name by which uct_config_get() finds it for stock's
+// transports, such as UD_IB_TX_QUEUE_LEN. That name joins all the prefixes above a row, and ours
+// has more of them.
 void add_stocks_paths(const ucs_config_field_t& row, const char* above) {
     name path{};
     std::snprintf(path.data(), path.size(), "%s%s", above, row.name);
@@ -80,8 +82,8 @@ void add_stocks_paths(const ucs_config_field_t& row, const char* above) {
     }
 }
 
-// An inherited row reads our own variable as loosely as stock's. So each gets an alias in the
-// outermost table, where only our own variable reaches it, and is read strictly.
+// Builds the table that UCX is given. An inherited row reads any variable as loosely as stock does.
+// Its alias in this table is reached only by our own variable, and reads that strictly.
 ucs_config_field_t* outermost_table(rows fields, rows more = {}) {
     ucs_config_field_t* table = store.next();
     for (const rows& part : {fields, more}) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Stands in front of the functions that open stock's domains and interfaces.
+// Replaces the functions by which the "ib" component opens its domains and interfaces.
 #include "uct_mlx4/shared_domains.h"
 
 #include "abi/stock_ib.h"
@@ -17,7 +17,7 @@ namespace {
 uct_component_h our_component = nullptr;
 decltype(abi::raw::component::md_open) open_stock_domain = nullptr;
 
-// Empty if there is no such setting.
+// The text of one parsed setting, or nothing if there is no such setting.
 std::string value_of(const void* config, const char* name) {
     char text[1024] = "";
     return uct_config_get(const_cast<void*>(config), name, text, sizeof text) == UCS_OK ? text : "";
@@ -71,7 +71,8 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
     return UCS_OK;
 }
 
-// Has a stock transport report what ours have just reported: see md/shared_ports.h.
+// Makes rc_verbs or ud_verbs report the same system device, paths, latency and share of bandwidth
+// for a port as our transports do: see md/shared_ports.h.
 template <const char* Name>
 class stock_transport {
 public:

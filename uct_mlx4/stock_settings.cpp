@@ -96,7 +96,7 @@ const ucs_config_field_t* ib_iface_fields() noexcept {
          "theirs; for UD the MTU caps it.",
          offsetof(s, seg_size), inherited(bytes_type())},
         {"TX_QUEUE_LEN", "256",
-         "Slots in each send ring, rounded up to a power of two. 2 KiB of them stay unused.",
+         "Slots in each send queue, rounded up to a power of two. 2 KiB of them stay unused.",
          offsetof(s, tx_queue_len), inherited(count_type())},
         {"TX_MAX_BUFS", "inf", "The most send buffers that an interface may have.",
          offsetof(s, tx_max_bufs), inherited(count_type())},

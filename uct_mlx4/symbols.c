@@ -32,7 +32,8 @@ void* definition_in(const char* library, const char* name) {
     return found;
 }
 
-// Two installations may be preloaded. The first serves, and passes over the second.
+// Returns `code`, or null if it lies in a loader. Two installations may be preloaded, and the first
+// must then skip the second.
 static void* unless_in_a_loader(void* code) {
     return code != NULL && strstr(basename(library_of(code)), "libuct_mlx4") == NULL ? code : NULL;
 }
@@ -89,7 +90,8 @@ void* definition_for(const void* caller, const char* name) {
         // A caller may rely on its neighbours' libraries, or be hidden by a tail call.
         return own ? own : first_definition_anywhere(name);
     }
-    // The global scope comes first, but only with what it held when the caller was bound.
+    // The global scope comes first, but only with the libraries that it held when the caller was
+    // bound. If the global definition was loaded later, the caller uses its own dependency's.
     const struct link_map* holder = link_map_of(global);
     const bool was_bound_earlier = own != NULL && was_loaded_before(calling, holder) &&
                                    was_loaded_before(link_map_of(own), holder);

@@ -47,7 +47,7 @@ std::string describe_traffic(const figures& f) {
     return f[atomics] > 0 ? text + ", " + counted(f[atomics], "atomic", "atomics") : text;
 }
 
-// Empty if there was none.
+// Lists the waits, resends and failures. Empty if there were none.
 std::string describe_trouble(const figures& f) {
     std::string text;
     const auto add = [&](figure which, const std::string& one, const std::string& many) {

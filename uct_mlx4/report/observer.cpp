@@ -61,7 +61,7 @@ public:
     }
 
 private:
-    // The user's handler of one id, in whose place the table has `deliver`.
+    // The user's handler for one id of active messages. UCX's table has deliver() in its place.
     struct displaced_handler {
         observer* owner;
         uct_am_callback_t callback;
@@ -111,7 +111,8 @@ private:
                   type == UCT_AM_TRACE_TYPE_SEND ? "TX" : "RX", id, length, text);
     }
 
-    // The tracer takes a message in one piece, as its receiver will see it.
+    // Counts a sent message and traces it. UCX's tracer needs it in one piece, as its receiver sees
+    // it.
     ucs_status_t sent(ucs_status_t status, uint8_t id, const void* header, size_t header_length,
                       iov_list payload, bool can_read_payload = true) noexcept {
         if (status >= 0 && is_tracing()) {
@@ -141,8 +142,9 @@ private:
         return status;
     }
 
-    // uct_iface_set_am_handler writes the table without telling the transport. So this runs
-    // wherever a message could come next: UCP sets handlers before it polls or arms an interface.
+    // Puts deliver() in front of each handler that the user has set since the last call.
+    // uct_iface_set_am_handler() does not tell the transport, so this runs in each operation after
+    // which a message could arrive.
     void displace_new_handlers() noexcept {
         const auto table = iface_.am_handlers();
         for (size_t id = 0; id < table.size(); ++id) {

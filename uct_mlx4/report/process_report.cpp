@@ -50,7 +50,7 @@ std::string prefix_for(const process& self) {
                   self.rank >= 0 ? format(", rank %d", self.rank).c_str() : "");
 }
 
-// In one write, so that the lines of many ranks do not mix.
+// Prints with one write, so that the lines of many ranks do not mix.
 void print(const process& self) {
     std::vector<std::string> lines = describe(self.lanes);
     lines.push_back((lines.empty() ? "no traffic; pinned at most " : "pinned at most ") +
@@ -65,7 +65,8 @@ void print(const process& self) {
     std::fputs(text.c_str(), stderr);
 }
 
-// Returns an errno value. The file appears whole, since a summary may be made meanwhile.
+// Returns 0 or an errno value. The file gets its name only when it is complete, since the doctor
+// may be summarizing the directory meanwhile.
 int write_file(const process& self, const std::filesystem::path& directory) {
     const std::filesystem::path file =
         directory / format("%s.%d.json", self.host.c_str(), self.pid);
