@@ -22,8 +22,10 @@ CASE_TIMEOUT = 300
 SAMPLE_ONE_IN = 17  # a prime, so that the sample moves through each case's variants
 # These take seconds or minutes each, so the sample leaves them out.
 SLOW = re.compile(r"stress_connect|huge|bidir_multi|len_offset|test_ucp_rma\.")
-# Other topics post at least 20 work requests, which is more than a port's self-test does.
-LEAST_WQES = {"wakeup": 1, "memory_mapping": 0}
+# Proof that the adapter was used. Most topics post at least 20 of the transport's work requests,
+# which is more than a port's self-test does. These two need not, and show it by another counter.
+LEAST_WQES = 20
+OTHER_PROOF = {"wakeup": ("completion_events", 2), "memory_mapping": ("registrations", 10)}
 
 # The suite's names for the runs that our_transports.cpp gives each of ours, and for stock's.
 PREFIXES = {RC: ("rcx",), XRC: ("dcx", "dcudx"), UD: ("udx",)}
@@ -40,6 +42,20 @@ TOPICS = {
     "peer_failure": r"peer_failure\w*",
     "wakeup": r"wakeup\w*",
     "memory_mapping": r"mmap",
+}
+
+# How many cases pass, over each transport in the order of PREFIXES. So a case that stops passing
+# is noticed even if it fails or skips on stock too.
+PASSING = {
+    "wireup": {"sample": (23, 22, 22), "all": (315, 314, 314)},
+    "tags": {"sample": (36, 35, 36), "all": (550, 544, 550)},
+    "client_server": {"sample": (50, 50, 50), "all": (771, 771, 771)},
+    "active_messages": {"sample": (39, 39, 39), "all": (580, 580, 584)},
+    "streams": {"sample": (4, 4, 4), "all": (30, 30, 30)},
+    "rma_atomics_fences": {"sample": (6, 6, 6), "all": (55, 55, 53)},
+    "peer_failure": {"sample": (2, 2, 2), "all": (18, 18, 18)},
+    "wakeup": {"sample": (2, 2, 2), "all": (4, 4, 4)},
+    "memory_mapping": {"sample": (2, 2, 2), "all": (28, 28, 28)},
 }
 
 # Cases that run for the stock transport but skip for ours: {pattern: reason}.
@@ -121,8 +137,12 @@ def check_topic(transport, topic, extent):
     worse = [f"{ours[case].verdict} {case}\n{ours[case].output[-2000:]}"
              for case in twins if not is_explained(case)]
     assert not worse, "\n".join(worse)
-    assert len(twins) < len(ours) and runner.total["violations"] == 0
-    assert runner.total[transport.counter] >= LEAST_WQES.get(topic, 20)
+    assert len(ours) - len(twins) == dict(zip(PREFIXES, PASSING[topic][extent]))[transport], \
+        f"these did not pass: {sorted(twins)}"
+    assert runner.total["violations"] == 0
+    counter, least = OTHER_PROOF.get(topic, (transport.counter, LEAST_WQES))
+    assert runner.total[counter] >= least
+    assert topic == "memory_mapping" or runner.total[transport.counter] > 0
     failed = [case for case in twins if ours[case].verdict == "FAILED"]
     verdicts = collections.Counter(outcome.verdict for outcome in ours.values())
     return f"{dict(verdicts)}; failed as on stock: {failed}"
