@@ -51,13 +51,11 @@ private:
 };
 
 // An argument of this type says that the caller holds the worker's lock. It is empty, and costs
-// nothing. The only ways to get one are an async_guard, and being a handler that UCX calls.
+// nothing. Only an async_guard can make one.
 class lock_proof {
-public:
-    static lock_proof of_handler() noexcept { return {}; }
-
-protected:
-    lock_proof() = default;
+private:
+    friend class async_guard;
+    explicit lock_proof() = default;
 };
 
 // Holds the lock while it lives.

@@ -56,7 +56,7 @@ int answer_reachable(const raw::is_reachable_params&, const char* why_not) noexc
 template <class Ep>
 ucs_status_t connect_to_ep(uct_ep_h ep, const uct_device_addr_t* device, const uct_ep_addr_t* peer,
                            const raw::connect_to_ep_params* params) {
-    if constexpr (requires { &Ep::connect_to_ep; }) {
+    if constexpr (requires(Ep & each, const peer_address& to) { each.connect_to_ep(to); }) {
         return at_c_boundary("mlx4: connect endpoint", [&] {
             return static_cast<Ep*>(ep)->connect_to_ep(address_of(device, peer, *params));
         });

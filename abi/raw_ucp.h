@@ -30,6 +30,8 @@ struct ucp_worker {
     char async;
 };
 
+inline constexpr uint64_t ucp_worker_external_event_fd = uint64_t{1} << 35; // in `flags`
+
 struct ucp_ep {
     void* worker;
 };

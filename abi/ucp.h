@@ -45,6 +45,10 @@ public:
     bool is_known() const noexcept { return is_known_; }
 
     void* handle() const noexcept { return handle_; }
+    bool has_users_epoll() const noexcept {
+        return is_known_ && (static_cast<raw::ucp_worker*>(handle_)->flags &
+                             raw::ucp_worker_external_event_fd) != 0;
+    }
     ucs_status_t flush() const noexcept { return flush_(handle_); }
 
     // The interfaces whose atomics the worker offers its peers. It chooses them only after it has

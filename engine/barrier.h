@@ -37,12 +37,12 @@ MLX4_INLINE void order_dma_reads() noexcept {
     asm volatile(MLX4_DMA_READ_BARRIER ::: "memory");
 }
 
-// Without it the adapter could hear a doorbell, fetch from the ring and find nothing new.
+// Without it the adapter could hear a doorbell, fetch from the send queue and find nothing new.
 MLX4_INLINE void order_dma_writes_before_mmio() noexcept {
     asm volatile(MLX4_MMIO_BARRIER ::: "memory");
 }
 
-// Without it a BlueFlame copy could overtake the ring's copy, or linger in the CPU.
+// Without it a BlueFlame copy could overtake the copy in memory, or linger in the CPU.
 MLX4_INLINE void fence_write_combining() noexcept {
     asm volatile(MLX4_WC_BARRIER ::: "memory");
 }

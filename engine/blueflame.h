@@ -21,7 +21,7 @@ public:
 
     explicit operator bool() const noexcept { return half_ != 0; }
 
-    // Rule: the ring's copy is complete first; the push is whole chunks, ascending, in wide
+    // Rule: the copy in memory is complete first; the push is whole chunks, ascending, in wide
     // stores; and it leaves the CPU before the other half is touched.
     MLX4_INLINE void push(const std::byte* wqe, unsigned chunks) noexcept {
         using wide = uint64_t __attribute__((vector_size(16), may_alias));

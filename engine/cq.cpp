@@ -49,23 +49,22 @@ completion_queue::completion_queue(ibv_context* context, unsigned entries,
     layout_.comp_mask = MLX4DV_CQ_MASK_UAR;
     object.cq = {.in = cq_.get(), .out = &layout_};
     if (int err = mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ)) {
-        fail_to("locate a CQ's ring", err);
+        fail_to("locate a CQ's entries", err);
     }
+    first_ = first_entry_of(layout_);
 }
 
 unsigned completion_queue::unread_receives(std::optional<uint32_t> srqn) const noexcept {
-    const uint32_t first = load_shared(*reinterpret_cast<const be32*>(layout_.set_ci_db)).host();
+    const uint32_t first = published();
     unsigned count = 0;
     for (uint32_t index = first; index - first < layout_.cqe_cnt; ++index) {
-        const size_t offset = size_t{index & (layout_.cqe_cnt - 1)} * layout_.cqe_size;
-        const cqe& entry = *reinterpret_cast<const cqe*>(first_entry_of(layout_) + offset);
-        const uint8_t owner_opcode = __atomic_load_n(&entry.owner_opcode, __ATOMIC_RELAXED);
-        if (((owner_opcode & cqe::owner) != 0) != ((index & layout_.cqe_cnt) != 0)) {
+        const cqe* const entry = written_entry(index);
+        if (entry == nullptr) {
             break;
         }
         order_dma_reads();
-        if ((owner_opcode & cqe::send_side) == 0 &&
-            (!srqn || (load_shared(entry.grh_path_source).host() & number_mask) == *srqn)) {
+        if ((__atomic_load_n(&entry->owner_opcode, __ATOMIC_RELAXED) & cqe::send_side) == 0 &&
+            (!srqn || (load_shared(entry->grh_path_source).host() & number_mask) == *srqn)) {
             ++count;
         }
     }
@@ -132,7 +131,7 @@ void cq_reader::arm(wake_on condition, unsigned events_taken) noexcept {
     store_once(*arm_record_, be32(command | consumer));
     order_dma_writes_before_mmio();
     store_to_register(*doorbell_, be64(static_cast<uint64_t>(command | cqn_) << 32 | consumer));
-    // The caller's next look at the ring must not be answered from before the doorbell.
+    // The caller's next look at the CQ must not be answered from before the doorbell.
     __sync_synchronize();
 }
 

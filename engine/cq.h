@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Completion queues: the verbs object, and the reader that polls, arms and cleans its ring.
+// Completion queues: the verbs object, and the reader that polls, arms and cleans its entries.
 #pragma once
 
 #include "engine/barrier.h"
@@ -30,8 +30,23 @@ public:
     // How many receives its reader has not published yet: all, or those of the XRC SRQ `srqn`. Any
     // thread may ask, and gets an estimate if the reader is at work meanwhile.
     unsigned unread_receives(std::optional<uint32_t> srqn) const noexcept;
+    // Likewise, whether there is any entry that the reader has not published.
+    MLX4_INLINE bool has_unread() const noexcept { return written_entry(published()) != nullptr; }
 
 private:
+    MLX4_INLINE uint32_t published() const noexcept {
+        return load_shared(*reinterpret_cast<const be32*>(layout_.set_ci_db)).host();
+    }
+    // Null if the adapter has not written it yet.
+    MLX4_INLINE const cqe* written_entry(uint32_t index) const noexcept {
+        const size_t offset = size_t{index & (layout_.cqe_cnt - 1)} * layout_.cqe_size;
+        const auto* entry = reinterpret_cast<const cqe*>(first_ + offset);
+        const bool owner =
+            (__atomic_load_n(&entry->owner_opcode, __ATOMIC_RELAXED) & cqe::owner) != 0;
+        return owner == ((index & layout_.cqe_cnt) != 0) ? entry : nullptr;
+    }
+
+    const std::byte* first_ = nullptr;
     cq_ptr cq_;
     mlx4dv_cq layout_{};
 };

@@ -2,7 +2,7 @@
 // Puts completions and work requests into words, for error messages.
 #pragma once
 
-#include "engine/cqe.h"
+#include "engine/completion.h"
 
 #include <infiniband/verbs.h>
 
@@ -17,6 +17,9 @@ const char* name_of(syndrome cause) noexcept;
 const char* advice_for(syndrome cause) noexcept;
 
 std::string describe(const cqe& entry);
+inline std::string describe(completion entry) {
+    return describe(entry.entry());
+}
 std::string describe_wqe(const std::byte* wqe, ibv_qp_type type);
 
 } // namespace mlx4::engine

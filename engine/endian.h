@@ -2,6 +2,7 @@
 // Byte order as a type: a field of the adapter's cannot be read or written without converting it.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -54,5 +55,26 @@ private:
 using be16 = be<uint16_t>;
 using be32 = be<uint32_t>;
 using be64 = be<uint64_t>;
+
+// QP numbers and PSNs, where an address has no room for a fourth byte.
+class be24 {
+public:
+    be24() = default;
+    constexpr explicit be24(uint32_t host) noexcept
+        : bytes_{static_cast<uint8_t>(host >> 16), static_cast<uint8_t>(host >> 8),
+                 static_cast<uint8_t>(host)} {}
+    constexpr uint32_t host() const noexcept {
+        return bytes_[0] << 16 | bytes_[1] << 8 | bytes_[2];
+    }
+
+private:
+    std::array<uint8_t, 3> bytes_;
+};
+
+// The bytes of two neighbouring words, for one load, store or comparison of both.
+constexpr uint64_t as_word(be32 first, be32 second) noexcept {
+    constexpr bool is_little = std::endian::native == std::endian::little;
+    return uint64_t{(is_little ? second : first).raw()} << 32 | (is_little ? first : second).raw();
+}
 
 } // namespace mlx4

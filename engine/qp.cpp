@@ -187,7 +187,7 @@ mlx4dv_qp layout_of(ibv_qp* qp) {
     mlx4dv_obj object{};
     object.qp = {.in = qp, .out = &layout};
     if (int err = mlx4dv_init_obj(&object, MLX4DV_OBJ_QP)) {
-        fail_to("locate a QP's rings", err);
+        fail_to("locate a QP's work queues", err);
     }
     return layout;
 }

@@ -70,6 +70,8 @@ MLX4_INLINE void write_data(data_seg& segment, const void* address, uint32_t len
 inline constexpr unsigned remote_offset = sizeof(ctrl_seg);
 inline constexpr unsigned atomic_offset = remote_offset + sizeof(remote_seg);
 inline constexpr unsigned atomic_masks_offset = atomic_offset + sizeof(atomic_seg);
+// A datagram's payload begins its second chunk.
+inline constexpr unsigned datagram_offset = sizeof(ctrl_seg) + sizeof(datagram_seg);
 static_assert(atomic_masks_offset + sizeof(atomic_mask_seg) <= wqe_chunk);
 
 MLX4_INLINE void write_remote(std::byte* wqe, uint64_t address, be32 rkey) noexcept {

@@ -40,7 +40,7 @@ shared_receive_queue::shared_receive_queue(const ibv_device_attr& limits, const 
     mlx4dv_obj object{};
     object.srq = {.in = srq_.get(), .out = &layout};
     if (int err = mlx4dv_init_obj(&object, MLX4DV_OBJ_SRQ)) {
-        fail_to("locate an SRQ's ring", err);
+        fail_to("locate an SRQ's WQEs", err);
     }
     if (int err = spec.domain != nullptr ? ibv_get_srq_num(srq_.get(), &number_) : 0) {
         fail_to("read an SRQ's number", err);
@@ -64,6 +64,16 @@ std::optional<uint16_t> shared_receive_queue::take_free() noexcept {
     first_free_ = link_at(index).next.host();
     --free_count_;
     return index;
+}
+
+bool shared_receive_queue::add(local_buffer memory, srq_chain& chain) noexcept {
+    const std::optional<uint16_t> free = take_free();
+    if (free) {
+        single_wqe& wqe = single(be16(*free));
+        wqe.buffer = receive_segment(memory);
+        chain.append(be16(*free), wqe.link);
+    }
+    return free.has_value();
 }
 
 void shared_receive_queue::release(uint16_t index) noexcept {

@@ -5,7 +5,8 @@
 // so that the link of a posted WQE is final: linking a WQE behind the tail is what posts the tail.
 #pragma once
 
-#include "engine/receive_ring.h"
+#include "engine/completion.h"
+#include "engine/receive_wq.h"
 #include "engine/verbs.h"
 
 #include <optional>
@@ -97,6 +98,37 @@ public:
 
     // A WQE that is in no list. Empty if the queue is full.
     std::optional<uint16_t> take_free() noexcept;
+
+    // That way as the transports see it. A slot is the place of one buffer.
+    class slot {
+    public:
+        MLX4_INLINE std::byte* address() const noexcept {
+            return reinterpret_cast<std::byte*>(wqe_.buffer.address.host());
+        }
+        void set_buffer(local_buffer memory) const noexcept {
+            wqe_.buffer = receive_segment(memory);
+        }
+        // Has it posted again with `chain`. `entry` is the completion that named it.
+        MLX4_INLINE void recycle(completion entry, srq_chain& chain) const noexcept {
+            chain.append(entry.entry().wqe_index, wqe_.link);
+        }
+
+    private:
+        friend class shared_receive_queue;
+        MLX4_INLINE explicit slot(single_wqe& wqe) noexcept : wqe_(wqe) {}
+
+        single_wqe& wqe_;
+    };
+
+    MLX4_INLINE slot slot_of(completion entry) const noexcept {
+        return slot(single(entry.entry().wqe_index));
+    }
+    // The queue holds one buffer that is not posted. It must get that before any other.
+    void set_spare(local_buffer memory) const noexcept { slot(tail()).set_buffer(memory); }
+    // Gives a free slot its buffer, and has it posted with `chain`. False if there is none.
+    bool add(local_buffer memory, srq_chain& chain) noexcept;
+    // Frees a slot whose buffer does not come back.
+    void release(completion entry) noexcept { release(entry.request_index()); }
 
 private:
     srq_link_seg& link_at(uint16_t index) const noexcept {

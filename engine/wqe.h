@@ -152,6 +152,10 @@ constexpr unsigned units_for(size_t bytes) noexcept {
     return (bytes + wqe_unit - 1) / wqe_unit;
 }
 
+constexpr unsigned chunks_for(unsigned units) noexcept {
+    return (units * wqe_unit + wqe_chunk - 1) / wqe_chunk;
+}
+
 // The payload that fits inline between `offset` and `wqe_bytes`: each chunk spends a header.
 constexpr unsigned inline_capacity(unsigned offset, unsigned wqe_bytes) noexcept {
     if (offset >= wqe_bytes) {

@@ -2,7 +2,6 @@
 iface_sources = \
 	iface/attention.cpp \
 	iface/attention.h \
-	iface/await.h \
 	iface/buffer_pool.cpp \
 	iface/buffer_pool.h \
 	iface/channel/channel.cpp \
@@ -29,31 +28,30 @@ iface_sources = \
 	iface/counters.h \
 	iface/event_dispatcher.cpp \
 	iface/event_dispatcher.h \
+	iface/failure.cpp \
+	iface/failure.h \
+	iface/host_directory.cpp \
+	iface/host_directory.h \
 	iface/idle_iface.cpp \
 	iface/idle_iface.h \
 	iface/interface.cpp \
 	iface/interface.h \
-	iface/peer_directory.cpp \
-	iface/peer_directory.h \
-	iface/pending.h \
 	iface/rc/rc_iface.cpp \
 	iface/rc/rc_iface.h \
 	iface/receive_pool.cpp \
 	iface/receive_pool.h \
+	iface/reliable/atomic_server.cpp \
+	iface/reliable/atomic_server.h \
 	iface/reliable/control_channel.cpp \
 	iface/reliable/control_channel.h \
 	iface/reliable/cq_budget.h \
-	iface/reliable/endpoint.h \
 	iface/reliable/endpoint_table.h \
-	iface/reliable/failure.cpp \
-	iface/reliable/failure.h \
 	iface/reliable/options.cpp \
 	iface/reliable/options.h \
 	iface/reliable/reliable_iface.cpp \
 	iface/reliable/reliable_iface.h \
 	iface/reliable/ring_set.cpp \
 	iface/reliable/ring_set.h \
-	iface/reliable/scheduler.h \
 	iface/reliable/send_queue.cpp \
 	iface/reliable/send_queue.h \
 	iface/reliable/send_resources.cpp \
@@ -62,8 +60,10 @@ iface_sources = \
 	iface/reliable/srq_feeder.h \
 	iface/reliable/srq_grower.cpp \
 	iface/reliable/srq_grower.h \
+	iface/reliable/tx_op.h \
 	iface/reliable/worker_group.cpp \
 	iface/reliable/worker_group.h \
+	iface/scheduler.h \
 	iface/settings.h \
 	iface/target_atomics.cpp \
 	iface/target_atomics.h \
@@ -81,6 +81,7 @@ iface_sources = \
 	iface/xrc/session.h \
 	iface/xrc/sessions.cpp \
 	iface/xrc/sessions.h \
+	iface/xrc/shared_queue.h \
 	iface/xrc/targets.cpp \
 	iface/xrc/targets.h \
 	iface/xrc/xrc_iface.cpp \

@@ -68,10 +68,4 @@ bool attention::prepare_to_sleep() noexcept {
     return (state_ & work) == 0;
 }
 
-void attention::set(uint8_t bit, bool enabled) noexcept {
-    if (enabled != ((state() & bit) != 0)) {
-        enabled ? state_.fetch_or(bit) : state_.fetch_and(~bit);
-    }
-}
-
 } // namespace mlx4

@@ -10,10 +10,16 @@ namespace mlx4 {
 
 class attention {
 public:
-    // The bits of state().
-    static constexpr uint8_t work = 1;      // raise() was called
-    static constexpr uint8_t polling = 2;   // see keep_polling()
-    static constexpr uint8_t has_rings = 4; // there are eager rings to look at
+    // The bits of state(). All but the first bring progress here without waking a user who sleeps.
+    enum reason : uint8_t {
+        work = 1 << 0,            // raise() was called
+        has_rings = 1 << 1,       // there are eager rings to look at
+        expects_replies = 1 << 2, // on the control channel
+        serves_atomics = 1 << 3,  // which keep coming there
+        has_more_cqs = 1 << 4,    // XRC has added some for its many senders
+        missed_event = 1 << 5,    // the asynchronous thread has found the worker's lock taken
+    };
+    static constexpr uint8_t polls_channel = expects_replies | serves_atomics;
 
     attention(event_dispatcher& dispatcher, const abi::async_context& worker,
               const abi::iface_params& params);
@@ -27,9 +33,12 @@ public:
     bool is_raised() const noexcept { return (state() & work) != 0; }
     void lower() noexcept { state_.fetch_and(~work); }
 
-    // These keep wanted() true without keeping the user from sleeping.
-    void keep_polling(bool enabled) noexcept { set(polling, enabled); }
-    void set_has_rings(bool enabled) noexcept { set(has_rings, enabled); }
+    bool has(uint8_t any_of) const noexcept { return (state() & any_of) != 0; }
+    void set(reason which, bool enabled) noexcept {
+        if (enabled != has(which)) {
+            enabled ? state_.fetch_or(which) : state_.fetch_and(~which);
+        }
+    }
 
     // Readable after raise(), if the user said that it would sleep. Made at the first call, since
     // UCP takes the callback instead. Throws.
@@ -41,8 +50,6 @@ public:
     bool user_sleeps() const noexcept { return sleeping_.load(std::memory_order_relaxed); }
 
 private:
-    void set(uint8_t bit, bool enabled) noexcept;
-
     std::atomic<uint8_t> state_{0};
     std::atomic<bool> sleeping_{false};
     std::atomic<bool> has_descriptor_{false};

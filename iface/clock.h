@@ -38,12 +38,14 @@ public:
     static constexpr duration nap_length = std::chrono::microseconds(50);
 
     explicit deadline(duration patience) noexcept
-        : end_(protocol_now() + patience), naps_left_(patience / nap_length) {}
+        : patience_(patience), end_(protocol_now() + patience), naps_left_(patience / nap_length) {}
 
+    void renew() noexcept { *this = deadline(patience_); }
     // Sleeps briefly. False, at once, if the time is up.
     bool nap() noexcept;
 
 private:
+    duration patience_;
     duration end_;
     int64_t naps_left_; // ends the wait under a test's clock, which stands still
 };

@@ -7,8 +7,9 @@
 namespace mlx4 {
 
 async_call::async_call(event_dispatcher& dispatcher, const abi::async_context& worker,
-                       std::function<void(lock_proof)> function)
-    : dispatcher_(dispatcher), worker_(worker), function_(std::move(function)) {
+                       std::function<void(lock_proof)> function, std::function<void()> on_miss)
+    : dispatcher_(dispatcher), worker_(worker), function_(std::move(function)),
+      on_miss_(std::move(on_miss)) {
     const std::lock_guard guard(dispatcher_.mutex_);
     dispatcher_.calls_.push_back(*this);
 }
@@ -57,11 +58,16 @@ event_dispatcher::~event_dispatcher() {
 
 void event_dispatcher::dispatch() noexcept {
     read_events();
-    while (async_call* call = lock_next_call()) {
-        abi::async_context worker = call->worker_; // the function may destroy the call
+    make_calls(nullptr);
+}
+
+void event_dispatcher::make_calls(const abi::async_context* worker) noexcept {
+    while (async_call* call = lock_next_call(worker)) {
+        abi::async_context lock = call->worker_; // the function may destroy the call
+        const async_guard held(lock);
+        lock.unlock(); // what lock_next_call() took
         call->is_requested_ = false;
-        call->function_(lock_proof::of_handler());
-        worker.unlock();
+        call->function_(held);
     }
 }
 
@@ -79,13 +85,22 @@ void event_dispatcher::read_events() noexcept {
 }
 
 // Null once the only calls left are those of workers whose lock is taken.
-async_call* event_dispatcher::lock_next_call() noexcept {
+async_call* event_dispatcher::lock_next_call(const abi::async_context* worker) noexcept {
     std::unique_lock guard(mutex_);
     bool is_any_left = false;
     async_call* const next = calls_.find([&](async_call& call) {
-        const bool is_requested = call.is_requested_;
-        is_any_left |= is_requested;
-        return is_requested && call.worker_.try_lock();
+        if (!call.is_requested_ ||
+            (worker != nullptr && call.worker_.handle() != worker->handle())) {
+            return false;
+        }
+        if (call.worker_.try_lock()) {
+            return true;
+        }
+        is_any_left = true;
+        if (call.on_miss_) {
+            call.on_miss_();
+        }
+        return false;
     });
     if (next == nullptr && is_any_left) {
         come_back();

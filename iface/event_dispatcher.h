@@ -23,8 +23,9 @@ class event_dispatcher;
 // A function that any thread can ask for, and that then runs as the worker's asynchronous handler.
 class async_call : public list_hook<async_call> {
 public:
+    // `on_miss` runs in UCX's thread, with no lock, whenever that finds the worker's lock taken.
     async_call(event_dispatcher& dispatcher, const abi::async_context& worker,
-               std::function<void(lock_proof)> function);
+               std::function<void(lock_proof)> function, std::function<void()> on_miss = {});
     ~async_call();
 
     // Takes no lock.
@@ -42,6 +43,7 @@ private:
     event_dispatcher& dispatcher_;
     abi::async_context worker_;
     std::function<void(lock_proof)> function_;
+    std::function<void()> on_miss_;
     std::atomic<bool> is_requested_{false};
     std::atomic<unsigned> events_read_{0};
 };
@@ -56,12 +58,14 @@ public:
 
     // Reads the channel, and makes the calls that were requested.
     void dispatch() noexcept;
+    // Makes those of one worker, or with null of all whose lock can be had.
+    void make_calls(const abi::async_context* worker) noexcept;
 
 private:
     friend class async_call;
 
     void read_events() noexcept;
-    async_call* lock_next_call() noexcept;
+    async_call* lock_next_call(const abi::async_context* worker) noexcept;
     void come_back() const noexcept;
 
     std::mutex mutex_; // whoever holds it may try a worker's lock, but never waits for one

@@ -32,6 +32,16 @@ abi::async_context unless_in_signal_mode(const abi::async_context& lock, const c
     return lock;
 }
 
+// We prefer waking the user by a callback, which needs no descriptor. But on a worker that was
+// given the application's epoll descriptor, ucp_worker_wait hears only the interfaces' descriptors.
+abi::iface_params wake_up_params(const uct_iface_params_t& given, const abi::async_context& lock) {
+    abi::iface_params params(given);
+    if (const auto ucp = abi::ucp_worker::behind(given, lock); ucp && ucp->has_users_epoll()) {
+        params.async_event_cb = nullptr;
+    }
+    return params;
+}
+
 } // namespace
 
 interface::interface(const iface_request& request, const ib_settings& settings,
@@ -40,7 +50,7 @@ interface::interface(const iface_request& request, const ib_settings& settings,
                  request.params, settings.base, request.transport),
       lock_(unless_in_signal_mode(async(), request.transport)),
       events_(request.domain.adapter(), lock_),
-      attention_(*events_.dispatcher, lock_, abi::iface_params(request.params)),
+      attention_(*events_.dispatcher, lock_, wake_up_params(request.params, lock_)),
       blueflame_(request.domain.adapter()), host_(host_name()),
       hosts_(shared_instance<host_directory>(0)), domain_(request.domain), check_(request.settings),
       port_(adapter(), port_number_of(request), domain_.settings(), settings.port, check_),

@@ -7,7 +7,7 @@
 #include "iface/attention.h"
 #include "iface/clock.h"
 #include "iface/counters.h"
-#include "iface/peer_directory.h"
+#include "iface/host_directory.h"
 #include "iface/settings.h"
 #include "iface/worker_events.h"
 #include "md/loopback.h"
@@ -130,6 +130,16 @@ protected:
     ~interface();
 
     void query_common(uct_iface_attr_t& attr) const noexcept;
+
+    // From progress. A thread-safe worker that polls holds its lock nearly all the time, so that
+    // UCX's asynchronous thread cannot get in. Progress then handles that thread's events itself.
+    void handle_missed_events() noexcept {
+        if (attention_.has(attention::missed_event)) [[unlikely]] {
+            attention_.set(attention::missed_event, false);
+            const async_guard held(lock_);
+            events_.dispatcher->make_calls(&lock_);
+        }
+    }
 
     // Whoever uses the register is one thread at a time: the worker's, or the lock's holder.
     void acquire_blueflame() noexcept;

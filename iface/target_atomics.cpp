@@ -11,6 +11,12 @@
 namespace mlx4 {
 namespace {
 
+using op = engine::atomic_operation;
+static_assert(+op::add == +UCT_ATOMIC_OP_ADD && +op::bit_and == +UCT_ATOMIC_OP_AND &&
+                  +op::bit_or == +UCT_ATOMIC_OP_OR && +op::bit_xor == +UCT_ATOMIC_OP_XOR &&
+                  +op::swap == +UCT_ATOMIC_OP_SWAP && +op::compare_swap == +UCT_ATOMIC_OP_CSWAP,
+              "the engine numbers its atomics as UCT does");
+
 // A registration outlives munmap and mprotect. The adapter would reach the old page, but we would
 // crash. So the kernel tries first: it atomically ORs the word with 0, and wakes whoever waits on
 // it only if it is below -2048, which is harmless since a futex may always wake early.
@@ -59,21 +65,18 @@ bool belongs_to_adapter(const interface& iface, const abi::software_atomic& requ
 
 std::optional<uint64_t> run_in_adapter(loopback& own, const abi::software_atomic& request,
                                        be32 key) noexcept {
-    const unsigned shift = shift_in_word(request.address, request.bytes);
-    const uint64_t mask = request.bytes == sizeof(uint64_t) ? UINT64_MAX : UINT32_MAX;
-    const std::optional<uint64_t> word =
-        own.atomic(translate_atomic(request.operation, (request.value & mask) << shift,
-                                    (request.compare & mask) << shift, mask << shift),
-                   request.address & ~uint64_t{7}, key);
-    return word ? std::optional(*word >> shift & mask) : std::nullopt;
+    return own.atomic({static_cast<engine::atomic_operation::kind>(request.operation),
+                       request.bytes, request.value, request.compare},
+                      {request.address, key});
 }
 
 } // namespace
 
-control::atomic_reply execute_atomic(lock_proof held, interface& iface,
-                                     const control::atomic_request& request) noexcept {
-    const abi::software_atomic wanted{.operation = request.operation.host(),
-                                      .bytes = request.bytes.host(),
+std::optional<uint64_t> execute_atomic(lock_proof held, interface& iface,
+                                       const control::atomic_request& request) noexcept {
+    const abi::software_atomic wanted{.operation = request.operation &
+                                                   ~unsigned{control::atomic_request::fetches},
+                                      .bytes = request.bytes,
                                       .address = request.address.host(),
                                       .value = request.value.host(),
                                       .compare = request.compare.host()};
@@ -92,7 +95,7 @@ control::atomic_reply execute_atomic(lock_proof held, interface& iface,
         regions.access(request.rkey, wanted.address, wanted.bytes,
                        [&] { previous = run_on_cpu(wanted); });
     }
-    return {request.endpoint, be64(previous ? 0 : 1), be64(previous.value_or(0))};
+    return previous;
 }
 
 // No peer's adapter can reach memory that is not registered, so there the CPU is safe.

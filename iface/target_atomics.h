@@ -14,9 +14,9 @@
 namespace mlx4 {
 
 // For a request from the channel. Checks the key, the range and the alignment, as the adapter
-// would.
-control::atomic_reply execute_atomic(lock_proof, interface& iface,
-                                     const control::atomic_request& request) noexcept;
+// would. Returns the previous value, or nothing if the request is refused.
+std::optional<uint64_t> execute_atomic(lock_proof, interface& iface,
+                                       const control::atomic_request& request) noexcept;
 
 // For one of UCP's, at the interface through which the worker's other atomics arrive.
 abi::atomic_verdict execute_atomic(lock_proof, interface& iface,

@@ -30,7 +30,8 @@ void worker_timer::adjust(lock_proof) {
         return;
     }
     const auto on_timer = [](int, ucs_event_set_types_t, void* self) {
-        static_cast<worker_timer*>(self)->tick(lock_proof::of_handler());
+        auto& timer = *static_cast<worker_timer*>(self);
+        timer.tick(async_guard(timer.worker_));
     };
     handler_ = shortest == duration::max()
                    ? abi::async_handler()
@@ -86,7 +87,8 @@ void ticker::stop(lock_proof held) noexcept {
 
 watched_cq::watched_cq(interface& iface, unsigned entries, std::function<void(lock_proof)> on_event)
     : queue_(iface.adapter().create_cq(entries, iface.events().dispatcher->channel())),
-      call_(*iface.events().dispatcher, iface.lock(), std::move(on_event)) {
+      call_(*iface.events().dispatcher, iface.lock(), std::move(on_event),
+            [&iface] { iface.signal().set(attention::missed_event, true); }) {
     call_.subscribe(*queue_.get());
 }
 

@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 md_sources = \
-	md/atomic_wqe.h \
 	md/device.cpp \
 	md/device.h \
 	md/device_events.cpp \
 	md/device_events.h \
 	md/gid_choice.cpp \
 	md/gid_choice.h \
+	md/iov.h \
 	md/ip_subnet.cpp \
 	md/ip_subnet.h \
 	md/locality.cpp \

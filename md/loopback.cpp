@@ -8,64 +8,56 @@
 namespace mlx4 {
 
 loopback::loopback(device& adapter, const port& through, double resend_seconds)
-    : device_(adapter), buffer_(adapter.place().map<uint64_t>("a loopback QP", buffer_size)),
+    : buffer_(adapter.place().map<uint64_t>("a loopback QP", buffer_size)),
       memory_(adapter.register_memory(buffer_.get(), buffer_size, every_right)),
-      cq_(adapter.create_cq(depth, nullptr)), reader_(cq_),
-      qp_(adapter.create_qp({.send_cq = cq_.get(),
-                             .receive_cq = cq_.get(),
-                             .send_depth = depth,
-                             .send_segments = max_pieces,
-                             .receive_depth = 1})) {
+      cq_(adapter.create_cq(slots - 1, nullptr)),
+      qp_(adapter.create_qp(engine::request_queue::sized(
+          {.send_cq = cq_.get(), .receive_cq = cq_.get(), .receive_depth = 1}, slots))),
+      reader_(cq_) {
     engine::bind_to_port(qp_.get(), through.number(), through.pkey_index());
     engine::connect(qp_.get(), {.path = through.path_to(through.address_on_path(0)),
                                 .mtu = through.connected_mtu(through.address()),
                                 .remote_qpn = qp_->qp_num,
                                 .timeout = engine::encode_timeout(resend_seconds)});
-    poster_.emplace(qp_.get(), false, &blueflame_);
+    requests_ = engine::request_queue(qp_.get(), slots);
 }
 
-std::optional<uint64_t> loopback::atomic(const atomic_wqe& wqe, uint64_t address,
-                                         be32 key) noexcept {
-    const ibv_sge result{reinterpret_cast<uintptr_t>(buffer()), sizeof(uint64_t),
-                         memory_.key.host()};
-    const bool has_run = run({.op = wqe.op,
-                              .data = {&result, 1},
-                              .remote_address = address,
-                              .rkey = key.host(),
-                              .swap_add = wqe.swap_add,
-                              .compare = wqe.compare,
-                              .swap_mask = wqe.swap_mask,
-                              .compare_mask = wqe.compare_mask});
-    return has_run ? std::optional(*buffer()) : std::nullopt;
+std::optional<uint64_t> loopback::atomic(const engine::atomic_operation& wanted,
+                                         engine::remote_buffer target) noexcept {
+    post(true, [&](engine::request_writer request, auto&& done) {
+        request.atomic(wanted, target, buffer(), memory_.key, done);
+    });
+    if (!wait()) {
+        return std::nullopt;
+    }
+    const uint64_t previous = *buffer() >> wanted.shift_at(target.address);
+    return wanted.bytes == sizeof(uint32_t) ? static_cast<uint32_t>(previous) : previous;
 }
 
-bool loopback::gather(std::span<const ibv_sge> pieces) noexcept {
-    return run({.op = engine::opcode::write,
-                .data = pieces,
-                .remote_address = reinterpret_cast<uintptr_t>(buffer()),
-                .rkey = memory_.key.host()});
+bool loopback::gather(iov_list pieces) noexcept {
+    post(true, [&](engine::request_writer request, auto&& done) {
+        request.set_remote(word(0));
+        refer_to<engine::transfer::write>(request, {}, pieces, done);
+    });
+    return wait();
 }
 
-bool loopback::run(engine::send_request request) noexcept {
-    request.signal = true;
-    const std::optional<engine::cqe> entry = post({request}) ? next_completion() : std::nullopt;
-    return entry && !entry->is_error();
-}
-
-bool loopback::post(std::initializer_list<engine::send_request> chain) noexcept {
-    return poster_->post({chain.begin(), chain.size()}).posted == chain.size();
+bool loopback::wait() noexcept {
+    announce();
+    const auto entry = next_completion();
+    return entry && !entry->get().is_error();
 }
 
 // A request takes microseconds, so this spins before it naps. The limit of two seconds is counted
 // in naps rather than by the clock, so that a suspended process does not fail.
-std::optional<engine::cqe> loopback::next_completion() noexcept {
+std::optional<engine::saved_completion> loopback::next_completion() noexcept {
     constexpr unsigned spins = 20000;
     constexpr unsigned naps = 20000;
     for (unsigned turn = 0; turn < spins + naps; ++turn) {
         if (reader_.ready()) {
-            const engine::cqe entry = reader_.take();
+            const engine::saved_completion entry(reader_.take());
             reader_.publish();
-            poster_->complete(entry);
+            requests_.retire_through(entry.get().request_index());
             return entry;
         }
         if (turn >= spins) {

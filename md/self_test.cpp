@@ -3,7 +3,7 @@
 #include "md/self_test.h"
 
 #include "engine/error.h"
-#include "engine/hidden.h"
+#include "engine/path_cache.h"
 #include "md/loopback.h"
 
 #include <map>
@@ -12,7 +12,9 @@
 namespace mlx4 {
 namespace {
 
-using engine::opcode;
+using engine::request_writer;
+using engine::transfer;
+using atomic_op = engine::atomic_operation;
 
 constexpr uint64_t test_word = 0x01020304'ffffffff;
 
@@ -22,42 +24,51 @@ public:
     // It resends late, so that a resend cannot pass for a prompt acknowledgement.
     probe(device& adapter, const port& through) : loopback(adapter, through, 0.25) {}
 
+    engine::blueflame& blueflame() noexcept { return blueflame_; }
+
     // The pushes must be a QP's first request. An adapter that has been rung may go on to the next
     // WQE by itself, and would hide that it ignores the push.
     bool pushed_write_arrives() {
         target() = 0;
-        result() = test_word;
-        const ibv_sge source = result_buffer();
-        return run(at_target({.op = opcode::write, .data = {&source, 1}, .inlined = true})) &&
-               target() == test_word;
+        post_write(true);
+        return wait() && target() == test_word;
     }
 
     // For a port that may send itself no packet. The wrong key ends the request, and the QP,
     // within the adapter.
     bool pushed_send_is_refused() {
-        ibv_sge source = result_buffer();
-        source.lkey ^= 1;
-        const std::optional<engine::cqe> entry =
-            post({{.op = opcode::send, .data = {&source, 1}, .signal = true}}) ? next_completion()
-                                                                               : std::nullopt;
-        return entry && entry->is_error() && entry->cause == engine::syndrome::local_protection;
+        post(true, [&](request_writer request, auto&& done) {
+            request.refer<transfer::send>(
+                {&result(), sizeof(uint64_t), be32(word(0).key.host() ^ 1)}, done);
+        });
+        announce();
+        const auto entry = next_completion();
+        return entry && entry->get().is_error() &&
+               entry->get().cause() == engine::syndrome::local_protection;
+    }
+
+    bool completes_nop() {
+        post_nop();
+        return wait();
     }
 
     // A read is the slowest request, and a NOP needs no packet: if it can overtake, it will here.
     bool nop_waits_for_a_read() {
         target() = test_word;
         result() = 0;
-        const ibv_sge destination = result_buffer();
-        const uint16_t read_index = next_wqe_index();
-        const bool is_posted =
-            post({at_target({.op = opcode::read, .data = {&destination, 1}, .signal = true}),
-                  {.op = opcode::nop, .signal = true}});
-        const std::optional<engine::cqe> first = is_posted ? next_completion() : std::nullopt;
-        const std::optional<engine::cqe> second = first ? next_completion() : std::nullopt;
-        if (!second || first->is_error() || second->is_error()) {
+        const uint16_t read_index = requests_.head();
+        post(true, [&](request_writer request, auto&& done) {
+            request.set_remote(word(1));
+            request.refer<transfer::read>({&result(), sizeof(uint64_t), word(0).key}, done);
+        });
+        post_nop();
+        announce();
+        const auto first = next_completion();
+        const auto second = first ? next_completion() : std::nullopt;
+        if (!second || first->get().is_error() || second->get().is_error()) {
             fail(ENOTSUP, "it did not complete a read from itself");
         }
-        return first->wqe_index.host() == read_index && result() == test_word;
+        return first->get().request_index() == read_index && result() == test_word;
     }
 
     // A NOP sends no packet, so it completes only once the write before it is acknowledged, and an
@@ -66,13 +77,11 @@ public:
     bool nop_stalls_behind_a_write(device& adapter, const port& through) {
         constexpr unsigned spins = 20000;
         constexpr unsigned other_requests = 50;
-        const ibv_sge source = result_buffer();
-        if (!post({at_target({.op = opcode::write, .data = {&source, 1}, .inlined = true}),
-                   {.op = opcode::nop, .signal = true}})) {
-            fail(ENOTSUP, "it had no room for a write and a NOP");
-        }
+        post_write(false);
+        post_nop();
+        announce();
         std::optional<loopback> other;
-        for (unsigned turn = 0; !has_completion(); ++turn) {
+        for (unsigned turn = 0; !reader_.ready(); ++turn) {
             if (turn == spins + other_requests) {
                 return true;
             }
@@ -81,17 +90,19 @@ public:
                 (other ? *other : other.emplace(adapter, through)).gather({});
             }
         }
-        if (next_completion().value().is_error()) {
+        if (next_completion().value().get().is_error()) {
             fail(ENOTSUP, "it did not complete a write to itself");
         }
         return false;
     }
 
-    // Whether the atomic turns `before` into `after`, and returns `before`.
-    bool computes(const atomic_wqe& wqe, uint64_t before, uint64_t after) {
-        target() = before;
-        result() = ~before;
-        return atomic(wqe, reinterpret_cast<uintptr_t>(&target()), key()) == before &&
+    // Whether an atomic on the low bytes of test_word fetches them, and leaves `after`.
+    bool computes(const atomic_op& wanted, uint64_t after) {
+        engine::remote_buffer low = word(1);
+        low.address += wanted.shift_at(low.address) / 8;
+        target() = test_word;
+        result() = ~test_word;
+        return atomic(wanted, low) == (wanted.bytes == sizeof test_word ? test_word : UINT32_MAX) &&
                target() == after;
     }
 
@@ -99,25 +110,26 @@ private:
     uint64_t& result() const noexcept { return buffer()[0]; }
     uint64_t& target() const noexcept { return buffer()[1]; }
 
-    ibv_sge result_buffer() const {
-        return {reinterpret_cast<uintptr_t>(&result()), sizeof(uint64_t), key().host()};
+    void post_write(bool signal) {
+        post(signal, [&](request_writer request, auto&& done) {
+            request.set_remote(word(1));
+            request.copy<transfer::write>(&test_word, sizeof test_word, done);
+        });
     }
-
-    engine::send_request at_target(engine::send_request request) const {
-        request.remote_address = reinterpret_cast<uintptr_t>(&target());
-        request.rkey = key().host();
-        return request;
+    void post_nop() {
+        post(true, [](request_writer request, auto&& done) { done(request.nop()); });
     }
 };
 
 // Leaves in `qp` one that works, for the tests that follow.
 bool blueflame_fails(std::optional<probe>& qp, device& adapter, const port& through) {
-    if (!qp->borrow_blueflame()) {
+    qp->blueflame() = adapter.borrow_blueflame();
+    if (!qp->blueflame()) {
         return false;
     }
     const bool by_packet = through.reaches_itself();
     const bool works = by_packet ? qp->pushed_write_arrives() : qp->pushed_send_is_refused();
-    qp->give_back_blueflame();
+    adapter.give_back(qp->blueflame());
     if (!works || !by_packet) {
         qp.emplace(adapter, through);
     }
@@ -134,7 +146,7 @@ bool has_unknown_address_vector(const device& adapter, const ibv_gid_entry& entr
     path.grh.sgid_index = entry.gid_index;
     path.grh.dgid = entry.gid;
     try {
-        engine::make_datagram_seg(adapter.pd(), path, 0, 0);
+        engine::path_cache(adapter.pd()).resolve(path, 0, 0, engine::path_cache::use::once);
         return false;
     } catch (const error& refused) {
         // Any other failure is about this path, and says nothing of the layout.
@@ -156,7 +168,7 @@ self_test_result run_self_test(device& adapter, const port& through) {
     std::optional<probe> qp(std::in_place, adapter, through);
     self_test_result result;
     result.blueflame_failed = blueflame_fails(qp, adapter, through);
-    if (!through.reaches_itself() && !qp->run({.op = opcode::nop})) {
+    if (!through.reaches_itself() && !qp->completes_nop()) {
         fail(ENOTSUP, "it did not complete a NOP");
     }
     if (through.reaches_itself() && !qp->nop_waits_for_a_read()) {
@@ -171,20 +183,12 @@ self_test_result run_self_test(device& adapter, const port& through) {
     if (result.nop_stalls) {
         qp.emplace(adapter, through);
     }
-    result.atomics =
-        has_atomics && qp->computes({.op = opcode::fetch_add, .swap_add = 2}, word, word + 2) &&
-        qp->computes({.op = opcode::compare_swap, .swap_add = 7, .compare = word}, word, 7);
+    result.atomics = has_atomics && qp->computes({atomic_op::add, 8, 2}, word + 2) &&
+                     qp->computes({atomic_op::compare_swap, 8, 7, word}, 7);
     // Last, because an adapter that lacks them fails the QP.
     result.masked_atomics =
-        result.atomics &&
-        qp->computes({.op = opcode::masked_fetch_add, .swap_add = 2, .compare = 1U << 31}, word,
-                     0x01020304'00000001) &&
-        qp->computes({.op = opcode::masked_compare_swap,
-                      .swap_add = 0xaaaaaaaa'aaaaaaaa,
-                      .compare = 0xff,
-                      .swap_mask = 0x00ff0000'00000000,
-                      .compare_mask = 0xff},
-                     word, 0x01aa0304'ffffffff);
+        result.atomics && qp->computes({atomic_op::add, 4, 2}, 0x01020304'00000001) &&
+        qp->computes({atomic_op::compare_swap, 4, 7, UINT32_MAX}, 0x01020304'00000007);
     return result;
 }
 

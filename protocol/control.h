@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// What RC and XRC say to each other besides data: in addresses, in a send's immediate, in sends of
-// their own ("notes"), and on the UD channel.
+// What RC and XRC say to each other besides data. Control messages have three carriers:
+//
+//   a send on the QP    for those that keep their place among the endpoint's messages, and for all
+//                       of RC's that can wait for their receiver's progress
+//   the UD channel      for those that have no QP to take, or that the asynchronous thread answers
+//   a single datagram   for cumulative ones that are frequent, and that the next one repairs
 #pragma once
 
 #include "protocol/channel/wire.h"
@@ -14,7 +18,7 @@ namespace immediate {
 inline constexpr unsigned kind_shift = 24;
 inline constexpr uint8_t id_mask = 0x1f;
 inline constexpr uint8_t asks_for_credit = 0x20; // RC
-inline constexpr uint8_t is_note = 0x40;         // not the user's; the id is a control::kind
+inline constexpr uint8_t is_control = 0x40;      // not the user's; the id is a control::kind
 inline constexpr uint8_t behind_ring = 0x80;     // follows what its sender wrote to its eager ring
 
 constexpr be32 of_kind(uint8_t kind) noexcept {
@@ -51,31 +55,37 @@ struct connection_terms {
     atomic32_path atomics;
     uint8_t runs_any_atomic; // in its own adapter, for a peer whose adapter lacks that one
     uint8_t has_other_ports; // in its worker, so one interface may have two endpoints to it
-    std::array<uint8_t, 4> reserved;
 };
 
 struct rc_ep_address {
     channel_address channel;
     connection_terms terms;
-    be32 qpn;
-    be32 psn;
+    be32 counter_rkey;
+    be64 counter_address;
+    be24 qpn;
+    be24 id; // of the endpoint and of its order counter, and its first PSN
+    be16 padding;
 };
+
+template <>
+inline constexpr size_t wire_size<rc_ep_address> = offsetof(rc_ep_address, padding);
 
 struct xrc_iface_address {
     channel_address channel;
     connection_terms terms;
+    be32 reserved;
     be64 domain;
 };
 
-static_assert(wire_format<rc_ep_address> && wire_format<xrc_iface_address>);
-static_assert(sizeof(xrc_iface_address) <= 63, "UCP packs no longer interface address");
+static_assert(wire_size<rc_ep_address> <= 63 && wire_size<xrc_iface_address> <= 63,
+              "UCP packs no longer address");
 
 // Every message on the channel starts with the id of the endpoint that it comes from or goes to.
 namespace control {
 
 enum class kind : uint8_t {
     // From an interface to an endpoint that sends to it. The first two are cumulative, so XRC may
-    // send them unreliably. RC sends grant and ring_status as notes.
+    // send them unreliably.
     grant,
     ring_room,
     ring_status,
@@ -86,11 +96,9 @@ enum class kind : uint8_t {
     open,
     close,
     want,
-    // Only as notes, because they must keep their place among the endpoint's messages.
+    // Only as sends on the QP.
     ring_accepted,
     ring_released,
-    // Marks the RDMA write that asks the peer's adapter whether the peer lives. It is never read.
-    probe,
 };
 
 constexpr bool goes_to_endpoint(kind which) noexcept {
@@ -98,7 +106,7 @@ constexpr bool goes_to_endpoint(kind which) noexcept {
 }
 
 constexpr be32 immediate_of(kind which) noexcept {
-    return immediate::of_kind(immediate::is_note | static_cast<uint8_t>(which));
+    return immediate::of_kind(immediate::is_control | static_cast<uint8_t>(which));
 }
 
 // For grant (a packed credit_grant), ring_room (serial and segments_read), close (1 if the sender's
@@ -108,19 +116,30 @@ struct word {
     be64 value;
 };
 
+// With its packet's header it fits the shortest request that a datagram can have.
 struct atomic_request {
-    be64 endpoint;
-    be64 address;
+    static constexpr uint8_t fetches = 0x80; // a flag on `operation`
+
+    be32 endpoint;
+    uint8_t operation; // uct_atomic_op_t
+    uint8_t bytes;
+    // It runs once the target's order counter `counter` has reached `count`. With none, at once.
+    be16 count;
+    be32 counter;
     be32 rkey;
-    be16 operation; // uct_atomic_op_t
-    be16 bytes;
+    be64 address;
     be64 value;
     be64 compare;
 };
 
+// Of one endpoint.
+inline constexpr unsigned most_unanswered_atomics = 256;
+
+// Answers several atomics of one endpoint, of which only the last may have fetched.
 struct atomic_reply {
     be64 endpoint;
-    be64 refused;
+    be32 atomics; // 0 if the next one was refused
+    be32 reserved;
     be64 previous;
 };
 
@@ -147,8 +166,11 @@ struct opened {
     be32 small_srqn;
     be32 large_srqn;
     be32 handle; // for the immediate
-    be32 probe_rkey;
-    be64 probe_address; // four bytes that only this interface's adapter context accepts
+    // The session's order counter. Probes write to the word behind it.
+    be32 counter_rkey;
+    be64 counter_address;
+    be32 counter_id;
+    be32 reserved;
     be64 grant;
 };
 

@@ -15,7 +15,7 @@ void ring_writer::on_status(const control::ring_status& status) noexcept {
         rkey_ = status.rkey;
         segment_size_ = size / 2;
         entered_ = read_ = 0;
-        has_sent_note_ = false;
+        has_answered_ = false;
         state_ = state::offered;
         must_release |=
             size < eager_ring::least_size || size > eager_ring::most_size || size % 16 != 0;
@@ -36,9 +36,9 @@ void ring_writer::on_room(uint32_t serial, uint32_t segments_read) noexcept {
     }
 }
 
-control::kind ring_writer::take_note() noexcept {
-    MLX4_ASSERT(owes_note());
-    if (!std::exchange(has_sent_note_, true)) {
+control::kind ring_writer::take_answer() noexcept {
+    MLX4_ASSERT(owes_answer());
+    if (!std::exchange(has_answered_, true)) {
         sends_ = 0;
     }
     if (state_ == state::recalled) {

@@ -67,7 +67,7 @@ public:
     };
 
     state current() const noexcept { return state_; }
-    bool owes_note() const noexcept {
+    bool owes_answer() const noexcept {
         return state_ == state::offered || state_ == state::recalled;
     }
     // Whether it has left a segment of which the receiver has not said yet that it is free.
@@ -77,7 +77,7 @@ public:
     void on_status(const control::ring_status& status) noexcept;
     void on_room(uint32_t serial, uint32_t segments_read) noexcept;
     // The note that is due, which must be sent at once, marked behind_ring.
-    control::kind take_note() noexcept;
+    control::kind take_answer() noexcept;
 
     // For any message up to eager_ring::max_message.
     MLX4_INLINE bool has_room() const noexcept { return room_ >= 0; }
@@ -113,7 +113,7 @@ private:
     uint32_t entered_ = 0; // segments
     uint32_t read_ = 0;
     state state_ = state::none;
-    bool has_sent_note_ = false; // about this ring, so sends_ counts from there
+    bool has_answered_ = false; // about this ring, so sends_ counts from there
 };
 
 class ring_reader {

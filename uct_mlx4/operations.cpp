@@ -16,7 +16,7 @@ Iface& iface_of(uct_iface_h handle) noexcept {
 
 template <wire_format Address>
 ucs_status_t export_address(const Address& address, void* to) noexcept {
-    std::memcpy(to, &address, sizeof address);
+    std::memcpy(to, &address, wire_size<Address>);
     return UCS_OK;
 }
 
@@ -25,12 +25,8 @@ ucs_status_t create_endpoint(const uct_ep_params_t* params, uct_ep_h* created) n
     Iface& home = iface_of<Iface>(params->iface);
     return abi::at_c_boundary(home.name(), [&] {
         const async_guard guard(home.lock());
-        if constexpr (requires { home.activate(guard); }) {
-            home.activate(guard);
-            *created = std::make_unique<Ep>(guard, home, *params).release();
-        } else {
-            *created = std::make_unique<Ep>(home, *params).release();
-        }
+        home.activate(guard);
+        *created = std::make_unique<Ep>(guard, home, *params).release();
         return UCS_OK;
     });
 }
@@ -100,7 +96,7 @@ uct_iface_ops_t reliable_operations() noexcept {
     ops.ep_am_short = operation::am_short<Ep>;
     ops.ep_am_short_iov = perform<operation::am_short_iov, Ep>;
     ops.ep_am_bcopy = perform<operation::am_bcopy, Ep>;
-    ops.ep_am_zcopy = operation::am_zcopy<Ep>;
+    ops.ep_am_zcopy = perform<operation::am_zcopy, Ep>;
     ops.ep_put_short = perform<operation::put_short, Ep>;
     ops.ep_put_bcopy = perform<operation::put_bcopy, Ep>;
     ops.ep_put_zcopy = perform<operation::put_zcopy, Ep>;
@@ -123,7 +119,7 @@ uct_iface_ops_t reliable_operations() noexcept {
 uct_iface_ops_t rc_operations() noexcept {
     uct_iface_ops_t ops = reliable_operations<rc_iface, rc_ep>();
     ops.ep_get_address = [](uct_ep_h ep, uct_ep_addr_t* address) {
-        return export_address(static_cast<rc_ep&>(*ep).address(), address);
+        return export_address(rc_ep::from(ep).qp().address(), address);
     };
     return ops;
 }

@@ -2,9 +2,9 @@
 // The operation tables that UCX calls.
 #pragma once
 
-#include "ep/rc/rc_ep.h"
+#include "ep/rc/own_qp.h"
 #include "ep/ud/ud_ep.h"
-#include "ep/xrc/xrc_ep.h"
+#include "ep/xrc/shared_qp.h"
 
 namespace mlx4 {
 

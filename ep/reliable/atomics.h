@@ -2,36 +2,35 @@
 // UCT's atomics: posted to the adapter, or sent to the target's process where that cannot be done.
 #pragma once
 
-#include "ep/reliable/payloads.h"
-#include "md/atomic_wqe.h"
+#include "ep/reliable/send_path.h"
+#include "md/remote_key.h"
 
 namespace mlx4::operation {
 
-// `result` is null for an atomic that fetches nothing.
+// Out of line, so that the adapter's atomics need no room on the stack for it.
+template <typename Word>
+MLX4_NOINLINE ucs_status_t send_to_target(auto& ep, unsigned op, Word value, Word compare,
+                                          uint64_t address, uct_rkey_t rkey, Word* fetched,
+                                          uct_completion_t* completion) noexcept {
+    return ep.send_to_target(
+        {static_cast<engine::atomic_operation::kind>(op), sizeof(Word), value, compare},
+        {address, key_of(rkey)}, fetched, completion);
+}
+
+// `fetched` is null for an atomic that fetches nothing.
 template <typename Word>
 struct atomic {
     using result = ucs_status_t;
-    static constexpr wqe_class kind = wqe_class::atomic;
+    static constexpr op_class kind = op_class::atomic;
     static constexpr records needs = records::record;
-    static constexpr bool is_half = sizeof(Word) == sizeof(uint32_t);
 
-    static constexpr bool needs_masks(unsigned op) noexcept {
-        return is_half || (op != UCT_ATOMIC_OP_ADD && op != UCT_ATOMIC_OP_CSWAP);
+    MLX4_INLINE static engine::atomic_operation of(unsigned op, Word value = 0,
+                                                   Word compare = 0) noexcept {
+        return {static_cast<engine::atomic_operation::kind>(op), sizeof(Word), value, compare};
     }
 
-    // Whether it goes over the channel. UCP picks XRC for atomics by what the target offers alone,
-    // so a target also runs those that our adapter lacks and its own has.
-    MLX4_INLINE static bool is_left_to_target(reliable_ep& ep, unsigned op) noexcept {
-        if (is_half && ep.peer_terms().atomics == atomic32_path::cpu) {
-            return true;
-        }
-        const self_test_result& tested = ep.owner().tested();
-        return !(needs_masks(op) ? tested.masked_atomics : tested.atomics) &&
-               ep.peer_terms().runs_any_atomic != 0;
-    }
-
-    MLX4_INLINE static ucs_status_t check_request(const auto& verdict, unsigned op,
-                                                  uint64_t address) noexcept {
+    MLX4_INLINE static ucs_status_t check(const auto& verdict, connected_ep&, unsigned op, Word,
+                                          Word, uint64_t address, auto...) noexcept {
         if (address % sizeof(Word) != 0) {
             return verdict.refuse("an atomic's address must be a multiple of its size");
         }
@@ -40,56 +39,42 @@ struct atomic {
                    : verdict.refuse("atomic operation", op, UCT_ATOMIC_OP_CSWAP);
     }
 
-    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep& ep, unsigned op, Word,
-                                          Word, uint64_t address, uct_rkey_t, Word*,
-                                          uct_completion_t*) noexcept {
-        if (const ucs_status_t status = check_request(verdict, op, address)) {
-            return status;
+    static std::optional<result> detour(auto& ep, unsigned op, Word value, Word compare,
+                                        uint64_t address, uct_rkey_t rkey, Word* fetched,
+                                        uct_completion_t* completion) noexcept {
+        const engine::atomic_operation wanted = of(op);
+        if (ep.state().has(gate::has_pending)) [[unlikely]] {
+            ep.clear_way_for_atomic();
         }
-        const self_test_result& tested = ep.owner().tested();
-        if (!needs_masks(op)) {
-            return tested.atomics ? UCS_OK : verdict.refuse("this adapter has no atomics");
+        const atomic_way way = ep.way_of(wanted);
+        if (way == atomic_way::target || (way == atomic_way::adapter && ep.diverts_atomics())) {
+            return send_to_target<Word>(ep, op, value, compare, address, rkey, fetched, completion);
         }
-        if (is_half && ep.peer_terms().atomics != atomic32_path::masked && ep.knows_peer()) {
-            return verdict.refuse("the peer offers no 32-bit atomics");
+        if (way == atomic_way::unknown) { // it is not connected yet, or has been for just a moment
+            const ucs_status_t status = ep.admit({kind});
+            return status != UCS_OK ? status : UCS_ERR_NO_RESOURCE;
         }
-        return tested.masked_atomics ? UCS_OK
-                                     : verdict.refuse("this adapter has no masked atomics");
+        if (way == atomic_way::nobody) {
+            const bool could = ep.owner().tested().masked_atomics;
+            return ep.owner().refuse(could                  ? "the peer offers no 32-bit atomics"
+                                     : wanted.needs_masks() ? "this adapter has no masked atomics"
+                                                            : "this adapter has no atomics");
+        }
+        return std::nullopt;
     }
 
     MLX4_INLINE static result run(const auto& slot, unsigned op, Word value, Word compare,
                                   uint64_t address, uct_rkey_t rkey, Word* fetched,
                                   uct_completion_t* completion) noexcept {
-        const unsigned shift = shift_in_word(address, sizeof(Word));
-        const atomic_wqe wqe =
-            translate_atomic(op, uint64_t{value} << shift, uint64_t{compare} << shift,
-                             uint64_t{static_cast<Word>(-1)} << shift);
+        const engine::atomic_operation wanted = of(op, value, compare);
         send_resources& tx = slot.iface.tx();
-        tx_op* record = nullptr;
-        if (fetched != nullptr) {
-            record = &tx.records().take();
-            record->begin(slot.ep, is_half ? tx_op::role::fetch32 : tx_op::role::fetch64,
-                          completion);
-            record->target = fetched;
-            if constexpr (is_half) {
-                record->value = shift;
-            }
-        }
+        tx_op* const record = fetched != nullptr
+                                  ? &tx.begin_fetch(slot.ep, sizeof(Word), wanted.shift_at(address),
+                                                    fetched, completion)
+                                  : nullptr;
         tx_op& landing = record != nullptr ? *record : tx.discard();
-        const auto write_landing = [&](unsigned offset) {
-            engine::write_data(engine::segment_at<engine::data_seg>(slot.wqe, offset),
-                               landing.payload(), sizeof(uint64_t), landing.lkey);
-        };
-        engine::write_remote(slot.wqe, is_half ? address & ~uint64_t{7} : address, key_of(rkey));
-        engine::write_atomic(slot.wqe, wqe.swap_add, wqe.compare);
-        if (wqe.op == opcode::masked_compare_swap) {
-            engine::write_atomic_masks(slot.wqe, wqe.swap_mask, wqe.compare_mask);
-            write_landing(engine::wqe_chunk);
-            slot.post(units_per_chunk + 1, 2, {.opcode = wqe.op, .op = record});
-        } else {
-            write_landing(engine::atomic_masks_offset);
-            slot.post(units_per_chunk, 1, {.opcode = wqe.op, .op = record});
-        }
+        slot.request.atomic(wanted, {address, key_of(rkey)}, landing.payload(), landing.lkey,
+                            poster(slot, {.op = record}));
         return fetched != nullptr ? UCS_INPROGRESS : UCS_OK;
     }
 };
@@ -98,19 +83,14 @@ template <typename Word, typename Ep>
 MLX4_INLINE ucs_status_t start_atomic(uct_ep_h handle, unsigned op, Word value, Word compare,
                                       uint64_t address, uct_rkey_t rkey, Word* fetched,
                                       uct_completion_t* completion) noexcept {
-    if (reliable_ep& ep = Ep::from(handle); atomic<Word>::is_left_to_target(ep, op)) {
-        if (const ucs_status_t status =
-                atomic<Word>::check_request(loud_verdict{ep.owner()}, op, address)) {
-            return status;
+    Ep& ep = Ep::from(handle);
+    if (const atomic_way way = ep.way_of(atomic<Word>::of(op)); way != atomic_way::adapter) {
+        if (way == atomic_way::target && !ep.state().has(gate::has_pending) &&
+            atomic<Word>::check(silent_verdict{}, ep, op, value, compare, address) == UCS_OK) {
+            return send_to_target<Word>(ep, op, value, compare, address, rkey, fetched, completion);
         }
-        return ep.send_cpu_atomic({.endpoint = be64(0),
-                                   .address = be64(address),
-                                   .rkey = key_of(rkey),
-                                   .operation = be16(op),
-                                   .bytes = be16(sizeof(Word)),
-                                   .value = be64(value),
-                                   .compare = be64(compare)},
-                                  fetched, completion);
+        return perform_carefully<atomic<Word>, Ep>(handle, op, value, compare, address, rkey,
+                                                   fetched, completion);
     }
     return perform_inline<atomic<Word>, Ep>(handle, op, value, compare, address, rkey, fetched,
                                             completion);

@@ -2,11 +2,10 @@
 // Active messages, as operations for send_path.h. A message takes one of these paths:
 //
 //   the eager ring    if the endpoint has one with room, and the message is short and copied
-//   a send            to the receiver's SRQ; on XRC a long one to that of large buffers
+//   a send            to one of the receiver's buffers
 #pragma once
 
-#include "ep/reliable/payloads.h"
-#include "protocol/xrc_credits.h"
+#include "ep/reliable/send_path.h"
 
 namespace mlx4::operation {
 
@@ -23,14 +22,10 @@ MLX4_INLINE ucs_status_t check_short(const auto& verdict, uint8_t id, size_t len
     return status != UCS_OK ? status : check_am_id(verdict, id);
 }
 
-MLX4_INLINE wqe_plan send_to(uint8_t id) noexcept {
-    return {.opcode = opcode::send_immediate, .immediate = immediate::of_kind(id)};
-}
-
-// Aims the WQE at the ring. `post` writes the message's slot, behind the leading zero, and posts.
+// Aims the request at the ring. `post` writes the message, behind the leading zero, and posts it.
 MLX4_INLINE void write_to_ring(const auto& slot, unsigned size, auto&& post) noexcept {
     ring_writer& ring = slot.ep.ring();
-    engine::write_remote(slot.wqe, ring.claim(size), ring.rkey());
+    slot.request.set_remote({ring.claim(size), ring.rkey()});
     post();
     if (!ring.has_room()) [[unlikely]] {
         slot.ep.leave_segment();
@@ -46,15 +41,14 @@ MLX4_INLINE void post_message(const Slot& slot, uint8_t id, unsigned length) noe
         const unsigned size = eager_ring::slot_size(length);
         ep.ring().write_footer(message + size, id, length);
         write_to_ring(slot, size, [&]() MLX4_INLINE_LAMBDA {
-            post_from_buffer<after_remote>(slot, message - eager_ring::lead,
-                                           size + eager_ring::lead, {.opcode = opcode::write});
+            post_from_buffer<engine::transfer::write>(slot, message - eager_ring::lead,
+                                                      size + eager_ring::lead, {});
         });
         return;
     }
-    wqe_plan plan = send_to(id);
-    plan.immediate = plan.immediate | ep.spend_credit();
-    plan.is_large = length > small_buffer_size;
-    post_from_buffer<after_control>(slot, message, length, plan);
+    post_from_buffer<engine::transfer::send>(
+        slot, message, length,
+        {.immediate = immediate::of_kind(id) | ep.qp().spend_credit(), .length = length});
 }
 
 // The same, and what UCT returns for it. The slot is found again, which costs less than saving its
@@ -65,22 +59,21 @@ MLX4_INLINE Result post_packed(const Slot& slot, uint8_t id, unsigned length) no
     return std::is_same_v<Result, ssize_t> ? static_cast<Result>(length) : Result{UCS_OK};
 }
 
-// For a message that is built in the WQE. am_short() has seen to its length.
+// For a message that is written straight into its request. am_short() has checked its length.
 struct short_message {
     using result = ucs_status_t;
+    static constexpr records needs = records::none;
 
-    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, uint8_t id,
+    MLX4_INLINE static ucs_status_t check(const auto& verdict, connected_ep&, uint8_t id,
                                           auto...) noexcept {
         return check_am_id(verdict, id);
     }
 };
 
-// A send, for what fits into two chunks.
+// A send.
 struct am_inline : short_message {
-    static constexpr wqe_class kind = wqe_class::message;
-    static constexpr records needs = records::none;
-    static constexpr unsigned longest =
-        engine::inline_capacity(after_control, 2 * engine::wqe_chunk) - sizeof(uint64_t);
+    static constexpr op_class kind = op_class::message;
+    static constexpr unsigned longest = engine::max_short_send - sizeof(uint64_t);
 
     MLX4_INLINE static bool is_common(uint8_t, uint64_t, const void*, unsigned length) noexcept {
         return length == sizeof(uint64_t);
@@ -88,50 +81,36 @@ struct am_inline : short_message {
 
     MLX4_INLINE static result run(const auto& slot, uint8_t id, uint64_t header,
                                   const void* payload, unsigned length) noexcept {
-        std::memcpy(slot.wqe + after_control + engine::inline_header, &header, sizeof header);
-        post_inline<after_control, sizeof header>(slot, payload, length, send_to(id));
+        slot.request.send_short(header, payload, length,
+                                poster(slot, {.immediate = immediate::of_kind(id)}));
         return UCS_OK;
     }
 };
 
-// A write to the eager ring that is built in the WQE, of one chunk or two.
-template <unsigned Chunks>
+template <typename Ep>
+ucs_status_t am_short(uct_ep_h handle, uint8_t id, uint64_t header, const void* payload,
+                      unsigned length) noexcept;
+
+// A write to the eager ring, of a payload of at most `Longest` bytes.
+template <unsigned Longest>
 struct am_to_ring : short_message {
-    static constexpr wqe_class kind = wqe_class::transfer;
-    static constexpr records needs = records::none;
-    static constexpr unsigned start = after_remote + engine::inline_header + eager_ring::lead;
-    static constexpr unsigned in_first_chunk = engine::wqe_chunk - start; // of the slot
-    static constexpr unsigned longest = Chunks == 1 ? 8 : 64;
-    static_assert(eager_ring::lead + eager_ring::slot_size(sizeof(uint64_t) + longest) <=
-                  engine::inline_capacity(after_remote, Chunks* engine::wqe_chunk));
+    static constexpr op_class kind = op_class::transfer;
+
+    template <typename Ep>
+    static std::optional<result> detour(Ep& ep, auto... arguments) noexcept {
+        return ep.keeps_ring() ? std::nullopt : std::optional(am_short<Ep>(&ep, arguments...));
+    }
 
     MLX4_INLINE static result run(const auto& slot, uint8_t id, uint64_t header,
                                   const void* payload, unsigned length) noexcept {
-        // Whatever lies in the second chunk comes after that chunk's inline header.
-        constexpr unsigned gap = (Chunks - 1) * engine::inline_header;
-        constexpr unsigned first_part = in_first_chunk - sizeof header;
-        const unsigned size = eager_ring::slot_size(sizeof header + length);
-        const std::array opening{
-            be32(engine::inline_flag | (eager_ring::lead + (Chunks == 1 ? size : in_first_chunk))),
-            be32(0)};
-        std::byte* const message = slot.wqe + start;
-        std::memcpy(message - sizeof opening, &opening, sizeof opening);
-        std::memcpy(message, &header, sizeof header);
-        if (Chunks == 1 || length < first_part) {
-            engine::copy_short(message + sizeof header, payload, length);
-        } else {
-            std::memcpy(message + sizeof header, payload, first_part);
-            engine::copy_short(message + in_first_chunk + gap,
-                               static_cast<const std::byte*>(payload) + first_part,
-                               length - first_part);
-        }
-        slot.ep.ring().write_footer(message + gap + size, id, sizeof header + length);
-        if constexpr (Chunks == 2) {
-            engine::close_inline(slot.wqe + engine::wqe_chunk, size - in_first_chunk);
-        }
-        write_to_ring(slot, size, [&]() MLX4_INLINE_LAMBDA {
-            slot.post(engine::units_for(start + gap + size), Chunks, {.opcode = opcode::write});
-        });
+        const auto write_footer = [&](std::byte* end) MLX4_INLINE_LAMBDA {
+            slot.ep.ring().write_footer(end, id, sizeof header + length);
+        };
+        const auto post = [&](engine::request_shape shape) MLX4_INLINE_LAMBDA {
+            write_to_ring(slot, eager_ring::slot_size(sizeof header + length),
+                          [&]() MLX4_INLINE_LAMBDA { slot.post(shape, {}); });
+        };
+        slot.request.template write_framed<Longest>(header, payload, length, write_footer, post);
         return UCS_OK;
     }
 };
@@ -139,10 +118,10 @@ struct am_to_ring : short_message {
 // Any other short message is copied to a send buffer.
 struct am_copied {
     using result = ucs_status_t;
-    static constexpr wqe_class kind = wqe_class::packed;
+    static constexpr op_class kind = op_class::packed;
     static constexpr records needs = records::buffer;
 
-    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, uint8_t id,
+    MLX4_INLINE static ucs_status_t check(const auto& verdict, connected_ep&, uint8_t id,
                                           uint64_t header, const void*, unsigned length) noexcept {
         return check_short(verdict, id, sizeof header + size_t{length});
     }
@@ -168,19 +147,21 @@ ucs_status_t am_short(uct_ep_h handle, uint8_t id, uint64_t header, const void* 
                : length <= am_inline::longest ? out_of_line(am_inline{})
                                               : out_of_line(am_copied{});
     }
-    return length == sizeof(uint64_t)
-               ? perform_inline<am_to_ring<1>, Ep>(handle, id, header, payload, length)
-           : length > am_to_ring<2>::longest ? out_of_line(am_copied{})
-           : length > am_to_ring<1>::longest ? out_of_line(am_to_ring<2>{})
-                                             : out_of_line(am_to_ring<1>{});
+    constexpr unsigned word = sizeof(uint64_t);
+    constexpr unsigned longest = 64;
+    return length == word
+               ? perform_inline<am_to_ring<word>, Ep>(handle, id, header, payload, length)
+           : length > longest ? out_of_line(am_copied{})
+           : length > word    ? out_of_line(am_to_ring<longest>{})
+                              : out_of_line(am_to_ring<word>{});
 }
 
 struct am_short_iov {
     using result = ucs_status_t;
-    static constexpr wqe_class kind = wqe_class::packed;
+    static constexpr op_class kind = op_class::packed;
     static constexpr records needs = records::buffer;
 
-    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep&, uint8_t id,
+    MLX4_INLINE static ucs_status_t check(const auto& verdict, connected_ep&, uint8_t id,
                                           const uct_iov_t* iov, size_t count) noexcept {
         return check_short(verdict, id, length_of({iov, count}));
     }
@@ -194,45 +175,37 @@ struct am_short_iov {
 
 struct am_bcopy {
     using result = ssize_t;
-    static constexpr wqe_class kind = wqe_class::packed;
+    static constexpr op_class kind = op_class::packed;
     static constexpr records needs = records::buffer;
 
-    // XRC takes note of a signalled message, so that never takes the fast path.
-    template <typename Verdict, typename Ep>
-    MLX4_INLINE static ucs_status_t check(const Verdict& verdict, Ep&, uint8_t id,
+    // A flag that the QP path wants to hear of keeps the message off the fast path.
+    template <typename Verdict>
+    MLX4_INLINE static ucs_status_t check(const Verdict& verdict, auto& ep, uint8_t id,
                                           uct_pack_callback_t, void*, unsigned flags) noexcept {
-        if (Ep::shares_queue && std::is_same_v<Verdict, silent_verdict> && is_signalled(flags)) {
+        if (std::is_same_v<Verdict, silent_verdict> && !ep.qp().ignores(flags)) {
             return UCS_ERR_UNSUPPORTED;
         }
         return check_am_id(verdict, id);
     }
 
-    template <typename Slot>
-    MLX4_INLINE static result run(const Slot& slot, uint8_t id, uct_pack_callback_t pack, void* arg,
+    MLX4_INLINE static result run(const auto& slot, uint8_t id, uct_pack_callback_t pack, void* arg,
                                   [[maybe_unused]] unsigned flags) noexcept {
         const auto length = post_packed<result>(slot, id, pack(slot.iface.tx().next_buffer(), arg));
-        using ep_type = std::remove_reference_t<decltype(slot.ep)>;
-        if constexpr (ep_type::shares_queue && !std::is_same_v<Slot, queue_slot<ep_type>>) {
-            if (is_signalled(flags)) {
-                slot.ep.await_answer();
-            }
+        if constexpr (requires { slot.saved; }) {
+            slot.ep.qp().on_sent(flags);
         }
         return length;
     }
-
-    MLX4_INLINE static bool is_signalled(unsigned flags) noexcept {
-        return (flags & UCT_SEND_FLAG_SIGNALED) != 0;
-    }
 };
 
-// The header is copied to registered memory: that an inline segment may precede a gathered one on
-// a connected QP is confirmed by no driver.
-struct am_gathered {
+// The header is copied to registered memory, since no driver confirms that one request on a
+// connected QP may have both inline and gathered data.
+struct am_zcopy {
     using result = ucs_status_t;
-    static constexpr wqe_class kind = wqe_class::message;
+    static constexpr op_class kind = op_class::message;
     static constexpr records needs = records::record;
 
-    MLX4_INLINE static ucs_status_t check(const auto& verdict, reliable_ep& ep, uint8_t id,
+    MLX4_INLINE static ucs_status_t check(const auto& verdict, connected_ep& ep, uint8_t id,
                                           const void*, unsigned header_length, const uct_iov_t* iov,
                                           size_t count, unsigned, uct_completion_t*) noexcept {
         if (header_length > send_resources::small_payload) {
@@ -246,27 +219,16 @@ struct am_gathered {
     MLX4_INLINE static result run(const auto& slot, uint8_t id, const void* header,
                                   unsigned header_length, const uct_iov_t* iov, size_t count,
                                   unsigned, uct_completion_t* completion) noexcept {
-        wqe_plan plan = send_to(id);
-        plan.op = &begin_zcopy(slot, completion);
-        plan.is_large = header_length + length_of({iov, count}) > small_buffer_size;
-        unsigned first = after_control / engine::wqe_unit;
+        tx_op& op = begin_zcopy(slot, completion);
         if (header_length > 0) {
-            std::memcpy(plan.op->payload(), header, header_length);
-            engine::write_data(engine::segment_at<engine::data_seg>(slot.wqe, after_control),
-                               plan.op->payload(), header_length, plan.op->lkey);
-            ++first;
+            std::memcpy(op.payload(), header, header_length);
         }
-        post_pieces(slot, first, {iov, count}, plan);
+        const unsigned length = header_length + length_of({iov, count});
+        refer_to<engine::transfer::send>(
+            slot.request, {op.payload(), header_length, op.lkey}, {iov, count},
+            poster(slot, {.op = &op, .immediate = immediate::of_kind(id), .length = length}));
         return UCS_INPROGRESS;
     }
 };
-
-template <typename Ep>
-ucs_status_t am_zcopy(uct_ep_h handle, uint8_t id, const void* header, unsigned header_length,
-                      const uct_iov_t* iov, size_t count, unsigned flags,
-                      uct_completion_t* completion) noexcept {
-    return perform_inline<am_gathered, Ep>(handle, id, header, header_length, iov, count, flags,
-                                           completion);
-}
 
 } // namespace mlx4::operation

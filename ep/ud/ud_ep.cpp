@@ -6,49 +6,30 @@
 
 namespace mlx4 {
 
-ud_ep::ud_ep(ud_iface& home, const uct_ep_params_t& params) {
+ud_ep::ud_ep(lock_proof held, ud_iface& home, const uct_ep_params_t& params) {
     iface = home.handle();
     const abi::peer_address peer = abi::address_of(params);
-    home.attach(async_guard(home.lock()), *this,
-                read_address<channel_address>(peer.iface, peer.iface_length));
+    home.links(held).attach(*this, read_address<channel_address>(peer.iface, peer.iface_length));
+    home.set_idle(held, *this);
 }
 
-void ud_ep::set_state(state next) noexcept {
-    constexpr std::array names{"open",    "invalidated", "peer gone",
-                               "failing", "closed",      "destroyed"};
-    ucs_debug("%s: endpoint %p: %s -> %s", owner().name(), static_cast<void*>(this),
-              names[static_cast<size_t>(state_)], names[static_cast<size_t>(next)]);
-    MLX4_ASSERT(next >= state_ && next != state::open);
-    state_ = next;
-    is_clear_ = false;
-}
-
-ucs_status_t ud_ep::final_status() const noexcept {
-    return loss_ == link_loss::none ? UCS_ERR_CANCELED : status_of(loss_);
-}
-
-// UCP would retry at once an operation that returns the error before the handler has run.
-ucs_status_t ud_ep::check_state(lock_proof held) noexcept {
-    if (state_ == state::peer_gone) {
-        fail(held, loss_);
+void ud_ep::fail_if_peer_gone(lock_proof held) noexcept {
+    if (state_.has(gate::peer_gone) && !state_.has_ended()) {
+        fail(held, state_.cause());
     }
-    if (state_ >= state::closed) {
-        return final_status();
-    }
-    const bool must_wait = state_ == state::failing || (!pending_.empty() && !is_served_);
-    return must_wait ? UCS_ERR_NO_RESOURCE : UCS_OK;
 }
 
 MLX4_NOINLINE ucs_status_t ud_ep::admit_slowly(lock_proof held, uint8_t id) noexcept {
     if (id >= UCT_AM_ID_MAX) {
         return owner().refuse_excess("active message id", id, UCT_AM_ID_MAX - 1);
     }
-    return check_state(held);
+    fail_if_peer_gone(held);
+    return state_.admit();
 }
 
 MLX4_INLINE packet* ud_ep::admit(lock_proof held, uint8_t id, uint8_t pool,
                                  ucs_status_t& status) noexcept {
-    if (!is_clear_ || id >= UCT_AM_ID_MAX) [[unlikely]] {
+    if (!state_.is_open() || id >= UCT_AM_ID_MAX) [[unlikely]] {
         status = admit_slowly(held, id);
         if (status != UCS_OK) {
             return nullptr;
@@ -86,8 +67,9 @@ struct ud_ep::short_send {
         if (length <= channel::max_short_rest && id < UCT_AM_ID_MAX) [[likely]] {
             ud_iface& home = ep.owner();
             const async_guard held(home.lock());
-            if (ep.is_clear_ && home.links(held).try_send_short(*ep.attached_link(), ep, id, header,
-                                                                payload, length)) [[likely]] {
+            if (ep.state_.is_open() && home.links(held).try_send_short(*ep.attached_link(), &ep, id,
+                                                                       header, payload, length))
+                [[likely]] {
                 return UCS_OK;
             }
         }
@@ -147,17 +129,8 @@ bool copy_registered(lock_proof held, interface& iface, std::byte* to, iov_list 
         flatten(to, pieces);
         return true;
     }
-    static_assert(packet::max_pieces <= loopback::max_pieces);
-    std::array<ibv_sge, packet::max_pieces> list{};
-    size_t count = 0;
-    for (const uct_iov_t& piece : pieces) {
-        if (const uint32_t length = length_of(piece); length > 0) {
-            list[count++] = {reinterpret_cast<uintptr_t>(piece.buffer), length,
-                             local_key_of(piece.memh).host()};
-        }
-    }
     return iface.with_loopback(held, [&](loopback& own) {
-        const bool has_copied = own.gather({list.data(), count});
+        const bool has_copied = own.gather(pieces);
         std::memcpy(to, own.buffer(), length_of(pieces));
         return has_copied;
     });
@@ -204,8 +177,7 @@ ucs_status_t ud_ep::am_zcopy(uct_ep_h handle, uint8_t id, const void* header,
     item->length = header_length;
     for (const uct_iov_t& piece : pieces) {
         if (length_of(piece) > 0) {
-            item->user_pieces()[item->pieces++] = {be32(length_of(piece)), local_key_of(piece.memh),
-                                                   be64(reinterpret_cast<uintptr_t>(piece.buffer))};
+            item->user_pieces()[item->pieces++] = buffer_of(piece);
         }
     }
     item->completion = completion;
@@ -233,16 +205,14 @@ void ud_ep::wait_for(lock_proof held, wait_reason lacking) noexcept {
 
 ucs_status_t ud_ep::pending_add(uct_pending_req_t& request, unsigned flags) noexcept {
     const async_guard held(owner().lock());
-    if (state_ == state::peer_gone) {
-        fail(held, loss_);
-    }
+    fail_if_peer_gone(held);
     // On a closed endpoint the retry fails, and tells why.
-    if (state_ >= state::closed && pending_.empty()) {
+    if (state_.current() >= phase::closed && state_.pending().empty()) {
         return UCS_ERR_BUSY;
     }
-    if (state_ == state::open) {
+    if (state_.current() == phase::open) {
         const std::optional<wait_reason> lacking = what_is_lacking(held);
-        if (pending_.empty()) {
+        if (state_.pending().empty()) {
             if (!lacking) {
                 return UCS_ERR_BUSY;
             }
@@ -250,66 +220,66 @@ ucs_status_t ud_ep::pending_add(uct_pending_req_t& request, unsigned flags) noex
         }
         owner().counters().waits_for(lacking.value_or(wait_reason::order)).add();
     }
-    pending_.push_back(request, flags);
-    is_clear_ = false;
+    state_.add_pending(request, flags);
     return UCS_OK;
 }
 
 void ud_ep::pending_purge(uct_pending_purge_callback_t callback, void* arg) noexcept {
     const async_guard held(owner().lock());
-    pending_.purge(callback, arg);
-    update_is_clear();
+    state_.purge_pending(callback, arg);
 }
 
-bool ud_ep::can_be_served_asynchronously() const noexcept {
-    return state_ == state::open && (pending_.empty() || pending_.front_is_async());
+bool ud_ep::may_be_served_asynchronously() const noexcept {
+    return state_.current() == phase::open &&
+           (state_.pending().empty() || state_.pending().front_is_async());
 }
 
 unsigned ud_ep::dispatch_pending(lock_proof held) noexcept {
-    const ucs_status_t status =
-        what_is_lacking(held) ? UCS_ERR_NO_RESOURCE : pending_.dispatch_one();
-    const bool has_moved = status == UCS_OK || status == UCS_INPROGRESS;
-    if (state_ == state::open && !pending_.empty()) {
+    const bool has_moved = !what_is_lacking(held) && state_.dispatch_pending();
+    if (state_.current() == phase::open && !state_.pending().empty()) {
         if (const std::optional<wait_reason> lacking = what_is_lacking(held)) {
             wait_for(held, *lacking);
         } else if (has_moved) {
-            owner().set_ready(held, *this);
+            owner().turns(held).wake(*this);
         } else {
-            owner().leave_to_progress(held, *this); // the request waits for something of its own
+            owner().turns(held).retry_later(*this); // the request waits for something of its own
         }
     }
-    update_is_clear();
     return has_moved ? 1 : 0;
 }
 
 // Each callback may close or destroy the endpoint.
-unsigned ud_ep::serve(lock_proof held) noexcept {
+unsigned ud_ep::serve() noexcept {
     ud_iface& home = owner();
-    if (state_ == state::invalidated) {
-        fail(held, link_loss::invalidated);
+    const async_guard held(home.lock());
+    home.set_idle(held, *this);
+    if (state_.current() == phase::invalidated) {
+        fail(held, failure(link_loss::invalidated));
     }
     unsigned callbacks = 0;
     is_served_ = true;
-    if (state_ == state::failing) {
+    const failure& cause = state_.cause();
+    if (state_.current() == phase::failing) {
         // Completions come before the report, and those of packets that the adapter holds, too.
-        home.links(held).cancel(*this, status_of(loss_));
+        home.links(held).cancel(*this, cause.status());
         home.complete_now(held, *this);
     }
-    if (state_ == state::failing) {
-        set_state(state::closed);
-        home.report_failure(this, status_of(loss_), lost_peer_ ? *lost_peer_ : peer_name{},
-                            describe(loss_));
+    if (state_.current() == phase::failing) {
+        state_.advance(*this, phase::closed);
+        home.report_failure(this, cause.status(), lost_peer_ ? *lost_peer_ : peer_name{},
+                            cause.reason());
         ++callbacks;
-    } else if (state_ == state::open && !pending_.empty()) {
+    } else if (state_.current() == phase::open && !state_.pending().empty()) {
         callbacks += dispatch_pending(held);
     }
     is_served_ = false;
-    if (state_ == state::destroyed) {
+    if (state_.current() == phase::destroyed) {
         delete this;
     }
     return callbacks;
 }
 
+// A peer that has left may well have got everything first, so that is no failure here.
 ucs_status_t ud_ep::flush(unsigned flags, uct_completion_t* completion) noexcept {
     ud_iface& home = owner();
     const async_guard held(home.lock());
@@ -317,11 +287,9 @@ ucs_status_t ud_ep::flush(unsigned flags, uct_completion_t* completion) noexcept
     if ((flags & UCT_FLUSH_FLAG_CANCEL) != 0) {
         links.cancel(*this, UCS_ERR_CANCELED);
         leave_link(held);
-        set_state(std::max(state_, state::closed));
-    } else if (state_ != state::peer_gone) {
-        if (const ucs_status_t status = check_state(held)) {
-            return status;
-        }
+        state_.advance(*this, phase::closed, failure(UCS_ERR_CANCELED));
+    } else if (const ucs_status_t status = state_.admit()) {
+        return status;
     }
     if (links.is_waiting(this, completion == nullptr)) {
         const bool is_tracked =
@@ -342,21 +310,19 @@ ucs_status_t ud_ep::flush(unsigned flags, uct_completion_t* completion) noexcept
 ucs_status_t ud_ep::check(uct_completion_t* completion) noexcept {
     ud_iface& home = owner();
     const async_guard held(home.lock());
-    if (state_ == state::peer_gone) {
-        fail(held, loss_);
-    }
+    fail_if_peer_gone(held);
     if (completion == nullptr) {
-        if (state_ == state::open) {
+        if (state_.current() == phase::open) {
             home.links(held).check(*this);
         }
         return UCS_OK;
     }
-    if (state_ >= state::closed) {
-        return final_status();
-    }
-    if (state_ == state::failing) {
-        home.complete_later(held, this, *completion, final_status());
+    if (state_.current() == phase::failing) {
+        home.complete_later(held, this, *completion, state_.cause().status());
         return UCS_INPROGRESS;
+    }
+    if (state_.has_ended()) {
+        return state_.cause().status();
     }
     return home.links(held).send_check(*attached_link(), this, completion) ? UCS_INPROGRESS
                                                                            : UCS_ERR_NO_RESOURCE;
@@ -364,9 +330,9 @@ ucs_status_t ud_ep::check(uct_completion_t* completion) noexcept {
 
 ucs_status_t ud_ep::invalidate() noexcept {
     const async_guard held(owner().lock());
-    if (state_ == state::open) {
-        set_state(state::invalidated);
-        owner().set_ready(held, *this);
+    if (state_.current() == phase::open) {
+        state_.advance(*this, phase::invalidated);
+        owner().turns(held).wake(*this);
     }
     return UCS_OK;
 }
@@ -387,43 +353,39 @@ void ud_ep::leave_link(lock_proof held) noexcept {
     owner().set_idle(held, *this);
 }
 
-void ud_ep::fail(lock_proof held, link_loss loss) noexcept {
+void ud_ep::fail(lock_proof held, const failure& cause) noexcept {
     if (const link* peer = attached_link()) {
         remember_peer(held, *peer);
-        owner().links(held).cancel(*this, status_of(loss));
+        owner().links(held).cancel(*this, cause.status());
         leave_link(held);
     }
-    loss_ = loss;
-    set_state(state::failing);
-    owner().set_ready(held, *this);
+    state_.advance(*this, phase::failing, cause);
+    owner().turns(held).wake(*this);
 }
 
 void ud_ep::on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept {
-    const auto held = lock_proof::of_handler();
+    MLX4_ASSERT(!state_.has_ended());
+    const async_guard held(owner().lock());
     remember_peer(held, gone);
-    if (lost_data || !pending_.empty() || state_ == state::invalidated ||
+    if (lost_data || !state_.pending().empty() || state_.current() == phase::invalidated ||
         loss == link_loss::device_failed) {
-        fail(held, loss);
-        return;
+        fail(held, failure(loss));
+    } else {
+        state_.lose_peer(*this, failure(loss));
+        owner().set_idle(held, *this);
     }
-    loss_ = loss;
-    set_state(state::peer_gone);
-    owner().set_idle(held, *this);
 }
 
 // Messages that were copied still go out, unless they would follow a canceled one.
 void ud_ep::destroy() noexcept {
     ud_iface& home = owner();
     const async_guard held(home.lock());
-    if (const unsigned forgotten = pending_.purge(nullptr, nullptr)) {
-        ucs_warn("%s: destroying an endpoint with %u pending requests; purge them first",
-                 home.name(), forgotten);
-    }
+    state_.discard_pending(home.name());
     if (home.links(held).holds_memory_of(*this)) {
         home.links(held).cancel(*this, UCS_ERR_CANCELED);
     }
     leave_link(held);
-    set_state(state::destroyed);
+    state_.advance(*this, phase::destroyed, failure(UCS_ERR_CANCELED));
     home.complete_now(held, *this);
     if (!is_served_) {
         delete this;

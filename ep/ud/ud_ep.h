@@ -2,15 +2,15 @@
 // An endpoint of ud_mlx4. It is small: all protocol state is in the link that it uses.
 #pragma once
 
-#include "ep/iov.h"
-#include "iface/pending.h"
+#include "ep/ep_state.h"
 #include "iface/ud/ud_iface.h"
+#include "md/iov.h"
 
 namespace mlx4 {
 
-class ud_ep final : public ud_member {
+class ud_ep final : public endpoint {
 public:
-    ud_ep(ud_iface& home, const uct_ep_params_t& params);
+    ud_ep(lock_proof held, ud_iface& home, const uct_ep_params_t& params);
 
     static ud_ep& from(uct_ep_h handle) noexcept { return static_cast<ud_ep&>(*handle); }
     MLX4_INLINE ud_iface& owner() const noexcept { return abi::base_iface::from<ud_iface>(iface); }
@@ -36,41 +36,27 @@ public:
     void destroy() noexcept;
 
 private:
-    enum class state : uint8_t {
-        open,
-        invalidated, // fails in the next progress
-        peer_gone,   // which is no failure until there is something to send
-        failing,     // until the error handler runs, operations see only a lack of resources
-        closed,
-        destroyed, // while progress was calling back on its behalf
-    };
-
+    using phase = ep_state::phase;
     struct short_send;
 
     MLX4_INLINE packet* admit(lock_proof held, uint8_t id, uint8_t pool,
                               ucs_status_t& status) noexcept;
     MLX4_INLINE ucs_status_t send_inline(uint8_t id, size_t length, auto&& fill) noexcept;
     ucs_status_t admit_slowly(lock_proof held, uint8_t id) noexcept;
-    ucs_status_t check_state(lock_proof held) noexcept;
-    ucs_status_t final_status() const noexcept;
-    void set_state(state next) noexcept;
-    void update_is_clear() noexcept { is_clear_ = state_ == state::open && pending_.empty(); }
+    void fail_if_peer_gone(lock_proof held) noexcept;
     std::optional<wait_reason> what_is_lacking(lock_proof held) const noexcept;
     void wait_for(lock_proof held, wait_reason lacking) noexcept;
     unsigned dispatch_pending(lock_proof held) noexcept;
-    void fail(lock_proof held, link_loss loss) noexcept;
+    void fail(lock_proof held, const failure& cause) noexcept;
     void remember_peer(lock_proof held, const link& peer) noexcept;
     void leave_link(lock_proof held) noexcept;
 
-    unsigned serve(lock_proof held) noexcept override;
-    bool can_be_served_asynchronously() const noexcept override;
+    unsigned serve() noexcept override;
+    bool may_be_served_asynchronously() const noexcept override;
     void on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept override;
 
-    pending_queue pending_;
-    state state_ = state::open;
-    link_loss loss_ = link_loss::none;
-    bool is_clear_ = true;   // open, and nothing is pending
-    bool is_served_ = false; // serve() is running: a pending request may send, and none may free us
+    ep_state state_;
+    bool is_served_ = false; // serve() is running, so a callback must not free the endpoint
     std::unique_ptr<peer_name> lost_peer_; // for the report, since the link is gone by then
 };
 

@@ -33,11 +33,11 @@ channel::channel(interface& iface, channel_client& client, engine::blueflame& re
     : iface_(iface), client_(client), options_(options),
       full_poll_(std::min(options.max_poll, least_burst)),
       queue_(iface, reg, layout, options.queue,
-             [&client](lock_proof) { client.on_channel_event(); }),
+             [&client](lock_proof held) { client.on_channel_event(held); }),
       packets_(iface, queue_, client, layout.payload_size, options), links_(options.max_window),
       sender_(parts()), manager_(parts(), sender_,
-                                 [this](lock_proof) {
-                                     client_.on_channel_event();
+                                 [this](lock_proof held) {
+                                     client_.on_channel_event(held);
                                      tick();
                                  }),
       receiver_(parts(), sender_, manager_, layout.payload_size) {}
@@ -118,17 +118,17 @@ bool channel::is_waiting(const link_user* user, bool hurry) noexcept {
 void channel::check(link_user& user) noexcept {
     if (const traffic* flow = traffic_of(user);
         !flow || !has_data_of(flow->sent.packets(), &user)) {
-        send_control(*user.attached_link(), packet_kind::ping, {}, false, &user);
+        sender_.send_control(*user.attached_link(), packet_kind::ping, {}, false, &user);
     }
 }
 
 void channel::keep_alive(link& peer) noexcept {
     if (peer.in_flight() == 0) {
-        send_control(peer, packet_kind::ping, {}, false);
+        sender_.send_control(peer, packet_kind::ping, {}, false, nullptr);
     }
 }
 
-void channel::handle_other(const engine::cqe& entry) noexcept {
+void channel::handle_other(engine::completion entry) noexcept {
     if (entry.is_error()) {
         handle_error(entry);
     } else if (entry.is_send()) {
@@ -142,9 +142,9 @@ void channel::handle_other(const engine::cqe& entry) noexcept {
 }
 
 // Any error stops a UD QP. Starting it again loses packets, which the protocol repairs.
-void channel::handle_error(const engine::cqe& entry) noexcept {
+void channel::handle_error(engine::completion entry) noexcept {
     const traffic* culprit = nullptr;
-    if (entry.is_send() && entry.cause != engine::syndrome::flushed) {
+    if (entry.is_send() && entry.cause() != engine::syndrome::flushed) {
         const uint32_t post = queue_.post_of(entry);
         culprit = links_.busy().find([&](const traffic& flow) {
             return flow.sent.packets().find([&](const packet& item) {
@@ -172,48 +172,49 @@ void channel::end_poll(unsigned packets) noexcept {
         schedule_.hurry(); // to see the burst end
     }
     queue_.publish();
+    client_.on_end_of_poll();
     sender_.send_deferred();
     if (reads_clock) {
         manager_.sweep_if_due();
     }
 }
 
-unsigned channel::poll() noexcept {
-    return poll(
-        [this](link& from, const message& item) { return receiver_.deliver(from, item, false); });
+unsigned channel::poll(lock_proof held) noexcept {
+    return poll(held, [this](link& from, const message& item) {
+        return receiver_.deliver(from, item, false);
+    });
 }
 
-// Whatever waits for a send's CQE needs an event for any entry.
-void channel::arm(bool any) noexcept {
+// Whatever waits for a send's completion, or for an acknowledgement, needs an event for any entry.
+void channel::arm(lock_proof held, bool any) noexcept {
     using wake_on = engine::cq_reader::wake_on;
     if (!manager_.has_ended() && !is_polled_) {
-        any |= sender_.is_stalled() || !packets_.draining().empty();
-        queue_.cq().arm(async_guard(iface_.lock()), queue_.reader(),
-                        any ? wake_on::any : wake_on::solicited);
+        any |= sender_.has_unsent() || !packets_.draining().empty();
+        queue_.cq().arm(held, queue_.reader(), any ? wake_on::any : wake_on::solicited);
     }
 }
 
-void channel::set_polled(bool is_polled) noexcept {
+void channel::set_polled(lock_proof held, bool is_polled) noexcept {
     if (std::exchange(is_polled_, is_polled) && !is_polled) {
-        arm(false);
+        arm(held, false);
         if (queue_.reader().ready()) {
             queue_.cq().request_call();
         }
     }
 }
 
-bool channel::poll_and_arm(bool any) noexcept {
+bool channel::poll_and_arm(lock_proof held, bool any) noexcept {
     // The bound keeps a flood from holding the lock for ever.
     constexpr unsigned max_rounds = 64;
     for (unsigned round = 0; round < max_rounds; ++round) {
-        if (poll() < options_.max_poll) {
-            arm(any);
+        if (poll(held) < options_.max_poll) {
+            arm(held, any);
             if (!queue_.reader().ready()) {
                 return true;
             }
         }
     }
-    arm(true);
+    arm(held, true);
     return false;
 }
 
@@ -231,33 +232,43 @@ void channel::resume() noexcept {
     receiver_.resume();
 }
 
-// A link that has data left gets its goodbye later, and at the latest when the time is up.
-void channel::close() noexcept {
-    constexpr unsigned naps_between_goodbyes = std::chrono::milliseconds(5) / deadline::nap_length;
+// A link gets its goodbye once the peer has all that matters, or when the time is up. If the peer
+// has sent something just now, our last acknowledgement may be lost. The goodbye carries that too,
+// so it is then repeated a few times, unless the peer answers it.
+void channel::close(lock_proof held, bool (*matters)(uint8_t kind)) noexcept {
+    constexpr unsigned naps_in_round = std::chrono::milliseconds(5) / deadline::nap_length;
+    constexpr unsigned most_goodbyes = 4;
     manager_.start_closing();
     if (iface_.adapter().events().device_failed()) {
         manager_.lose_all(link_loss::device_failed);
         return;
     }
+    const auto has_data = [&](const link& peer) {
+        return peer.busy() != nullptr && peer.busy()->sent.packets().find([&](const packet& item) {
+            return matters(item.kind & ~packet_kind::wants_ack);
+        });
+    };
     deadline limit(options_.close_timeout);
     bool is_last = options_.close_timeout == duration{};
     uint32_t next = 0;
-    for (unsigned naps = 0; links_.size() > 0; ++naps) {
-        while (poll() > 0) {
-        }
-        if (naps % naps_between_goodbyes == 0 && next == links_.end_index()) {
-            next = 0;
-            manager_.sweep(protocol_now());
+    for (unsigned naps = 1; links_.size() > 0; ++naps) {
+        while (poll(held) > 0) {
         }
         for (next = is_last ? 0 : next; next < links_.end_index() && queue_.has_room(); ++next) {
-            if (link* peer = links_.at(next); peer && (is_last || peer->in_flight() == 0)) {
-                manager_.say_goodbye(*peer);
+            if (link* peer = links_.at(next); peer != nullptr && (is_last || !has_data(*peer))) {
+                if (manager_.say_goodbye(*peer) == most_goodbyes || !peer->has_received_lately()) {
+                    manager_.lose(*peer, link_loss::goodbye);
+                }
             }
         }
-        if (is_last) {
+        if (is_last || links_.size() == 0) {
             break;
         }
         is_last = !limit.nap();
+        if (naps % naps_in_round == 0 && next == links_.end_index()) {
+            next = 0;
+            manager_.sweep(protocol_now());
+        }
     }
     queue_.drain();
     manager_.lose_all(link_loss::goodbye);

@@ -19,10 +19,11 @@ public:
             const receive_layout& layout, const channel_options& options);
 
     // Lets the asynchronous thread in, once the client is whole.
-    void listen() noexcept { arm(false); }
-    // Waits a bounded time until all peers have what was sent and know that we are leaving. It must
-    // be called before a channel that has listened is destroyed.
-    void close() noexcept;
+    void listen(lock_proof held) noexcept { arm(held, false); }
+    // Says goodbye to all peers. For a bounded time it waits for those that have not acknowledged a
+    // packet whose kind `matters`. It must be called before a channel that has listened is
+    // destroyed.
+    void close(lock_proof held, bool (*matters)(uint8_t kind)) noexcept;
 
     const channel_address& address() const noexcept { return manager_.address(); }
     static peer_name name_of(const channel_address& peer) noexcept {
@@ -37,6 +38,7 @@ public:
         manager_.connect(peer).add_user(user);
     }
     static void attach(link_user& user, link& peer) noexcept { peer.add_user(user); }
+    link* find(uint64_t peer_id) noexcept { return links_.find(peer_id); }
     // What the user has sent still goes out, but nobody waits for it any more.
     void detach(link_user& user) noexcept;
     // Takes back what the user has sent, as far as possible. Its completions get `status`.
@@ -67,20 +69,29 @@ public:
     // The packet waits here if the window is closed: it is for the client to stop before that.
     MLX4_INLINE void send(link& to, packet& item, link_user* owner, uint8_t kind,
                           unsigned length) noexcept {
-        sender_.send(to, item, owner, kind, length, 0);
+        sender_.send(to, item, owner, kind, length, false);
     }
 
     // All of that in one step, for a word and at most `max_short_rest` more bytes. False, with
     // nothing done, if anything is out of the ordinary.
-    static constexpr unsigned max_short_rest = 36;
-    MLX4_INLINE bool try_send_short(link& to, link_user& owner, uint8_t kind, uint64_t first,
-                                    const void* rest, unsigned length) noexcept;
+    static constexpr unsigned max_short_rest =
+        engine::max_short_datagram - sizeof(packet_header) - sizeof(uint64_t);
+    MLX4_INLINE bool try_send_short(link& to, link_user* owner, uint8_t kind, uint64_t first,
+                                    const void* rest, unsigned length,
+                                    bool urgent = false) noexcept;
 
     // For the client's small messages, which need no registered memory. If the process has no
     // memory at all, the link is lost. An urgent message wakes the peer's asynchronous thread.
-    void send_control(link& to, uint8_t kind, std::span<const std::byte> bytes, bool urgent,
-                      link_user* owner = nullptr) noexcept {
-        sender_.send_control(to, kind, bytes, urgent, owner);
+    template <wire_format Message>
+    MLX4_INLINE void send_control(link& to, uint8_t kind, const Message& body,
+                                  bool urgent) noexcept {
+        constexpr size_t word = sizeof(uint64_t);
+        const std::span<const std::byte> bytes = bytes_of(body);
+        if (sizeof body > word + max_short_rest ||
+            !try_send_short(to, nullptr, kind, *read_wire<uint64_t>(bytes), bytes.data() + word,
+                            sizeof body - word, urgent)) [[unlikely]] {
+            sender_.send_control(to, kind, bytes, urgent, nullptr);
+        }
     }
     // For a message that is longer than the link's max_payload(), after new_packet() succeeded.
     void send_in_fragments(link& to, link_user* owner, uint8_t kind,
@@ -103,6 +114,7 @@ public:
     bool send_check(link& to, link_user* owner, uct_completion_t* completion) noexcept {
         return sender_.send_ping(to, owner, completion, false);
     }
+    void report_end_of_poll() noexcept { schedule_.hurry(); }                      // once
     void report_acknowledgements() noexcept { sender_.report_acknowledgements(); } // once
 
     // Receiving.
@@ -110,14 +122,17 @@ public:
     // Receives and acknowledges, and now and then resends. `deliver` stands in for the client's
     // on_message in the common case. Returns the number of packets.
     template <typename Deliver>
-    unsigned poll(Deliver&& deliver) noexcept;
-    unsigned poll() noexcept;
+    unsigned poll(lock_proof held, Deliver&& deliver) noexcept;
+    unsigned poll(lock_proof held) noexcept;
+    // Whether a poll would find anything. This alone needs no lock, and is then only a hint.
+    MLX4_INLINE bool has_completions() noexcept { return queue_.cq().queue().has_unread(); }
     unsigned max_poll() const noexcept { return options_.max_poll; }
     // Polls until nothing is left, and asks for an event. With `any` not only for urgent packets.
     // False if packets kept coming.
-    bool poll_and_arm(bool any) noexcept;
+    bool poll_and_arm(lock_proof held, bool any) noexcept;
     // While progress polls the channel, its CQ is not armed again.
-    void set_polled(bool is_polled) noexcept;
+    void set_polled(lock_proof held, bool is_polled) noexcept;
+    bool is_polled() const noexcept { return is_polled_; }
     // Resends, acknowledges late, and gives up on silent peers. The channel's own timer calls it.
     void tick() noexcept;
     // Invites the senders whose messages were refused to try again.
@@ -136,11 +151,12 @@ private:
     }
 
     template <typename Deliver>
-    MLX4_INLINE disposition receive(std::byte* payload, unsigned bytes, Deliver& deliver) noexcept;
-    void handle_other(const engine::cqe& entry) noexcept;
-    void handle_error(const engine::cqe& entry) noexcept;
+    MLX4_INLINE disposition receive(lock_proof held, std::byte* payload, unsigned bytes,
+                                    Deliver& deliver) noexcept;
+    void handle_other(engine::completion entry) noexcept;
+    void handle_error(engine::completion entry) noexcept;
     void end_poll(unsigned packets) noexcept;
-    void arm(bool any) noexcept;
+    void arm(lock_proof held, bool any) noexcept;
     bool is_waiting_on(traffic& flow, const link_user* user, bool hurry) noexcept;
 
     interface& iface_;
@@ -158,58 +174,49 @@ private:
     link_receiver receiver_;
 };
 
-MLX4_INLINE bool channel::try_send_short(link& to, link_user& owner, uint8_t kind, uint64_t first,
-                                         const void* rest, unsigned length) noexcept {
+MLX4_INLINE bool channel::try_send_short(link& to, link_user* owner, uint8_t kind, uint64_t first,
+                                         const void* rest, unsigned length, bool urgent) noexcept {
     traffic* const flow = to.busy();
     if (flow == nullptr || !to.is_connected() || !flow->sent.takes_plain_packet() ||
-        !queue_.is_within_run() || !packets_.small().has_free()) [[unlikely]] {
+        !packets_.small().has_free() || !queue_.try_claim()) [[unlikely]] {
         return false;
     }
     packet& item = packets_.small().take();
     const uint32_t sequence = flow->sent.add_plain(item);
     flow->owes_ack = false;
-    item.owner = &owner;
+    item.owner = owner;
     item.kind = kind;
     item.length = sizeof first + length;
     std::memcpy(item.payload(), &first, sizeof first);
     engine::copy_short(item.payload() + sizeof first, rest, length);
 
-    queue_.send_within_run(to.destination(), [&](std::byte* wqe) MLX4_INLINE_LAMBDA {
-        constexpr unsigned offset = datagram_queue::payload_offset;
-        std::byte* const header = wqe + offset + engine::inline_header;
-        const uint64_t token = to.state().peer_token().with_kind(kind);
-        std::memcpy(header, &token, sizeof token);
-        engine::segment_at<be32>(header, offsetof(packet_header, sequence)) = be32(sequence);
-        engine::segment_at<be32>(header, offsetof(packet_header, ack)) =
-            be32(flow->received.expected());
-        std::memcpy(header + sizeof(packet_header), &first, sizeof first);
-        return engine::write_inline_one_chunk(wqe, offset, sizeof(packet_header) + sizeof first,
-                                              rest, length);
-    });
+    const auto write_head = [&](std::byte* head) MLX4_INLINE_LAMBDA {
+        store_at(head, to.state().peer_token().with_kind(kind));
+        store_at(head + offsetof(packet_header, sequence), be32(sequence));
+        store_at(head + offsetof(packet_header, ack), be32(flow->received.expected()));
+        store_at(head + sizeof(packet_header), first);
+    };
+    queue_.send_claimed<sizeof(packet_header) + sizeof first>(to.destination(), write_head, rest,
+                                                              length, urgent);
     return true;
 }
 
 MLX4_INLINE void channel::send_unreliable(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept {
     MLX4_ASSERT(kind < packet_kind::unreliable_kinds);
-    if (!to.is_connected() || !queue_.is_within_run()) [[unlikely]] {
+    if (!to.is_connected() || !queue_.try_claim()) [[unlikely]] {
         sender_.send_unreliable(to, kind, a, b);
         return;
     }
-    queue_.send_within_run(to.destination(), [&](std::byte* wqe) MLX4_INLINE_LAMBDA {
-        constexpr unsigned start = datagram_queue::payload_offset + engine::inline_header;
-        const auto store = [&](size_t offset, auto word) MLX4_INLINE_LAMBDA {
-            std::memcpy(wqe + start + offset, &word, sizeof word);
-        };
-        store(0, to.state().peer_token().with_kind(packet_kind::unreliable + kind));
-        store(offsetof(unreliable_packet, a), be64(a));
-        store(offsetof(unreliable_packet, b), be64(b));
-        engine::close_inline(wqe + datagram_queue::payload_offset, sizeof(unreliable_packet));
-        return engine::units_for(start + sizeof(unreliable_packet));
-    });
+    const auto write = [&](std::byte* head) MLX4_INLINE_LAMBDA {
+        store_at(head, to.state().peer_token().with_kind(packet_kind::unreliable + kind));
+        store_at(head + offsetof(unreliable_packet, a), be64(a));
+        store_at(head + offsetof(unreliable_packet, b), be64(b));
+    };
+    queue_.send_claimed<sizeof(unreliable_packet)>(to.destination(), write, &a, 0, false);
 }
 
 template <typename Deliver>
-MLX4_INLINE disposition channel::receive(std::byte* payload, unsigned bytes,
+MLX4_INLINE disposition channel::receive(lock_proof held, std::byte* payload, unsigned bytes,
                                          Deliver& deliver) noexcept {
     packet_header header;
     std::memcpy(static_cast<void*>(&header), payload - sizeof header, sizeof header);
@@ -239,14 +246,14 @@ MLX4_INLINE disposition channel::receive(std::byte* payload, unsigned bytes,
         bytes == engine::grh_bytes + sizeof(unreliable_packet)) {
         unreliable_packet words;
         std::memcpy(static_cast<void*>(&words), payload - sizeof header, sizeof words);
-        client_.on_unreliable(*from, kind, words.a.host(), words.b.host());
+        client_.on_unreliable(held, *from, kind, words.a.host(), words.b.host());
         return disposition::done;
     }
     return receiver_.receive(payload, bytes);
 }
 
 template <typename Deliver>
-unsigned channel::poll(Deliver&& deliver) noexcept {
+unsigned channel::poll(lock_proof held, Deliver&& deliver) noexcept {
     engine::cq_reader& reader = queue_.reader();
     if (!reader.ready()) {
         if (schedule_.is_due()) [[unlikely]] {
@@ -256,13 +263,13 @@ unsigned channel::poll(Deliver&& deliver) noexcept {
     }
     unsigned packets = 0;
     do {
-        const engine::cqe& entry = reader.take();
-        if (!entry.is(engine::receive_opcode::send)) [[unlikely]] {
+        const engine::completion entry = reader.take();
+        if (!entry.is_datagram()) [[unlikely]] {
             handle_other(entry);
             continue;
         }
-        const engine::data_seg buffer = queue_.take_received();
-        if (receive(datagram_queue::payload_in(buffer), entry.length.host(), deliver) !=
+        const datagram_queue::buffer buffer = queue_.take_received();
+        if (receive(held, datagram_queue::payload_in(buffer), entry.length(), deliver) !=
             disposition::kept) [[likely]] {
             queue_.repost(buffer);
         }

@@ -27,7 +27,7 @@ public:
     // `must_accept`: the message is stored already, and cannot be refused.
     virtual disposition on_message(link& from, const message& item, bool must_accept) noexcept = 0;
     // What the peer gave to send_unreliable(). It may come twice, or after a later one.
-    virtual void on_unreliable(link& /*from*/, uint8_t /*kind*/, uint64_t /*a*/,
+    virtual void on_unreliable(lock_proof, link& /*from*/, uint8_t /*kind*/, uint64_t /*a*/,
                                uint64_t /*b*/) noexcept {}
     // A packet's completion is due. Only progress may call it.
     virtual void on_finished(link_user* /*owner*/, uct_completion_t&, ucs_status_t) noexcept {}
@@ -35,8 +35,10 @@ public:
     virtual void on_acknowledged(traffic&) noexcept {}
     // A registered packet is free, after has_packets() said that there was none.
     virtual void on_packet_freed() noexcept {}
+    // After channel::report_end_of_poll(), and now and then unasked.
+    virtual void on_end_of_poll() noexcept {}
     // The CQ had an event, or the timer ticked. Poll the channel, and do what follows from it.
-    virtual void on_channel_event() noexcept = 0;
+    virtual void on_channel_event(lock_proof) noexcept = 0;
 
 protected:
     ~channel_client() = default;

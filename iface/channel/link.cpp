@@ -49,9 +49,9 @@ bool has_data_of(const fifo<packet>& packets, const link_user* user) noexcept {
 }
 
 peer_name link::name(const port_address& local) const noexcept {
-    peer_name named{local, destination_.qpn.host(), process_of(peer_id), host_};
-    named.port.lid = destination_.av.dlid;
-    named.port.gid = destination_.av.dgid;
+    peer_name named{local, destination_.qpn(), process_of(peer_id), host_};
+    named.port.lid = destination_.lid();
+    named.port.gid = destination_.gid();
     return named;
 }
 

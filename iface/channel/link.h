@@ -52,8 +52,8 @@ private:
     link_user* next_user_ = nullptr;
 };
 
-// An endpoint, as it waits for a link's window to open.
-struct window_waiter : list_hook<window_waiter> {};
+class endpoint;
+using endpoint_queue = list<endpoint, endpoint>;
 
 // The state machines of a link. They exist only while packets flow, so that an idle link is small.
 struct traffic : list_hook<traffic> {
@@ -66,13 +66,14 @@ struct traffic : list_hook<traffic> {
     resend_timer timer;
     bool owes_ack = false;             // a packet came after the last that we sent
     receive_buffer* partial = nullptr; // collects the fragments of a message
-    list<window_waiter, window_waiter> waiters;
+    endpoint_queue waiters;            // for room in the window
 };
 
 struct link {
 public:
     link(link_token token, uint32_t incarnation, const channel_address& peer,
-         const engine::datagram_seg& destination, unsigned max_payload, idle_window window) noexcept
+         const engine::datagram_address& destination, unsigned max_payload,
+         idle_window window) noexcept
         : peer_id(peer.id.host()), destination_(destination), handshake_(token, incarnation),
           host_(peer.host.host()), window_(window), max_payload_(max_payload) {}
     link(const link&) = delete;
@@ -82,7 +83,9 @@ public:
 
     // The peer's address, as far as a message needs it. `local` supplies the kind of port.
     peer_name name(const port_address& local) const noexcept;
-    MLX4_INLINE const engine::datagram_seg& destination() const noexcept { return destination_; }
+    MLX4_INLINE const engine::datagram_address& destination() const noexcept {
+        return destination_;
+    }
     // Of one packet, by the smaller MTU.
     unsigned max_payload() const noexcept { return max_payload_; }
 
@@ -113,6 +116,9 @@ public:
         return busy_ != nullptr ? busy_->received.expected() : expected_;
     }
 
+    // Whether a numbered packet has come since the link was last idle.
+    bool has_received_lately() const noexcept { return expected() != expected_; }
+
     void add_user(link_user& user) noexcept;
     void remove_user(link_user& user) noexcept;
     // Removes each user, and tells it. `unacknowledged` holds what was in flight.
@@ -123,7 +129,7 @@ public:
     bool has_only_idle_users() const noexcept;
 
 private:
-    engine::datagram_seg destination_;
+    engine::datagram_address destination_;
     traffic* busy_ = nullptr;
     link_user* users_ = nullptr;
     handshake handshake_;
@@ -131,6 +137,9 @@ private:
     idle_window window_;    // while it is idle
     uint32_t expected_ = 0; // likewise
     uint16_t max_payload_;
+
+public:
+    uint8_t goodbyes = 0; // that the closing channel has sent
 };
 
 // Whether any of `packets` is data of this user's.

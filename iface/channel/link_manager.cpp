@@ -13,9 +13,9 @@ using namespace std::chrono_literals;
 constexpr unsigned initial_window = 32;
 
 // The last words on a link ask for a CQE, by which a closing channel knows that they have left.
-uint32_t flags_for(uint8_t kind) noexcept {
+engine::request_flags flags_for(uint8_t kind) noexcept {
     const bool is_last = kind == packet_kind::goodbye || kind == packet_kind::reset;
-    return engine::ctrl_seg::solicited | (is_last ? engine::ctrl_seg::signal : 0);
+    return {.signal = is_last, .solicited = true};
 }
 
 } // namespace
@@ -26,27 +26,24 @@ link_manager::link_manager(const channel_parts& parts, link_sender& sender,
       host_(std::string_view(iface.host()).substr(0, max_host_name)),
       address_{iface.local_port().address(), be64(make_channel_id(getpid(), random_number())),
                be32(queue.qpn()), be32(hash_of_host(host_))},
-      paths_(shared_instance<path_cache>(&iface.adapter(), iface.adapter())),
+      paths_(shared_instance<path_cache>(&iface.adapter(), iface.adapter().pd())),
       // Even the longest pause leaves many tries before the peer is given up.
       pauses_{options.resend_timeout, std::min<duration>(options.peer_timeout / 16, 1s),
               options.backoff},
       last_sweep_(protocol_now()), ticker_(iface, std::move(on_tick)) {}
 
-engine::datagram_seg link_manager::destination_of(const channel_address& peer,
-                                                  path_cache::use how) const {
+engine::datagram_address link_manager::destination_of(const channel_address& peer,
+                                                      path_cache::use how) const {
     iface.check_reachable(peer.port);
-    engine::datagram_seg destination =
-        paths_->resolve(iface.local_port().datagram_path_to(peer.port), how);
-    destination.qpn = be32(peer.qpn.host() & engine::number_mask);
-    destination.qkey = be32(queue.qkey());
-    return destination;
+    return paths_->resolve(iface.local_port().datagram_path_to(peer.port), peer.qpn.host(),
+                           queue.qkey(), how);
 }
 
 link& link_manager::create(const channel_address& peer) {
     if (has_ended()) {
         fail(EIO, "%s", describe(link_loss::device_failed));
     }
-    const engine::datagram_seg destination = destination_of(peer, path_cache::use::lasting);
+    const engine::datagram_address destination = destination_of(peer, path_cache::use::lasting);
     ticker_.run_every(async_guard(iface.lock()), options.tick_period);
     const uint64_t random = random_number();
     // The numbers start just before they wrap, so that wrapping is no rare event.
@@ -105,7 +102,8 @@ void link_manager::send_reset(const introduction& stranger) {
                           {address_, stranger.sender.id, {}, be32(0), be32(0)}};
     out.header.to.version = wire_version;
     out.header.to.kind = packet_kind::reset;
-    const engine::datagram_seg destination = destination_of(stranger.sender, path_cache::use::once);
+    const engine::datagram_address destination =
+        destination_of(stranger.sender, path_cache::use::once);
     if (queue.has_room()) {
         queue.send_copy(destination, bytes_of(out), flags_for(packet_kind::reset));
     }
@@ -277,7 +275,7 @@ void link_manager::lose(link& peer, link_loss loss) noexcept {
 
 void link_manager::give_up(link& peer) noexcept {
     introduce(peer, packet_kind::reset);
-    paths_->forget(peer.destination().av);
+    paths_->forget(peer.destination());
     lose(peer, link_loss::timeout);
 }
 

@@ -2,6 +2,7 @@
 // How links begin and end: greetings, goodbyes, and the timers of busy links.
 #pragma once
 
+#include "engine/path_cache.h"
 #include "iface/channel/link_sender.h"
 
 namespace mlx4 {
@@ -30,18 +31,23 @@ public:
     // For good: no link can be made afterwards.
     void lose_all(link_loss loss) noexcept;
 
-    // From now on hellos are refused and messages dropped. A link ends when its peer answers.
+    // From now on hellos are refused and messages dropped.
     void start_closing() noexcept;
-    void say_goodbye(link& peer) noexcept { introduce(peer, packet_kind::goodbye); }
+    // Returns how often it has been said on this link.
+    unsigned say_goodbye(link& peer) noexcept {
+        introduce(peer, packet_kind::goodbye);
+        return ++peer.goodbyes;
+    }
 
     bool is_open() const noexcept { return state_ == state::open; }
     bool has_ended() const noexcept { return state_ == state::ended; }
 
 private:
+    using path_cache = engine::path_cache;
     enum class state : uint8_t { open, closing, ended };
 
     link& create(const channel_address& peer);
-    engine::datagram_seg destination_of(const channel_address& peer, path_cache::use how) const;
+    engine::datagram_address destination_of(const channel_address& peer, path_cache::use how) const;
     void introduce(link& to, uint8_t kind) noexcept;
     void send_reset(const introduction& stranger);
     void on_goodbye(const packet_header& header, const introduction& from);

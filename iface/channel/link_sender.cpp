@@ -3,18 +3,12 @@
 #include "iface/channel/link_sender.h"
 
 namespace mlx4 {
-namespace {
-
-// Wakes the peer's asynchronous thread. Whatever is late anyway does, in case the peer computes.
-constexpr uint32_t urgent_flag = engine::ctrl_seg::solicited;
-
-} // namespace
 
 link_sender::link_sender(const channel_parts& parts) : channel_parts(parts) {
     to_acknowledge_.reserve(options.max_poll);
 }
 
-MLX4_INLINE void link_sender::transmit(traffic& flow, packet& item, uint32_t flags) noexcept {
+MLX4_INLINE void link_sender::transmit(traffic& flow, packet& item, bool is_urgent) noexcept {
     const link& to = flow.owner;
     MLX4_ASSERT(to.is_connected() && queue.has_room());
     const uint64_t token = to.state().peer_token().with_kind(item.kind);
@@ -23,9 +17,10 @@ MLX4_INLINE void link_sender::transmit(traffic& flow, packet& item, uint32_t fla
     item.header.ack = be32(flow.received.expected());
     flow.owes_ack = false;
     if (!item.is(packet::gathered)) [[likely]] {
-        queue.send_inline(to.destination(), &item.header, sizeof item.header + item.length, flags);
+        queue.send_padded(to.destination(), &item.header, sizeof item.header + item.length,
+                          {.solicited = is_urgent});
     } else {
-        item.last_post = queue.send_gathered(to.destination(), item, flags);
+        item.last_post = queue.send_gathered(to.destination(), item, is_urgent);
     }
 }
 
@@ -35,14 +30,14 @@ void link_sender::stall() noexcept {
 }
 
 void link_sender::send(link& to, packet& item, link_user* owner, uint8_t kind, unsigned length,
-                       uint32_t flags) noexcept {
+                       bool is_urgent) noexcept {
     MLX4_ASSERT(item.is(packet::gathered) || length <= max_inline_payload);
     traffic& flow = *to.busy();
     item.owner = owner;
     item.kind = kind;
     item.length = length;
     if (flow.sent.add(item, to.is_connected() && queue.has_room())) [[likely]] {
-        transmit(flow, item, flags);
+        transmit(flow, item, is_urgent);
     } else if (!queue.has_room()) {
         stall();
     }
@@ -60,8 +55,19 @@ void link_sender::send_control(link& to, uint8_t kind, std::span<const std::byte
                                bool urgent, link_user* owner) noexcept {
     if (packet* item = packet_or_break_off(to)) {
         std::copy_n(bytes.data(), bytes.size(), item->payload());
-        send(to, *item, owner, kind, bytes.size(), urgent ? urgent_flag : 0);
+        send(to, *item, owner, kind, bytes.size(), urgent);
+        // The sender may compute now. The asynchronous thread then sends the rest.
+        if ((is_stalled_ || !to.window_open()) && !std::exchange(may_have_unsent_control_, true)) {
+            queue.cq().request_call();
+        }
     }
+}
+
+bool link_sender::has_unsent() noexcept {
+    may_have_unsent_control_ =
+        may_have_unsent_control_ &&
+        links.busy().find([](const traffic& flow) { return !flow.sent.is_open(); }) != nullptr;
+    return is_stalled_ || may_have_unsent_control_;
 }
 
 void link_sender::send_in_fragments(link& to, link_user* owner, uint8_t kind,
@@ -82,7 +88,7 @@ void link_sender::send_in_fragments(link& to, link_user* owner, uint8_t kind,
         const fragment_header header{kind, 0, be16(offset), be16(bytes.size()), be16(0)};
         std::memcpy(item->payload(), &header, sizeof header);
         std::memcpy(item->payload() + sizeof header, piece.data(), piece.size());
-        send(to, *item, owner, packet_kind::fragment, sizeof header + piece.size(), 0);
+        send(to, *item, owner, packet_kind::fragment, sizeof header + piece.size(), false);
         offset += piece.size();
     }
 }
@@ -95,7 +101,7 @@ bool link_sender::send_ping(link& to, link_user* owner, uct_completion_t* comple
     }
     item->flags = packet::completes | (is_flush ? packet::only_flushes : 0);
     item->completion = completion;
-    send(to, *item, owner, packet_kind::ping | packet_kind::wants_ack, 0, 0);
+    send(to, *item, owner, packet_kind::ping | packet_kind::wants_ack, 0, false);
     return true;
 }
 
@@ -109,7 +115,7 @@ void link_sender::transmit_unsent(traffic& flow) noexcept {
         if (flow.sent.is_resent(item)) {
             iface.counters().packets_resent.add();
         }
-        transmit(flow, item, urgent_flag);
+        transmit(flow, item, true);
     }
 }
 
@@ -136,7 +142,7 @@ void link_sender::on_gap(traffic& flow, uint32_t end) noexcept {
             return false;
         }
         iface.counters().packets_resent.add();
-        transmit(flow, item, urgent_flag);
+        transmit(flow, item, true);
         return true;
     });
 }
@@ -147,7 +153,7 @@ void link_sender::send_header(link& to, uint8_t kind, uint32_t sequence) noexcep
     }
     packet_header header{to.state().peer_token(), be32(sequence), be32(to.expected())};
     header.to.kind = kind;
-    queue.send_copy(to.destination(), bytes_of(header), kind == packet_kind::ack ? 0 : urgent_flag);
+    queue.send_copy(to.destination(), bytes_of(header), {.solicited = kind != packet_kind::ack});
     if (traffic* flow = to.busy()) {
         flow->owes_ack = false;
     }
@@ -161,7 +167,7 @@ void link_sender::send_unreliable(link& to, uint8_t kind, uint64_t a, uint64_t b
     if (to.is_connected() && queue.has_room()) {
         unreliable_packet out{to.state().peer_token(), be64(a), be64(b)};
         out.to.kind = packet_kind::unreliable + kind;
-        queue.send_copy(to.destination(), bytes_of(out), 0);
+        queue.send_copy(to.destination(), bytes_of(out), {});
     }
 }
 

@@ -26,9 +26,11 @@ public:
 
     explicit link_sender(const channel_parts& parts); // throws
 
-    // Numbered packets. channel.h explains those that its client can send.
+    // Numbered packets. channel.h explains those that its client can send. An urgent packet wakes
+    // the peer's asynchronous thread. Every packet that is late is urgent, in case the peer
+    // computes.
     void send(link& to, packet& item, link_user* owner, uint8_t kind, unsigned length,
-              uint32_t flags) noexcept;
+              bool is_urgent) noexcept;
     void send_control(link& to, uint8_t kind, std::span<const std::byte> bytes, bool urgent,
                       link_user* owner) noexcept;
     void send_in_fragments(link& to, link_user* owner, uint8_t kind,
@@ -49,18 +51,20 @@ public:
     // At the end of this poll, unless a reply has carried the acknowledgement by then.
     void acknowledge_soon(traffic& flow) noexcept;
 
-    // Whether a packet waits for room in the send ring.
-    bool is_stalled() const noexcept { return is_stalled_; }
-    // At the end of a poll: sends those packets, and the acknowledgements that are due.
+    // Whether a packet waits for room in the send queue, or a control message for its link's
+    // window.
+    bool has_unsent() noexcept;
+    // At the end of a poll: sends what waited for room, and the acknowledgements that are due.
     void send_deferred() noexcept;
 
 private:
     packet* packet_or_break_off(link& to) noexcept;
-    MLX4_INLINE void transmit(traffic& flow, packet& item, uint32_t flags) noexcept;
+    MLX4_INLINE void transmit(traffic& flow, packet& item, bool is_urgent) noexcept;
     void stall() noexcept;
 
     std::vector<link_token> to_acknowledge_; // tokens, since a link may be lost within the poll
     bool is_stalled_ = false;
+    bool may_have_unsent_control_ = false;
     bool reports_acknowledgements_ = false;
 };
 

@@ -2,6 +2,7 @@
 // A numbered packet, from when it is sent until it is acknowledged.
 #pragma once
 
+#include "engine/request.h"
 #include "iface/buffer_pool.h"
 #include "protocol/channel/wire.h"
 
@@ -38,9 +39,10 @@ struct alignas(16) packet : pool_element<packet> {
     std::byte* payload() noexcept { return reinterpret_cast<std::byte*>(this + 1); }
 
     // They lie behind the payload.
-    engine::data_seg* user_pieces() noexcept {
-        return reinterpret_cast<engine::data_seg*>(payload() +
-                                                   engine::units_for(length) * engine::wqe_unit);
+    engine::local_buffer* user_pieces() noexcept {
+        constexpr size_t word = alignof(engine::local_buffer);
+        return reinterpret_cast<engine::local_buffer*>(payload() +
+                                                       (length + word - 1) / word * word);
     }
 };
 

@@ -16,7 +16,7 @@ rc_iface::~rc_iface() {
 void rc_iface::query(uct_iface_attr_t& attr) const noexcept {
     query_reliable(attr);
     attr.iface_addr_len = sizeof(port_address);
-    attr.ep_addr_len = sizeof(rc_ep_address);
+    attr.ep_addr_len = wire_size<rc_ep_address>;
 }
 
 // From the start, one sender's whole window finds buffers.
@@ -39,36 +39,36 @@ void rc_iface::remove_receiver(lock_proof, uint32_t qpn) noexcept {
 }
 
 // The endpoint may be gone by now, also by a handler's doing. Its messages are still delivered.
-void rc_iface::receive_flagged(const engine::cqe& entry) noexcept {
-    const uint8_t flags = immediate::kind_of(entry.immediate);
+void rc_iface::receive_flagged(engine::completion entry) noexcept {
+    const uint8_t flags = immediate::kind_of(entry.immediate());
     const uint8_t id = flags & immediate::id_mask;
-    const bool is_note = (flags & immediate::is_note) != 0;
+    const bool is_control = (flags & immediate::is_control) != 0;
     if ((flags & immediate::behind_ring) != 0) {
         rings().on_send_behind_ring(entry.qpn());
     }
-    if ((flags & (immediate::asks_for_credit | immediate::is_note)) == 0) [[likely]] {
+    if ((flags & (immediate::asks_for_credit | immediate::is_control)) == 0) [[likely]] {
         rx_->deliver(*this, entry, id);
         return;
     }
     rc_receiver* ep = receivers_.find(entry.qpn());
     if (ep != nullptr && (flags & immediate::asks_for_credit) != 0) {
         ep->on_credit_request();
-        rings().on_report(*ep, entry.qpn(), static_cast<uint16_t>(entry.immediate.host()),
-                          !is_note && entry.length.host() <= eager_ring::max_message);
+        rings().on_report(*ep, entry.qpn(), static_cast<uint16_t>(entry.immediate().host()),
+                          !is_control && entry.length() <= eager_ring::max_message);
     }
-    if (!is_note) {
+    if (!is_control) {
         rx_->deliver(*this, entry, id);
         return;
     }
     if (const auto kind = static_cast<control::kind>(id); kind == control::kind::ring_released) {
         rings().on_released(entry.qpn());
     } else if (ep != nullptr) {
-        ep->on_note(kind, rx_->bytes_of(entry));
+        ep->on_control_send(kind, rx_->bytes_of(entry));
     }
     rx_->recycle(entry);
 }
 
-void rc_iface::on_receive_error(const engine::cqe& entry) noexcept {
+void rc_iface::on_receive_error(engine::completion entry) noexcept {
     rx_->recycle(entry);
     if (entry.is_error()) {
         tx().on_error(entry);

@@ -7,11 +7,11 @@
 
 namespace mlx4 {
 
-// An endpoint, as the receiver of its peer's requests and notes.
+// An endpoint, as the receiver of its peer's requests for credit and control messages.
 class rc_receiver : public ring_sender {
 public:
     virtual void on_credit_request() noexcept = 0;
-    virtual void on_note(control::kind kind, std::span<const std::byte> bytes) noexcept = 0;
+    virtual void on_control_send(control::kind kind, std::span<const std::byte> bytes) noexcept = 0;
 
 protected:
     ~rc_receiver() = default;
@@ -34,8 +34,8 @@ public:
     void add_receiver(lock_proof, uint32_t qpn, rc_receiver& ep) { receivers_.insert(qpn, &ep); }
     void remove_receiver(lock_proof, uint32_t qpn) noexcept;
 
-    MLX4_INLINE void receive(const engine::cqe& entry) noexcept {
-        if (const uint8_t kind = immediate::kind_of(entry.immediate); kind <= immediate::id_mask)
+    MLX4_INLINE void receive(engine::completion entry) noexcept {
+        if (const uint8_t kind = immediate::kind_of(entry.immediate()); kind <= immediate::id_mask)
             [[likely]] {
             rx_->deliver(*this, entry, kind);
         } else {
@@ -44,9 +44,9 @@ public:
     }
 
 private:
-    void receive_flagged(const engine::cqe& entry) noexcept;
+    void receive_flagged(engine::completion entry) noexcept;
 
-    void on_receive_error(const engine::cqe& entry) noexcept override;
+    void on_receive_error(engine::completion entry) noexcept override;
     unsigned publish_receives() noexcept override;
     unsigned attend_to_receivers(bool is_raised) noexcept override;
     bool on_receivers_tick(lock_proof held) noexcept override;

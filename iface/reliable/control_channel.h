@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The UD channel of an RC or XRC interface: it carries XRC's control messages and 32-bit atomics,
-// and runs the atomics that peers ask for.
+// The UD channel of an RC or XRC interface. It carries control messages, and the atomics that a
+// peer's process runs.
 //
-// The asynchronous thread serves it. Progress polls it as well while a reply is expected or atomics
-// keep coming, and then its packets wake nobody.
+// UCX's asynchronous thread serves it. Progress polls it as well while a reply is expected or
+// atomics keep coming, and then its packets wake nobody.
 #pragma once
 
-#include "iface/channel/channel.h"
+#include "iface/reliable/atomic_server.h"
 #include "iface/reliable/endpoint_table.h"
 
 namespace mlx4 {
@@ -41,8 +41,9 @@ public:
     const channel_address& address() const noexcept { return channel_->address(); }
     // An urgent message wakes the peer's asynchronous thread.
     template <wire_format Message>
-    void send(lock_proof, link& to, control::kind kind, const Message& body, bool urgent) noexcept {
-        channel_->send_control(to, static_cast<uint8_t>(kind), bytes_of(body), urgent);
+    MLX4_INLINE void send(lock_proof, link& to, control::kind kind, const Message& body,
+                          bool urgent) noexcept {
+        channel_->send_control(to, static_cast<uint8_t>(kind), body, urgent);
     }
     // For the cumulative kinds of control::word.
     MLX4_INLINE void send_unreliably(lock_proof, link& to, control::kind kind, uint64_t endpoint,
@@ -50,53 +51,71 @@ public:
         channel_->send_unreliable(to, static_cast<uint8_t>(kind), endpoint, value);
     }
 
-    // Counts those who want progress to poll.
-    void expect_replies(lock_proof, int change) noexcept {
-        expected_replies_ += change;
+    atomic_server& atomics() noexcept { return atomics_; }
+
+    // In the worker's thread. One more endpoint, or one fewer, wants progress to poll.
+    void expect_replies(bool one_more) noexcept {
+        expected_replies_ += one_more ? 1 : -1;
         MLX4_ASSERT(expected_replies_ >= 0);
-        if (expected_replies_ <= 1) {
-            iface_.signal().keep_polling(expected_replies_ > 0);
+        iface_.signal().set(attention::expects_replies, expected_replies_ > 0);
+    }
+    // From progress, while attention::polls_channel is set. Returns the number of packets.
+    MLX4_INLINE unsigned poll() noexcept {
+        return is_worth_polling() || iface_.signal().has(attention::serves_atomics)
+                   ? receive(poller::progress)
+                   : 0;
+    }
+    // From an operation, in the worker's thread.
+    MLX4_INLINE void poll_in_operation() noexcept {
+        if (is_worth_polling()) {
+            receive(poller::operation);
         }
     }
-    // From progress.
-    unsigned poll(lock_proof held) noexcept;
-    // Whether a message is being handled by that poll, and so in the worker's thread.
-    bool is_in_progress(lock_proof) const noexcept { return is_in_progress_; }
+    // Who has received the message that is being handled. The last two are the worker's thread.
+    enum class poller : uint8_t { any_thread, operation, progress };
+    poller current_poller(lock_proof) const noexcept { return poller_; }
     // False if packets kept coming.
     bool prepare_to_sleep(lock_proof held) noexcept;
+    // Ten times a second.
+    void tick(lock_proof held) noexcept { release_atomics(held); }
 
 private:
-    // How requests for atomics are noticed.
-    enum class atomics_come : uint8_t {
-        by_event,   // each wakes the asynchronous thread
-        lately,     // the same, until progress takes over
-        by_polling, // and a timer makes sure that progress still runs
-    };
-
+    // An empty channel is polled, which takes the lock, only now and then, for its timers.
+    MLX4_INLINE bool is_worth_polling() noexcept {
+        constexpr unsigned period = 8;
+        return channel_->has_completions() || ++empty_polls_ % period == 0;
+    }
+    MLX4_NOINLINE unsigned receive(poller who) noexcept;
+    MLX4_INLINE void dispatch(lock_proof held, link& from, const message& item) noexcept;
+    void serve_atomics_by_polling(lock_proof held) noexcept;
     void serve_atomic(lock_proof held, link& from, std::span<const std::byte> bytes) noexcept;
-    void poll_for_atomics(lock_proof held) noexcept;
-    void check_on_progress(lock_proof held) noexcept;
+    void release_atomics(lock_proof held) noexcept;
+    bool start_checks(lock_proof held) noexcept;
+    void check(lock_proof held) noexcept;
     void leave_atomics_to_events(lock_proof held) noexcept;
-    void pass_to_endpoint(lock_proof held, link& from, control::kind kind,
-                          std::span<const std::byte> bytes) noexcept;
+    MLX4_INLINE void pass_to_endpoint(lock_proof held, link& from, control::kind kind,
+                                      std::span<const std::byte> bytes) noexcept;
 
     disposition on_message(link& from, const message& item, bool must_accept) noexcept override;
-    void on_unreliable(link& from, uint8_t kind, uint64_t a, uint64_t b) noexcept override;
-    void on_channel_event() noexcept override;
+    void on_unreliable(lock_proof held, link& from, uint8_t kind, uint64_t a,
+                       uint64_t b) noexcept override;
+    void on_end_of_poll() noexcept override { atomics_.send_owed_reply(*channel_); }
+    void on_channel_event(lock_proof held) noexcept override;
 
     interface& iface_;
     endpoint_table& endpoints_;
     request_handler* requests_ = nullptr;
     control_options options_;
     bool is_possible_;
-    bool is_in_progress_ = false;
+    poller poller_ = poller::any_thread;
     int expected_replies_ = 0;
-    atomics_come atomics_ = atomics_come::by_event;
-    bool progress_has_polled_ = false; // since the last check_on_progress()
+    unsigned empty_polls_ = 0;
+    atomic_server atomics_;
+    bool progress_has_polled_ = false; // since the last check()
     unsigned checks_without_atomic_ = 0;
     engine::blueflame no_blueflame_; // the interface's register belongs to the worker's thread
     std::optional<channel> channel_;
-    ticker progress_check_;
+    ticker checker_; // runs while progress serves the atomics, or one is held
 };
 
 } // namespace mlx4

@@ -64,9 +64,8 @@ reliable_options::reliable_options(const interface& iface, const reliable_settin
     // The length includes the headroom, so that a power of two is not doubled.
     send.queue_slots = std::max(
         32U, std::bit_ceil(check.count_or("TX_QUEUE_LEN", ib.tx_queue_len, 1, most_slots)));
-    const unsigned capacity = send.queue_slots - engine::headroom_for(wqe_stride);
-    send.signal_period = std::clamp(
-        check.count_or("TX_CQ_MODERATION", rc.tx_cq_moderation, 0, most_slots), 1U, capacity / 2);
+    send.signal_period =
+        std::max(check.count_or("TX_CQ_MODERATION", rc.tx_cq_moderation, 0, most_slots), 1U);
     send.segment_size = check.count_or("SEG_SIZE", ib.seg_size, 256, 1U << 20);
     send.max_buffers = check.count_or("TX_MAX_BUFS", ib.tx_max_bufs, 1, UINT_MAX);
     send.buffer_growth = check.count_or("TX_BUFS_GROW", ib.tx_bufs_grow, 1, 1U << 16);

@@ -7,7 +7,8 @@
 namespace mlx4 {
 namespace {
 
-constexpr unsigned ticks_between_watches = endpoint::watch_period / reliable_iface::tick_period;
+constexpr unsigned ticks_between_watches =
+    reliable_endpoint::watch_period / reliable_iface::tick_period;
 
 } // namespace
 
@@ -69,8 +70,7 @@ connection_terms reliable_iface::terms() const noexcept {
                                                 : atomic32_path::none,
             .runs_any_atomic =
                 control_.is_possible() && tested().masked_atomics && local_port().reaches_itself(),
-            .has_other_ports = member_.has_other_ports(),
-            .reserved = {}};
+            .has_other_ports = member_.has_other_ports()};
 }
 
 engine::connection reliable_iface::connection_to(const port_address& peer,
@@ -94,7 +94,7 @@ void reliable_iface::query_reliable(uct_iface_attr_t& attr) const noexcept {
     attr.cap.am.max_short = max_short_message;
     attr.cap.am.max_bcopy = attr.cap.am.max_zcopy = segment;
     attr.cap.am.max_hdr = send_resources::small_payload;
-    attr.cap.put.max_short = max_short_put;
+    attr.cap.put.max_short = engine::max_short_write;
     attr.cap.put.max_bcopy = attr.cap.get.max_bcopy = segment;
     attr.cap.put.max_zcopy = attr.cap.get.max_zcopy = max_message();
     attr.cap.am.max_iov = attr.cap.put.max_iov = attr.cap.get.max_iov = max_iov;
@@ -127,7 +127,7 @@ bool reliable_iface::adopt_queues(lock_proof) noexcept {
     return has_adopted_queues_;
 }
 
-void reliable_iface::on_error(const engine::cqe& entry) noexcept {
+void reliable_iface::on_error(engine::completion entry) noexcept {
     if (entry.is_send()) {
         tx().on_error(entry);
     } else {
@@ -146,17 +146,28 @@ unsigned reliable_iface::attend() noexcept {
         return 0;
     }
     unsigned events = rings_.empty() ? 0 : rings_.poll();
-    bool is_active = false;
-    {
-        const async_guard guard(lock());
-        events += control_.poll(guard);
-        is_active = adopt_queues(guard);
+    if (attention_.has(attention::polls_channel)) {
+        events += control_.poll();
     }
+    if (attention_.has(attention::work | attention::has_more_cqs | attention::missed_event)) {
+        events += attend_to_the_rest();
+    }
+    return turns_.has_ready() && !attention_.is_raised() ? events + run_turns() : events;
+}
+
+MLX4_NOINLINE unsigned reliable_iface::attend_to_the_rest() noexcept {
+    handle_missed_events();
     if (!attention_.is_raised()) {
-        return events + (is_active ? attend_to_receivers(false) : 0);
+        return has_adopted_queues_ ? attend_to_receivers(false) : 0;
     }
     attention_.lower();
-    return events + serve_endpoints();
+    return serve_endpoints();
+}
+
+MLX4_NOINLINE unsigned reliable_iface::run_turns() noexcept {
+    const unsigned callbacks = turns_.run();
+    tx().announce_deferred();
+    return callbacks;
 }
 
 unsigned reliable_iface::serve_endpoints() noexcept {
@@ -171,7 +182,7 @@ unsigned reliable_iface::serve_endpoints() noexcept {
             turns_.wake(endpoints_.take_notified(guard));
         }
         if (adapter().events().device_failed() && !std::exchange(has_seen_device_fail_, true)) {
-            endpoints_.for_each(guard, [](endpoint& ep) { ep.on_device_failure(); });
+            endpoints_.for_each(guard, [](reliable_endpoint& ep) { ep.on_device_failure(); });
         }
         ticks = ticks_;
     }
@@ -182,11 +193,10 @@ unsigned reliable_iface::serve_endpoints() noexcept {
         tx().on_tick();
     }
     if (ticks / ticks_between_watches != before / ticks_between_watches) {
-        turns_.watched().for_each([](endpoint& ep) { ep.watch(); });
+        endpoints_.watched().for_each([](reliable_endpoint& ep) { ep.watch(); });
     }
     tx().post_due_signals();
-    events += turns_.run();
-    tx().ring_deferred();
+    events += run_turns();
 
     const async_guard guard(lock());
     tx().destroy_drained(guard, reader_, ticks != before);
@@ -200,7 +210,9 @@ void reliable_iface::on_tick(lock_proof held) noexcept {
         return;
     }
     last_tick_ = now;
-    const bool watch = ++ticks_ % ticks_between_watches == 0 && turns_.has_watched();
+    control_.tick(held);
+    rings_.tick(held);
+    const bool watch = ++ticks_ % ticks_between_watches == 0 && endpoints_.has_watched();
     if (on_receivers_tick(held) || watch || tx().needs_tick(held) || rings_.has_abandoned()) {
         attention_.raise();
     }
@@ -210,7 +222,7 @@ ucs_status_t reliable_iface::flush(unsigned, uct_completion_t* completion) noexc
     if (completion != nullptr) {
         return UCS_ERR_UNSUPPORTED;
     }
-    bool is_done = !turns_.watched().find([](const endpoint& ep) { return ep.delays_flush(); });
+    bool is_done = !endpoints_.watched().find(std::mem_fn(&reliable_endpoint::delays_flush));
     // News from the other thread, such as a new endpoint, is not in that list yet.
     if (attention_.is_raised()) {
         const async_guard guard(lock());
@@ -224,6 +236,7 @@ ucs_status_t reliable_iface::fence() noexcept {
     if (has_adopted_queues_ || adopt_queues(async_guard(lock()))) {
         tx().fence_all();
     }
+    ++fences_;
     return member_.fence();
 }
 

@@ -13,14 +13,13 @@ namespace mlx4 {
 
 class reliable_iface : public interface {
 public:
-    static constexpr unsigned max_short_put = 88; // two chunks
     static constexpr unsigned max_iov = 6;
     static constexpr duration tick_period = std::chrono::milliseconds(100);
 
     const reliable_options& options() const noexcept { return options_; }
     size_t max_message() const noexcept { return local_port().max_message(); }
     connection_terms terms() const noexcept;
-    void note_peer(const connection_terms& theirs) noexcept {
+    void on_new_peer(const connection_terms& theirs) noexcept {
         if (theirs.has_other_ports != 0) {
             member_.note_peer_with_several_ports();
         }
@@ -32,6 +31,8 @@ public:
     scheduler& turns() noexcept { return turns_; }
     endpoint_table& endpoints() noexcept { return endpoints_; }
     control_channel& control() noexcept { return control_; }
+    // How often the user has fenced it, modulo 2^32.
+    unsigned fences() const noexcept { return fences_; }
     ring_set& rings() noexcept { return rings_; }
     void update_counters() noexcept { rings_.update_counters(); }
 
@@ -81,7 +82,7 @@ protected:
     void query_reliable(uct_iface_attr_t& attr) const noexcept;
 
     // The transport's receiving side. All are called from progress, without the lock.
-    virtual void on_receive_error(const engine::cqe& entry) noexcept = 0;
+    virtual void on_receive_error(engine::completion entry) noexcept = 0;
     // Gives recycled buffers back to the adapter. Returns after how many CQEs that is due again.
     virtual unsigned publish_receives() noexcept = 0;
     // Whatever else is due, after attention was raised or while it polls. Returns its callbacks.
@@ -104,8 +105,8 @@ private:
         const unsigned most = options_.max_poll;
         unsigned count = 0;
         do {
-            const engine::cqe& entry = reader_.take();
-            if (entry.is(engine::receive_opcode::send_immediate)) [[likely]] {
+            const engine::completion entry = reader_.take();
+            if (entry.is_message()) [[likely]] {
                 static_cast<Iface*>(this)->receive(entry);
             } else if (entry.is_good_send()) {
                 tx().on_completion(entry);
@@ -123,9 +124,11 @@ private:
         return count;
     }
 
-    void on_error(const engine::cqe& entry) noexcept;
+    void on_error(engine::completion entry) noexcept;
     void publish() noexcept;
     unsigned attend() noexcept;
+    unsigned attend_to_the_rest() noexcept;
+    unsigned run_turns() noexcept;
     unsigned serve_endpoints() noexcept;
     bool adopt_queues(lock_proof) noexcept;
     void on_tick(lock_proof held) noexcept;
@@ -139,6 +142,7 @@ private:
     std::optional<queues> queues_;
     bool has_adopted_queues_ = false; // the worker's thread has seen them, and reads the CQ
     bool has_seen_device_fail_ = false;
+    unsigned fences_ = 0;
     ring_set rings_;
     control_channel control_;
 

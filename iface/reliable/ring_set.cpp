@@ -143,14 +143,17 @@ void ring_set::offer(ring_sender& sender, source from) noexcept {
     }
     anchor_ = cursor_ = &fresh;
     ++count_;
-    iface_.signal().set_has_rings(true);
+    iface_.signal().set(attention::has_rings, true);
     sender.send_status(fresh.status, false);
 }
 
 void ring_set::recall(ring& unwanted) noexcept {
     if (unwanted.sender != nullptr && unwanted.status.is_recalled.host() == 0) {
         ucs_debug("%s: recalling eager ring %u", iface_.name(), unwanted.status.serial.host());
+        const async_guard guard(iface_.lock());
+        unwanted.ticks_recalled = 1;
         unwanted.status.is_recalled = be32(1);
+        unwanted.recall = unwanted.status;
         unwanted.sender->send_status(unwanted.status, false);
     }
 }
@@ -188,7 +191,7 @@ void ring_set::remove(ring& ended) noexcept {
     before->next = ended.next;
     anchor_ = cursor_ = --count_ > 0 ? ended.next : nullptr;
     abandoned_ -= ended.sender == nullptr ? 1 : 0;
-    iface_.signal().set_has_rings(cursor_ != nullptr);
+    iface_.signal().set(attention::has_rings, cursor_ != nullptr);
     delete &ended;
 }
 
@@ -219,25 +222,50 @@ bool ring_set::prepare_to_sleep(lock_proof held) noexcept {
     if (empty()) {
         return true;
     }
+    constexpr unsigned ticks_of_watch = 5;
     bool has_message = false;
     find([&](ring& each) {
         recall(each);
+        if (each.ticks_of_sleep == 0) {
+            each.ticks_of_sleep = 1;
+            watching_ticks_ = ticks_of_watch;
+        }
         has_message |= each.reader.has_landed();
         return false;
     });
-    return !has_message && abi::at_c_boundary(iface_.name(), [&] {
-                               watch_.run_every(held, std::chrono::milliseconds(1));
-                               return UCS_OK;
-                           }) == UCS_OK;
+    return !has_message &&
+           (watching_ticks_ == 0 || abi::at_c_boundary(iface_.name(), [&] {
+                                        watch_.run_every(held, std::chrono::milliseconds(1));
+                                        return UCS_OK;
+                                    }) == UCS_OK);
+}
+
+void ring_set::tick(lock_proof held) noexcept {
+    constexpr unsigned ticks_for_progress = 2; // a sender that calls it has answered by then
+    constexpr unsigned ticks_between_doubts = 50;
+    watching_ticks_ -= watching_ticks_ > 0 ? 1 : 0;
+    ring* at = anchor_;
+    for (unsigned left = count_; left > 0; --left, at = at->next) {
+        if (at->sender == nullptr || at->ticks_recalled == 0) {
+            continue;
+        }
+        if (at->ticks_of_sleep > 0 && at->ticks_of_sleep++ == ticks_for_progress) {
+            at->sender->send_recall_urgently(held, at->recall);
+        }
+        if (++at->ticks_recalled % ticks_between_doubts == 0) {
+            at->sender->on_recall_unanswered(held);
+        }
+    }
+    watch_for_sleeper(held);
 }
 
 void ring_set::watch_for_sleeper(lock_proof held) noexcept {
-    if (count_ == 0 || !iface_.signal().user_sleeps()) {
+    const bool sleeps = iface_.signal().user_sleeps();
+    if (count_ == 0 || !sleeps || watching_ticks_ == 0) {
         watch_.stop(held);
-        return;
     }
     const ring* at = anchor_;
-    for (unsigned left = count_; left > 0; --left, at = at->next) {
+    for (unsigned left = sleeps ? count_ : 0; left > 0; --left, at = at->next) {
         if (at->reader.has_landed()) {
             iface_.signal().raise();
         }

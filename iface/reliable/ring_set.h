@@ -16,6 +16,11 @@ class ring_sender {
 public:
     // Tells it of its ring. If `only_room`, nothing but segments_read has changed.
     virtual void send_status(const control::ring_status& status, bool only_room) noexcept = 0;
+    // The next two are about a recall that the sender has not answered, and may run in any thread.
+    // The receiver sleeps, so the sender's asynchronous thread has to hear of it.
+    virtual void send_recall_urgently(lock_proof, control::ring_status) noexcept {}
+    // It has not released its ring for seconds, and may be gone.
+    virtual void on_recall_unanswered(lock_proof) noexcept {}
 
     ring_policy::history history;
 
@@ -67,9 +72,11 @@ public:
     unsigned finish_abandoned() noexcept;
     bool has_abandoned() const noexcept { return abandoned_ > 0; } // any thread may ask
 
-    // Recalls the rings, and has the asynchronous thread watch them until they are released. False
-    // if the user must not sleep.
+    // An RDMA write wakes nobody, so this recalls the rings. A write that was under way, or whose
+    // sender has not heard yet, is found by the asynchronous thread: for a short while that looks
+    // every millisecond, and then at each tick(). False if the user must not sleep.
     bool prepare_to_sleep(lock_proof held) noexcept;
+    void tick(lock_proof held) noexcept;
     void update_counters() noexcept;
 
 private:
@@ -86,6 +93,10 @@ private:
         uint64_t reviewed = 0; // reader.messages() at the last review
         uint64_t counted = 0;  // and at the last update of the counters
         bool is_new = true;    // it has not had a whole interval between reviews to prove itself
+        // Under the lock.
+        control::ring_status recall{}; // the status that has recalled it
+        unsigned ticks_recalled = 0;   // from 1, since then
+        unsigned ticks_of_sleep = 0;   // from 1, since the user first wanted to sleep
         registration memory;
     };
 
@@ -100,11 +111,12 @@ private:
     void remove(ring& ended) noexcept;
     void watch_for_sleeper(lock_proof held) noexcept;
 
-    ring* cursor_ = nullptr;       // the rings form a circle
-    const ring* anchor_ = nullptr; // any of them, for the other thread: the cursor moves unlocked
+    ring* cursor_ = nullptr; // the rings form a circle
+    ring* anchor_ = nullptr; // any of them, for the other thread: the cursor moves unlocked
     unsigned count_ = 0;
     std::atomic<unsigned> abandoned_{0};
     uint32_t last_serial_ = 0;
+    unsigned watching_ticks_ = 0; // for which the fast watch may still run
     ring_sizes sizes_;
     ring_policy policy_;
     interface& iface_;

@@ -12,9 +12,10 @@ int most_unsignalled_buffers(const send_sizes& sizes) noexcept {
     return static_cast<int>(std::clamp(sizes.max_buffers / 2, 1U, 128U));
 }
 
-// Behind a message there is room for an eager ring's footer, and for reading a whole chunk.
+// Behind a message there is room for an eager ring's footer, and for the padding that the engine
+// reads.
 size_t buffer_size(const send_sizes& sizes) noexcept {
-    return std::max(sizes.segment_size, eager_ring::max_message) + 2 * engine::wqe_chunk;
+    return std::max(sizes.segment_size, eager_ring::max_message) + 2 * engine::padding;
 }
 
 } // namespace
@@ -79,26 +80,12 @@ bool send_resources::ensure_buffer_for(send_queue& queue) noexcept {
     const bool has_one =
         (in_use < sizes_.max_buffers - sizes_.max_buffers / 4 || queue.ops().empty()) &&
         buffers_.ensure_free();
-    if (has_one ? !buffers_abound() && ++scarce_takes_ % takes_between_signals == 0
+    if (has_one ? !has_plenty_of_buffers() && ++scarce_takes_ % takes_between_signals == 0
                 : !awaits_completion_) {
         signal_all_soon();
         awaits_completion_ |= !has_one;
     }
     return has_one;
-}
-
-bool send_resources::defers_doorbell(send_queue& queue) noexcept {
-    if (!turns_.is_running()) {
-        return false;
-    }
-    unrung_.push_back(queue);
-    return true;
-}
-
-void send_resources::ring_deferred() noexcept {
-    while (!unrung_.empty()) {
-        unrung_.pop_front().ring_deferred();
-    }
 }
 
 void send_resources::finish(tx_op& op, ucs_status_t status) noexcept {
@@ -120,7 +107,7 @@ void send_resources::resources_returned() noexcept {
 }
 
 // False for a queue that is stopped or unknown.
-bool send_resources::make_recent(const engine::cqe& entry) noexcept {
+bool send_resources::make_recent(engine::completion entry) noexcept {
     send_queue* queue = routes_.find(entry.qpn());
     if (queue == nullptr) [[unlikely]] {
         report_unknown(entry);
@@ -133,7 +120,7 @@ bool send_resources::make_recent(const engine::cqe& entry) noexcept {
     return true;
 }
 
-void send_resources::on_error(const engine::cqe& entry) noexcept {
+void send_resources::on_error(engine::completion entry) noexcept {
     send_queue* queue = routes_.find(entry.qpn());
     if (queue == nullptr) {
         if (entry.is_send()) {
@@ -142,14 +129,14 @@ void send_resources::on_error(const engine::cqe& entry) noexcept {
         return;
     }
     if (queue->user() != nullptr && entry.is_send()) {
-        retire(*queue, entry.wqe_index.host() - 1);
+        retire(*queue, entry.request_index() - 1);
     }
     if (queue->user() != nullptr) {
         queue->user()->on_queue_error(entry);
     }
 }
 
-void send_resources::report_unknown(const engine::cqe& entry) const noexcept {
+void send_resources::report_unknown(engine::completion entry) const noexcept {
     abi::at_c_boundary(iface_.name(), [&] {
         ucs_error("%s: ignoring a completion for an unknown QP: %s", iface_.name(),
                   engine::describe(entry).c_str());
@@ -157,18 +144,10 @@ void send_resources::report_unknown(const engine::cqe& entry) const noexcept {
     });
 }
 
-std::unique_ptr<send_queue> send_resources::create_queue(lock_proof, queue_user& user,
-                                                         const queue_spec& spec) {
-    auto queue = std::make_unique<send_queue>(*this, user, spec);
-    routes_.insert(queue->qp()->qp_num, queue.get());
-    ++queues_;
-    return queue;
-}
-
 void send_resources::stop_queue(lock_proof held, std::unique_ptr<send_queue> queue) noexcept {
     ucs_debug("%s: stopping QP 0x%x", iface_.name(), queue->qp()->qp_num);
     recent_qpn_ = no_qpn;
-    unrung_.remove(*queue);
+    unannounced_.remove(*queue);
     turns_.wake_waiters(queue->waiters());
     stop_unused_queue(held, std::move(queue));
 }
@@ -179,13 +158,13 @@ void send_resources::destroy_drained(lock_proof, engine::cq_reader& reader, bool
             return;
         }
         const uint32_t qpn = queue.qp()->qp_num;
-        cq_room_.refund(queue.ring().outstanding());
+        cq_room_.refund(queue.requests().outstanding());
         routes_.erase(qpn);
         delete &queue;
         --queues_;
         // What it received is still good, and needs no QP to be delivered.
         reader.clean(
-            [&](const engine::cqe& entry) { return entry.is_send() && entry.qpn() == qpn; });
+            [&](engine::completion entry) { return entry.is_send() && entry.qpn() == qpn; });
         resources_returned();
     });
 }
@@ -199,7 +178,11 @@ void send_resources::destroy_stopped(lock_proof) noexcept {
 
 void send_resources::fence_all() noexcept {
     if (std::exchange(fetched_since_fence_, false)) {
-        busy_.for_each([](send_queue& queue) { queue.fence_fetchers(); });
+        busy_.for_each([](send_queue& queue) {
+            if (queue.unfenced_fetcher() != nullptr) {
+                queue.user()->fence();
+            }
+        });
     }
 }
 

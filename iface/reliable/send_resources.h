@@ -6,8 +6,8 @@
 #include "engine/owner_table.h"
 #include "iface/interface.h"
 #include "iface/reliable/cq_budget.h"
-#include "iface/reliable/scheduler.h"
 #include "iface/reliable/send_queue.h"
+#include "iface/scheduler.h"
 
 namespace mlx4 {
 
@@ -33,14 +33,13 @@ public:
     }
     ibv_cq* cq() const noexcept { return cq_; }
     const send_sizes& sizes() const noexcept { return sizes_; }
-    engine::blueflame& blueflame() const noexcept { return blueflame_; }
 
     MLX4_INLINE cq_budget& cq_room() noexcept { return cq_room_; }
     bool has_cq_room_for(send_queue& queue) noexcept {
         const bool has_room =
-            !cq_room_.is_low() || cq_room_.admits(queue.ring().outstanding(), queues_);
+            !cq_room_.is_low() || cq_room_.admits(queue.requests().outstanding(), queues_);
         // The fast path may have taken the last room above the reserve, and asked for no CQE.
-        if (!has_room && queue.unsignalled() > 0) {
+        if (!has_room && queue.requests().unsignalled() > 0) {
             signal_all_soon();
         }
         return has_room;
@@ -54,21 +53,41 @@ public:
     }
     void post_due_signals() noexcept;
 
-    MLX4_INLINE void note_fetch() noexcept { fetched_since_fence_ = true; }
+    MLX4_INLINE void on_fetch() noexcept { fetched_since_fence_ = true; }
 
-    // While endpoints take their turns, each queue is rung once, at the end.
-    bool defers_doorbell(send_queue& queue) noexcept;
-    void ring_deferred() noexcept;
+    // Tells the adapter of what was posted. While endpoints take their turns that is put off, so
+    // that each queue needs one doorbell, until announce_deferred().
+    void announce(send_queue& queue) noexcept {
+        turns_.is_running() ? unannounced_.push_back(queue) : queue.requests().announce(blueflame_);
+    }
+    void announce_deferred() noexcept {
+        while (!unannounced_.empty()) {
+            unannounced_.pop_front().requests().announce(blueflame_);
+        }
+    }
 
     // Operation records, with a small registered payload.
     MLX4_INLINE buffer_pool<tx_op>& records() noexcept { return records_; }
+    // A record for an atomic whose value lies `shift` bits up in the fetched word. There must be
+    // one.
+    MLX4_INLINE tx_op& begin_fetch(const uct_ep_t& ep, unsigned bytes, unsigned shift, void* result,
+                                   uct_completion_t* completion) noexcept {
+        const bool is_half = bytes == sizeof(uint32_t);
+        tx_op& op = records_.take();
+        op.begin(ep, is_half ? tx_op::role::fetch32 : tx_op::role::fetch64, completion);
+        op.target = result;
+        if (is_half) {
+            op.value = shift;
+        }
+        return op;
+    }
     tx_op& discard() const noexcept { return discard_; } // takes the results that nobody wants
 
     // Send buffers. While few are in use, a post that takes one asks for no CQE, and the buffer
     // comes back with the queue's next.
-    MLX4_INLINE bool buffers_abound() const noexcept { return unsignalled_buffers_ > 0; }
+    MLX4_INLINE bool has_plenty_of_buffers() const noexcept { return unsignalled_buffers_ > 0; }
     MLX4_INLINE bool has_buffer_for_anybody() const noexcept {
-        return buffers_.has_free() && buffers_abound();
+        return buffers_.has_free() && has_plenty_of_buffers();
     }
     // The last quarter of TX_MAX_BUFS is for queues that hold none.
     bool ensure_buffer_for(send_queue& queue) noexcept;
@@ -90,7 +109,14 @@ public:
     // Any thread may ask.
     bool needs_tick(lock_proof) const noexcept { return has_starved_ || !stopped_.empty(); }
 
-    std::unique_ptr<send_queue> create_queue(lock_proof, queue_user& user, const queue_spec& spec);
+    // Constructs Queue(*this, arguments...). Throws.
+    template <typename Queue>
+    std::unique_ptr<Queue> create_queue(lock_proof, auto&&... arguments) {
+        auto queue = std::make_unique<Queue>(*this, arguments...);
+        routes_.insert(queue->qp()->qp_num, queue.get());
+        ++queues_;
+        return queue;
+    }
     // Stops the QP, for destroy_drained(). Its user must have taken its operations.
     void stop_queue(lock_proof, std::unique_ptr<send_queue> queue) noexcept;
     // The same in any thread, for a queue that has never been posted to.
@@ -103,9 +129,9 @@ public:
     // When the interface closes.
     void destroy_stopped(lock_proof) noexcept;
 
-    MLX4_INLINE void on_completion(const engine::cqe& entry) noexcept;
+    MLX4_INLINE void on_completion(engine::completion entry) noexcept;
     // An error on either side of a QP.
-    void on_error(const engine::cqe& entry) noexcept;
+    void on_error(engine::completion entry) noexcept;
 
     // Fences each endpoint that has a fetch outstanding.
     void fence_all() noexcept;
@@ -120,10 +146,10 @@ private:
 
     MLX4_INLINE void conclude(tx_op& op, ucs_status_t status) noexcept;
     MLX4_INLINE void retire(send_queue& queue, uint16_t index) noexcept;
-    bool make_recent(const engine::cqe& entry) noexcept;
+    bool make_recent(engine::completion entry) noexcept;
     void signal_all_soon() noexcept;
     void resources_returned() noexcept;
-    MLX4_COLD void report_unknown(const engine::cqe& entry) const noexcept;
+    MLX4_COLD void report_unknown(engine::completion entry) const noexcept;
 
     cq_budget cq_room_;
     be32 recent_qpn_ = no_qpn; // of the last completion
@@ -136,7 +162,7 @@ private:
     buffer_pool<tx_op> records_;
     buffer_pool<tx_op> buffers_;
     tx_op& discard_;
-    unsigned scarce_takes_ = 0; // of buffers, while they did not abound
+    unsigned scarce_takes_ = 0; // of buffers, while there were not plenty
     std::atomic<unsigned> queues_{0};
     send_sizes sizes_;
     interface& iface_;
@@ -146,7 +172,7 @@ private:
     endpoint_queue starved_;
     list<send_queue, busy_tag> busy_;
     list<send_queue, busy_tag> stopped_;
-    list<send_queue, unrung_tag> unrung_;
+    list<send_queue, unannounced_tag> unannounced_;
     engine::owner_table<send_queue> routes_;
 };
 
@@ -176,9 +202,9 @@ MLX4_INLINE void send_resources::conclude(tx_op& op, ucs_status_t status) noexce
 
 // A callback may stop the queue, which takes its operations away but leaves it in memory.
 MLX4_INLINE void send_resources::retire(send_queue& queue, uint16_t index) noexcept {
-    const uint16_t first = queue.ring().tail();
-    MLX4_ASSERT(static_cast<uint16_t>(index + 1 - first) <= queue.ring().outstanding());
-    const unsigned count = queue.ring().retire_through(index);
+    const uint16_t first = queue.requests().tail();
+    MLX4_ASSERT(static_cast<uint16_t>(index + 1 - first) <= queue.requests().outstanding());
+    const unsigned count = queue.requests().retire_through(index);
     const auto is_retired = [=](uint16_t which) {
         return static_cast<uint16_t>(which - first) < count;
     };
@@ -194,10 +220,9 @@ MLX4_INLINE void send_resources::retire(send_queue& queue, uint16_t index) noexc
     }
 }
 
-MLX4_INLINE void send_resources::on_completion(const engine::cqe& entry) noexcept {
-    if ((entry.vlan_qpn & be32(engine::number_mask)) == recent_qpn_ || make_recent(entry))
-        [[likely]] {
-        retire(*recent_queue_, entry.wqe_index.host());
+MLX4_INLINE void send_resources::on_completion(engine::completion entry) noexcept {
+    if (entry.is_of_qp(recent_qpn_) || make_recent(entry)) [[likely]] {
+        retire(*recent_queue_, entry.request_index());
     }
 }
 

@@ -18,30 +18,25 @@ engine::srq_spec with_depth(engine::srq_spec spec, unsigned depth) noexcept {
 
 } // namespace
 
-// The tail of the SRQ's list has a buffer too, but is not posted.
+// The SRQ holds one spare buffer, which is not posted.
 srq_feeder::srq_feeder(interface& iface, const receive_layout& layout, const receive_sizes& sizes,
                        engine::srq_spec where)
     : pool_(iface, layout, std::min(first_stock, sizes.max_posted) + 1, sizes.max_buffers, nullptr),
       missing_(std::min(first_stock, sizes.max_posted)), max_posted_(sizes.max_posted),
       payload_size_(layout.payload_size), is_xrc_(where.domain != nullptr),
       srq_(iface.adapter().create_srq(with_depth(where, sizes.max_posted))) {
-    srq_.tail().buffer = segment_for(pool_.take());
+    srq_.set_spare(memory_of(pool_.take()));
     restock();
 }
 
-engine::data_seg srq_feeder::segment_for(receive_buffer& buffer) const noexcept {
-    return {be32(payload_size_), buffer.lkey,
-            be64(reinterpret_cast<uintptr_t>(pool_.payload_of(buffer)))};
+engine::local_buffer srq_feeder::memory_of(receive_buffer& buffer) const noexcept {
+    return {pool_.payload_of(buffer), payload_size_, buffer.lkey};
 }
 
 void srq_feeder::add_to(engine::srq_chain& chain, receive_buffer& buffer) noexcept {
     const std::lock_guard guard(lists_);
-    const std::optional<uint16_t> free = srq_.take_free();
-    MLX4_ASSERT(free.has_value()); // there is one for each buffer allowed
-    const be16 index(free.value_or(0));
-    auto& wqe = srq_.single(index);
-    wqe.buffer = segment_for(buffer);
-    chain.append(index, wqe.link);
+    [[maybe_unused]] const bool had_slot = srq_.add(memory_of(buffer), chain);
+    MLX4_ASSERT(had_slot); // there is one for each buffer allowed
 }
 
 void srq_feeder::post(engine::srq_chain& chain) noexcept {
@@ -50,15 +45,15 @@ void srq_feeder::post(engine::srq_chain& chain) noexcept {
     srq_.publish();
 }
 
-void srq_feeder::replace_buffer(be16 index) noexcept {
-    auto& wqe = srq_.single(index);
-    pool_.leave_with_user(reinterpret_cast<void*>(wqe.buffer.address.host()));
+void srq_feeder::replace_buffer(engine::completion entry) noexcept {
+    const auto slot = srq_.slot_of(entry);
+    pool_.leave_with_user(slot.address());
     if (receive_buffer* fresh = pool_.get_or_wait()) [[likely]] {
-        wqe.buffer = segment_for(*fresh);
-        recycled_.append(index, wqe.link);
+        slot.set_buffer(memory_of(*fresh));
+        slot.recycle(entry, recycled_);
     } else {
         const std::scoped_lock guard(growing_, lists_);
-        srq_.release(index.host());
+        srq_.release(entry);
         ++missing_;
         --stock_;
     }

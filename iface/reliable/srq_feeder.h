@@ -7,7 +7,6 @@
 // computes.
 #pragma once
 
-#include "engine/cqe.h"
 #include "iface/receive_pool.h"
 
 namespace mlx4 {
@@ -33,23 +32,21 @@ public:
     // For the worker's thread. A receive CQE goes to either deliver() or recycle().
 
     // Gives the message to the handler `id`.
-    MLX4_INLINE void deliver(const abi::base_iface& iface, const engine::cqe& entry,
+    MLX4_INLINE void deliver(const abi::base_iface& iface, engine::completion entry,
                              unsigned id) noexcept {
-        auto& wqe = srq_.single(entry.wqe_index);
-        void* payload = reinterpret_cast<void*>(wqe.buffer.address.host());
-        if (iface.invoke_am(id, payload, entry.length.host(), pool_.am_flags()) == UCS_INPROGRESS)
+        const auto slot = srq_.slot_of(entry);
+        if (iface.invoke_am(id, slot.address(), entry.length(), pool_.am_flags()) == UCS_INPROGRESS)
             [[unlikely]] {
-            replace_buffer(entry.wqe_index);
+            replace_buffer(entry);
         } else {
-            recycled_.append(entry.wqe_index, wqe.link);
+            slot.recycle(entry, recycled_);
         }
     }
-    std::span<const std::byte> bytes_of(const engine::cqe& entry) const noexcept {
-        return {reinterpret_cast<std::byte*>(srq_.single(entry.wqe_index).buffer.address.host()),
-                entry.length.host()};
+    std::span<const std::byte> bytes_of(engine::completion entry) const noexcept {
+        return {srq_.slot_of(entry).address(), entry.length()};
     }
-    void recycle(const engine::cqe& entry) noexcept {
-        recycled_.append(entry.wqe_index, srq_.single(entry.wqe_index).link);
+    void recycle(engine::completion entry) noexcept {
+        srq_.slot_of(entry).recycle(entry, recycled_);
     }
     // Gives the adapter the buffers that were recycled.
     void publish() noexcept {
@@ -71,10 +68,10 @@ public:
     void arm_limit(unsigned limit) { srq_.arm_limit(limit); }
 
 private:
-    void replace_buffer(be16 index) noexcept;
+    void replace_buffer(engine::completion entry) noexcept;
     void add_to(engine::srq_chain& chain, receive_buffer& buffer) noexcept;
     void post(engine::srq_chain& chain) noexcept;
-    engine::data_seg segment_for(receive_buffer& buffer) const noexcept;
+    engine::local_buffer memory_of(receive_buffer& buffer) const noexcept;
 
     engine::srq_chain recycled_;
     receive_pool pool_;

@@ -33,10 +33,6 @@ channel_options options_of(const range_check& check, const ud_settings& settings
                 from_seconds(check.seconds("ASYNC_TIMER_TICK", ud.async_timer_tick, 1e-3, 3600))};
 }
 
-ud_member& member_of(window_waiter& hook) noexcept {
-    return static_cast<ud_member&>(hook);
-}
-
 } // namespace
 
 ud_iface::ud_iface(const iface_request& request, const settings& chosen)
@@ -50,15 +46,16 @@ ud_iface::ud_iface(const iface_request& request, const settings& chosen)
                receive_layout(request.params, datagram_queue::prefix, longest_message),
                options_of(check(), chosen)) {
     const async_guard held(lock());
-    channel_.listen();
+    channel_.listen(held);
 }
 
 ud_iface::~ud_iface() {
     const async_guard held(lock());
-    channel_.close(); // which ends all links, so no endpoint is left waiting on one
-    for (member_list* members : {&idle_, &ready_, &left_to_progress_, &lacking_packets_}) {
-        members->for_each([](window_waiter& ep) { delete &member_of(ep); });
-    }
+    // This ends all links, so that no endpoint is left waiting on one.
+    channel_.close(held, [](uint8_t kind) { return kind != packet_kind::ping; });
+    turns_.cancel_turns(idle_);
+    idle_.take_all_from(lacking_packets_);
+    idle_.for_each([](endpoint& ep) { delete &ep; });
 }
 
 void ud_iface::query(uct_iface_attr_t& attr) const noexcept {
@@ -71,28 +68,9 @@ void ud_iface::query(uct_iface_attr_t& attr) const noexcept {
     attr.cap.am.max_iov = packet::max_pieces;
 }
 
-void ud_iface::attach(lock_proof held, ud_member& ep, const channel_address& peer) {
-    acquire_blueflame();
-    channel_.attach(ep, peer);
-    set_idle(held, ep);
-}
-
-void ud_iface::set_ready(lock_proof, ud_member& ep) noexcept {
-    ready_.push_back(ep);
-    if (!is_serving_) {
-        attention_.raise();
-    }
-}
-
-void ud_iface::leave_to_progress(lock_proof, ud_member& ep) noexcept {
-    left_to_progress_.push_back(ep);
-    attention_.raise();
-}
-
-void ud_iface::wake(member_list& waiters) noexcept {
+void ud_iface::wake(endpoint_queue& waiters) noexcept {
     if (!waiters.empty()) {
-        ready_.take_all_from(waiters);
-        attention_.raise();
+        turns_.wake_waiters(waiters);
     }
 }
 
@@ -183,38 +161,22 @@ unsigned ud_iface::deliver_backlog() noexcept {
     return count;
 }
 
-unsigned ud_iface::serve_members(lock_proof held) noexcept {
-    unsigned callbacks = 0;
-    is_serving_ = true;
-    ready_.take_all_from(left_to_progress_);
-    while (!ready_.empty()) {
-        ud_member& ep = member_of(ready_.front());
-        if (is_asynchronous_ && !ep.can_be_served_asynchronously()) {
-            leave_to_progress(held, ep);
-        } else {
-            set_idle(held, ep);
-            callbacks += ep.serve(held);
-        }
-    }
-    is_serving_ = false;
-    return callbacks;
-}
-
-unsigned ud_iface::attend(lock_proof held) noexcept {
+unsigned ud_iface::attend(lock_proof) noexcept {
+    handle_missed_events();
     attention_.lower();
     if (adapter().events().device_failed()) {
         channel_.tick();
     }
     unsigned events = deliver_backlog();
     events += call_completions();
-    return events + serve_members(held);
+    return events + turns_.run();
 }
 
 unsigned ud_iface::progress() noexcept {
     const async_guard held(lock());
     unsigned events = 0;
     if (backlog_.empty()) [[likely]] { // or what is in the CQ would overtake it
-        events = channel_.poll([this](link&, const message& item) { return deliver(item); });
+        events = channel_.poll(held, [this](link&, const message& item) { return deliver(item); });
     }
     if (attention_.wanted()) [[unlikely]] {
         events += attend(held);
@@ -225,20 +187,20 @@ unsigned ud_iface::progress() noexcept {
 // False if packets kept coming.
 bool ud_iface::serve_asynchronously(lock_proof held) noexcept {
     is_asynchronous_ = true;
-    const bool quiet = channel_.poll_and_arm(attention_.user_sleeps());
-    if (!is_serving_) {
-        serve_members(held);
+    const bool quiet = channel_.poll_and_arm(held, attention_.user_sleeps());
+    if (!turns_.is_running()) {
+        turns_.run(true);
     }
     is_asynchronous_ = false;
     return quiet;
 }
 
 // A pool that was refused memory may be able to grow by now.
-void ud_iface::on_channel_event() noexcept {
+void ud_iface::on_channel_event(lock_proof held) noexcept {
     if (!lacking_packets_.empty() && channel_.has_packets()) {
         wake(lacking_packets_);
     }
-    serve_asynchronously(lock_proof::of_handler());
+    serve_asynchronously(held);
 }
 
 ucs_status_t ud_iface::flush(unsigned, uct_completion_t* completion) noexcept {
@@ -247,8 +209,7 @@ ucs_status_t ud_iface::flush(unsigned, uct_completion_t* completion) noexcept {
     }
     const async_guard held(lock());
     const bool waiting = channel_.is_waiting(nullptr, true);
-    const bool has_pending =
-        !ready_.empty() || !left_to_progress_.empty() || !lacking_packets_.empty();
+    const bool has_pending = turns_.has_turns_left() || !lacking_packets_.empty();
     return waiting || has_pending || !due_.empty() ? UCS_INPROGRESS : UCS_OK;
 }
 

@@ -7,19 +7,9 @@
 #pragma once
 
 #include "iface/channel/channel.h"
+#include "iface/scheduler.h"
 
 namespace mlx4 {
-
-// An endpoint as its interface sees it. It is always on one list: the interface's, or its link's.
-class ud_member : public uct_ep_t, public link_user, public window_waiter {
-public:
-    virtual ~ud_member() = default;
-
-    // Does the next thing that is due, and then waits in the right place. Returns the number of
-    // callbacks made.
-    virtual unsigned serve(lock_proof) noexcept = 0;
-    virtual bool can_be_served_asynchronously() const noexcept = 0;
-};
 
 class ud_iface final : public interface, channel_client {
 public:
@@ -40,13 +30,12 @@ public:
     static ucs_status_t fence() noexcept { return UCS_OK; } // one link keeps all in order
     ucs_status_t arm(unsigned events) noexcept;
 
-    // For endpoints. Throws.
-    void attach(lock_proof held, ud_member& ep, const channel_address& peer);
-    // Each of these moves the endpoint to another list.
-    void set_idle(lock_proof, ud_member& ep) noexcept { idle_.push_back(ep); }
-    void set_ready(lock_proof, ud_member& ep) noexcept;
-    void leave_to_progress(lock_proof, ud_member& ep) noexcept;
-    void wait_for_packets(lock_proof, ud_member& ep) noexcept { lacking_packets_.push_back(ep); }
+    // Before an endpoint is created.
+    void activate(lock_proof) noexcept { acquire_blueflame(); }
+    // An endpoint is always in one queue: the scheduler's, its link's, or one of these two.
+    scheduler& turns(lock_proof) noexcept { return turns_; }
+    void set_idle(lock_proof, endpoint& ep) noexcept { idle_.push_back(ep); }
+    void wait_for_packets(lock_proof, endpoint& ep) noexcept { lacking_packets_.push_back(ep); }
 
     // Completions are queued, since only progress may call them.
     void complete_later(lock_proof, const link_user* owner, uct_completion_t& completion,
@@ -55,8 +44,6 @@ public:
     void complete_now(lock_proof, const link_user& owner) noexcept;
 
 private:
-    using member_list = list<window_waiter, window_waiter>;
-
     struct due_completion {
         const link_user* owner;
         uct_completion_t* completion; // null once it is called
@@ -64,34 +51,31 @@ private:
     };
 
     MLX4_INLINE disposition deliver(const message& item) noexcept;
-    unsigned attend(lock_proof held) noexcept;
+    unsigned attend(lock_proof) noexcept;
     unsigned deliver_backlog() noexcept;
     unsigned call_completions() noexcept;
-    void wake(member_list& waiters) noexcept;
-    unsigned serve_members(lock_proof held) noexcept;
+    void wake(endpoint_queue& waiters) noexcept;
     bool serve_asynchronously(lock_proof held) noexcept;
 
     disposition on_message(link& from, const message& item, bool must_accept) noexcept override;
     void on_finished(link_user* owner, uct_completion_t& completion,
                      ucs_status_t status) noexcept override {
-        complete_later(lock_proof::of_handler(), owner, completion, status);
+        complete_later(async_guard(lock()), owner, completion, status);
     }
     void on_acknowledged(traffic& flow) noexcept override;
     void on_packet_freed() noexcept override { wake(lacking_packets_); }
-    void on_channel_event() noexcept override;
+    void on_channel_event(lock_proof held) noexcept override;
 
     unsigned max_message_;
     unsigned max_backlog_;
     unsigned backlog_length_ = 0;
     bool is_asynchronous_ = false; // the caller is not progress, and may make only some callbacks
-    bool is_serving_ = false;      // serve_members() is running, and will see who becomes ready
     bool wakes_for_sends_ = false; // the user sleeps until a send completes
     fifo<receive_buffer> backlog_; // messages for handlers that only progress may call
     std::vector<due_completion> due_;
-    member_list idle_;
-    member_list ready_;
-    member_list left_to_progress_; // ready, but only for the next progress
-    member_list lacking_packets_;
+    scheduler turns_{attention_};
+    endpoint_queue idle_;
+    endpoint_queue lacking_packets_;
     channel channel_;
 };
 

@@ -50,7 +50,7 @@ void xrc_connection::add(lock_proof, connection_member& member) noexcept {
     std::bitset<UINT8_MAX + 1> taken;
     const connection_member* twin = members_.find([&](const connection_member& other) {
         taken.set(other.tag_);
-        return other.peer_id() == member.peer_id();
+        return other.peer_id_ == member.peer_id_;
     });
     members_.push_back(member);
     uint8_t tag = 0;
@@ -89,7 +89,7 @@ std::optional<control::open> xrc_connection::request_for(lock_proof held, connec
         start_over(held);
     }
     if (!queue_) {
-        queue_ = iface_.tx().create_queue(held, *this, {.type = IBV_QPT_XRC_SEND});
+        queue_ = iface_.tx().create_queue<shared_queue>(held, static_cast<queue_user&>(*this));
         path_.send_psn = random_number() & engine::number_mask;
     }
     if (!setup_.may_ask(&member, protocol_now())) {
@@ -104,8 +104,8 @@ std::optional<control::open> xrc_connection::request_for(lock_proof held, connec
     return request;
 }
 
-send_queue* xrc_connection::on_opened(lock_proof held, connection_member& member,
-                                      const control::opened& reply, unsigned generation) {
+shared_queue* xrc_connection::on_opened(lock_proof held, connection_member& member,
+                                        const control::opened& reply, unsigned generation) {
     if (generation != setup_.generation()) {
         return nullptr;
     }
@@ -141,17 +141,21 @@ void xrc_connection::start_over(lock_proof held) noexcept {
     members_.for_each([&](connection_member& member) { member.on_queue_lost(held); });
 }
 
-connection_member* xrc_connection::member_for(const endpoint* ep) const noexcept {
-    return members_.find([ep](const connection_member& each) { return &each.as_endpoint() == ep; });
+connection_member* xrc_connection::member_for(const uct_ep_t* ep) const noexcept {
+    return members_.find([ep](const connection_member& each) { return &each.owner_ == ep; });
 }
 
-void xrc_connection::on_queue_error(const engine::cqe& entry) noexcept {
+void xrc_connection::on_queue_error(engine::completion entry) noexcept {
     // Only a send can have waited for a buffer, and its responder has dropped all behind it.
-    const bool none_has_run =
-        was_stalled_ && entry.cause == engine::syndrome::flushed &&
-        queue_->ctrl_at(entry.wqe_index.host()).op() == engine::opcode::send_immediate;
-    const unsigned failed_wqes = none_has_run ? 0 : names_the_failure(entry.cause) ? 1 : UINT_MAX;
-    fail_queue(async_guard(iface_.lock()), failed_wqes, failure(entry, *queue_));
+    const bool none_has_run = was_stalled_ && entry.cause() == engine::syndrome::flushed &&
+                              queue_->requests().copy_of(entry.request_index()).shape.is_send();
+    const unsigned failed_wqes = none_has_run ? 0 : names_the_failure(entry.cause()) ? 1 : UINT_MAX;
+    fail_queue(async_guard(iface_.lock()), failed_wqes, queue_->failure_of(entry));
+}
+
+void xrc_connection::fence() noexcept {
+    const async_guard guard(iface_.lock());
+    members_.for_each([](connection_member& member) { member.fence(); });
 }
 
 bool xrc_connection::stop_stalled(lock_proof) noexcept {
@@ -167,11 +171,11 @@ void xrc_connection::abandon(lock_proof held, const failure& cause) noexcept {
 
 void xrc_connection::fail_queue(lock_proof held, unsigned failed_wqes,
                                 const failure& cause) noexcept {
-    const engine::send_ring& ring = queue_->ring();
-    for (unsigned i = 0; i < std::min(failed_wqes, ring.outstanding()); ++i) {
-        const uint16_t index = ring.tail() + i;
+    const engine::request_queue& requests = queue_->requests();
+    for (unsigned i = 0; i < std::min(failed_wqes, requests.outstanding()); ++i) {
+        const uint16_t index = requests.tail() + i;
         if (connection_member* sender = member_for(queue_->owner_at(index))) {
-            sender->on_request_failed(held, queue_->ctrl_at(index), cause);
+            sender->on_request_failed(held, requests.copy_of(index), cause);
         }
     }
     return_requests();
@@ -180,13 +184,14 @@ void xrc_connection::fail_queue(lock_proof held, unsigned failed_wqes,
 
 // Empties the queue: each request goes back to its endpoint, to be sent again or to fail with it.
 void xrc_connection::return_requests() noexcept {
-    const engine::send_ring& ring = queue_->ring();
+    const engine::request_queue& requests = queue_->requests();
     fifo<tx_op>& ops = queue_->ops();
-    const auto give_back = [&](const endpoint* owner, const std::byte* wqe, tx_op* op) {
+    const auto give_back = [&](const uct_ep_t* owner, const engine::saved_request* request,
+                               tx_op* op) {
         if (op != nullptr && op->owner == nullptr) {
             iface_.tx().finish(*op, UCS_ERR_CANCELED); // its completion has been called
         } else if (connection_member* sender = member_for(owner)) {
-            sender->take_back(wqe, op);
+            sender->take_back(request, op);
         }
     };
     const auto give_back_ops_until = [&](auto&& stop) {
@@ -196,12 +201,13 @@ void xrc_connection::return_requests() noexcept {
         }
     };
     // First those of retired WQEs, if a completion's callback has brought us here.
-    give_back_ops_until([&](const tx_op& op) { return ring.is_outstanding(op.index); });
-    for (uint16_t index = ring.tail(); index != ring.head(); ++index) {
+    give_back_ops_until([&](const tx_op& op) { return requests.is_outstanding(op.index); });
+    for (uint16_t index = requests.tail(); index != requests.head(); ++index) {
         const tx_op* next = ops.front();
         const bool has_op =
             next != nullptr && next->index == index && next->then != tx_op::role::flush;
-        give_back(queue_->owner_at(index), ring.slot(index), has_op ? &ops.pop_front() : nullptr);
+        const engine::saved_request copy = requests.copy_of(index);
+        give_back(queue_->owner_at(index), &copy, has_op ? &ops.pop_front() : nullptr);
         give_back_ops_until([&](const tx_op& op) { return op.index != index; });
     }
 }

@@ -5,8 +5,8 @@
 // new one. protocol/xrc_join.h tells how members join.
 #pragma once
 
-#include "iface/reliable/failure.h"
 #include "iface/reliable/reliable_iface.h"
+#include "iface/xrc/shared_queue.h"
 #include "protocol/xrc_join.h"
 
 #include <map>
@@ -16,26 +16,27 @@ namespace mlx4 {
 // An endpoint, as its connection sees it.
 class connection_member : public list_hook<connection_member> {
 public:
-    virtual const endpoint& as_endpoint() const noexcept = 0;
-    virtual uint64_t peer_id() const noexcept = 0;
-
     // Asking to join may succeed now.
     virtual void on_turn_to_join(lock_proof) noexcept = 0;
-    // When the queue fails, these three are called in this order. The first is for each WQE that
-    // failed or may have run.
-    virtual void on_request_failed(lock_proof, const engine::ctrl_seg& request,
+    virtual void fence() noexcept = 0;
+    // When the queue fails, these three are called in this order. The first is for each request
+    // that failed or may have run.
+    virtual void on_request_failed(lock_proof, const engine::saved_request& request,
                                    const failure& cause) noexcept = 0;
-    // Each of its requests, oldest first. With no WQE, only the operation's end is due.
-    virtual void take_back(const std::byte* wqe, tx_op* op) noexcept = 0;
+    // Each of its requests, oldest first. With none, `op` only waits for those before it.
+    virtual void take_back(const engine::saved_request* request, tx_op* op) noexcept = 0;
     virtual void on_queue_lost(lock_proof) noexcept = 0;
 
-    uint8_t tag() const noexcept { return tag_; }
-
 protected:
+    // `peer_id` is that of the peer's channel.
+    connection_member(const uct_ep_t& ep, uint64_t peer_id) noexcept
+        : owner_(ep), peer_id_(peer_id) {}
     ~connection_member() = default;
 
 private:
     friend class xrc_connection;
+    const uct_ep_t& owner_;
+    uint64_t peer_id_;
     uint8_t tag_ = 0; // no member with another peer has it, if there was one left
 };
 
@@ -61,8 +62,8 @@ public:
     std::optional<control::open> request_for(lock_proof held, connection_member& member,
                                              bool in_progress);
     // Takes the peer's answer to a request of `generation`. The queue, if the member has joined.
-    send_queue* on_opened(lock_proof held, connection_member& member, const control::opened& reply,
-                          unsigned generation);
+    shared_queue* on_opened(lock_proof held, connection_member& member,
+                            const control::opened& reply, unsigned generation);
     // The member has its answer, or will get none.
     void end_turn_of(lock_proof held, const connection_member& member) noexcept;
 
@@ -73,9 +74,10 @@ public:
     void abandon(lock_proof held, const failure& cause) noexcept;
 
 private:
-    void on_queue_error(const engine::cqe& entry) noexcept override;
+    void on_queue_error(engine::completion entry) noexcept override;
+    void fence() noexcept override;
     void fail_queue(lock_proof held, unsigned failed_wqes, const failure& cause) noexcept;
-    connection_member* member_for(const endpoint* ep) const noexcept;
+    connection_member* member_for(const uct_ep_t* ep) const noexcept;
     void return_requests() noexcept;
     void start_over(lock_proof held) noexcept;
     void offer_turns(lock_proof held) noexcept;
@@ -84,7 +86,7 @@ private:
     table& known_;
     destination destination_;
     engine::connection path_;
-    std::unique_ptr<send_queue> queue_;
+    std::unique_ptr<shared_queue> queue_;
     target_setup setup_;
     bool was_stalled_ = false; // queue_, when stop_stalled() stopped it
     list<connection_member, connection_member> members_;

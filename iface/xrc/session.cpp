@@ -9,8 +9,8 @@ xrc_session::xrc_session(reliable_iface& iface, session_owner& owner, xrc_bank& 
     : allowance(max_window), iface_(iface), owner_(owner), bank_(bank), slot_(slot), name_(name) {}
 
 MLX4_INLINE void xrc_session::update_next_short() noexcept {
-    slot_.next_short = std::bit_cast<uint64_t>(
-        std::array{immediate::of_count(long_messages_), be32(bank_.small().srqn())});
+    slot_.next_short = engine::completion::immediate_and_srq(immediate::of_count(long_messages_),
+                                                             bank_.small().srqn());
 }
 
 // The first period is short, so that a busy sender soon gets an eager ring.
@@ -30,7 +30,7 @@ void xrc_session::finish(lock_proof held) noexcept {
     slot_.key.store(0, std::memory_order_relaxed);
     bank_.budget(held).dismiss(*this);
     for (const early_message& stranded : std::exchange(early_, {})) {
-        stranded.from->recycle(stranded.entry);
+        stranded.from->recycle(stranded.entry.get());
         has_gap_ = true;
     }
 }
@@ -96,27 +96,27 @@ void xrc_session::send_status(const control::ring_status& status, bool only_room
 }
 
 void xrc_session::on_link_lost(const link&, link_loss loss, bool) noexcept {
-    owner_.on_sender_lost(lock_proof::of_handler(), *this, loss);
+    owner_.on_sender_lost(async_guard(iface_.lock()), *this, loss);
 }
 
 // Each SRQ keeps its own order, so this is asked only about the oldest message of either.
-MLX4_INLINE bool xrc_session::is_next(const engine::cqe& entry,
+MLX4_INLINE bool xrc_session::is_next(engine::completion entry,
                                       const srq_feeder& from) const noexcept {
     const unsigned count =
         &from == &bank_.large() ? spent() + (period_ - slot_.until_due) : long_messages_;
-    return (entry.immediate & immediate::count_bits) == immediate::of_count(count);
+    return (entry.immediate() & immediate::count_bits) == immediate::of_count(count);
 }
 
-MLX4_INLINE void xrc_session::deliver(const engine::cqe& entry, srq_feeder& from) noexcept {
-    const uint8_t flags = immediate::kind_of(entry.immediate);
+MLX4_INLINE void xrc_session::deliver(engine::completion entry, srq_feeder& from) noexcept {
+    const uint8_t flags = immediate::kind_of(entry.immediate());
     const uint8_t id = flags & immediate::id_mask;
     --slot_.until_due;
     long_messages_ += &from == &bank_.large() ? 1 : 0;
-    too_long_for_ring_ += entry.length.host() > eager_ring::max_message ? 1 : 0;
+    too_long_for_ring_ += entry.length() > eager_ring::max_message ? 1 : 0;
     if ((flags & immediate::behind_ring) != 0) {
         iface_.rings().on_send_behind_ring(name_.index);
     }
-    if ((flags & immediate::is_note) == 0) [[likely]] {
+    if ((flags & immediate::is_control) == 0) [[likely]] {
         from.deliver(iface_, entry, id);
         return;
     }
@@ -128,13 +128,13 @@ MLX4_INLINE void xrc_session::deliver(const engine::cqe& entry, srq_feeder& from
 }
 
 // If neither SRQ's oldest message is the next, the count was too short to tell their order.
-void xrc_session::hold(const engine::cqe& entry, srq_feeder& from) noexcept {
+void xrc_session::hold(engine::completion entry, srq_feeder& from) noexcept {
     const async_guard guard(iface_.lock());
     const char* why = "their order is lost; please report this, and leave xrc_mlx4 out of UCX_TLS";
     try {
         if (!has_gap_ && (early_.empty() || early_.front().from == &from) &&
             early_.size() < credits()) {
-            early_.push_back({entry, &from});
+            early_.push_back({engine::saved_completion(entry), &from});
             return;
         }
     } catch (const std::bad_alloc&) {
@@ -150,14 +150,14 @@ void xrc_session::hold(const engine::cqe& entry, srq_feeder& from) noexcept {
     }
 }
 
-MLX4_NOINLINE void xrc_session::receive_out_of_turn(const engine::cqe& entry,
+MLX4_NOINLINE void xrc_session::receive_out_of_turn(engine::completion entry,
                                                     srq_feeder& from) noexcept {
     if (has_gap_ || (!early_.empty() && early_.front().from == &from) || !is_next(entry, from)) {
         hold(entry, from);
     } else {
         deliver(entry, from);
-        while (!early_.empty() && is_next(early_.front().entry, *early_.front().from)) {
-            deliver(early_.front().entry, *early_.front().from);
+        while (!early_.empty() && is_next(early_.front().entry.get(), *early_.front().from)) {
+            deliver(early_.front().entry.get(), *early_.front().from);
             early_.pop_front();
         }
     }
@@ -168,7 +168,7 @@ MLX4_NOINLINE void xrc_session::receive_out_of_turn(const engine::cqe& entry,
     }
 }
 
-bool xrc_session::receive(const engine::cqe& entry, srq_feeder& from) noexcept {
+bool xrc_session::receive(engine::completion entry, srq_feeder& from) noexcept {
     if (slot_.next_short != session_slot::no_marks && is_next(entry, from)) [[likely]] {
         deliver(entry, from);
         update_next_short();

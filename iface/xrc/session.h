@@ -22,18 +22,6 @@ struct session_slot {
     int until_due; // messages, until its credits are replenished
 
     static constexpr uint64_t no_marks = UINT64_MAX;
-
-    // A CQE's SRQ, and the count in its immediate.
-    MLX4_INLINE static uint64_t marks_of(const engine::cqe& entry) noexcept {
-        static_assert(offsetof(engine::cqe, grh_path_source) ==
-                      offsetof(engine::cqe, immediate) + sizeof(be32));
-        constexpr std::array mask{immediate::count_bits, be32(engine::number_mask)};
-        uint64_t words;
-        std::memcpy(&words,
-                    reinterpret_cast<const std::byte*>(&entry) + offsetof(engine::cqe, immediate),
-                    sizeof words);
-        return words & std::bit_cast<uint64_t>(mask);
-    }
 };
 
 // Who is told of what happens to a session in the asynchronous thread.
@@ -78,7 +66,7 @@ public:
     // In the worker's thread.
 
     // Any message. Returns true if replenish() is due.
-    bool receive(const engine::cqe& entry, srq_feeder& from) noexcept;
+    bool receive(engine::completion entry, srq_feeder& from) noexcept;
     // What it has used must be published.
     void replenish(lock_proof held) noexcept;
     // Does that in the common case. With many senders it is due every few messages.
@@ -105,15 +93,15 @@ public:
 private:
     // A message whose CQE came before that of an earlier one. It keeps its buffer meanwhile.
     struct early_message {
-        engine::cqe entry;
+        engine::saved_completion entry;
         srq_feeder* from;
     };
 
     void report_to_rings() noexcept;
-    bool is_next(const engine::cqe& entry, const srq_feeder& from) const noexcept;
-    void deliver(const engine::cqe& entry, srq_feeder& from) noexcept;
-    void hold(const engine::cqe& entry, srq_feeder& from) noexcept;
-    void receive_out_of_turn(const engine::cqe& entry, srq_feeder& from) noexcept;
+    bool is_next(engine::completion entry, const srq_feeder& from) const noexcept;
+    void deliver(engine::completion entry, srq_feeder& from) noexcept;
+    void hold(engine::completion entry, srq_feeder& from) noexcept;
+    void receive_out_of_turn(engine::completion entry, srq_feeder& from) noexcept;
     void update_next_short() noexcept;
     void start_period(lock_proof, unsigned at_most) noexcept;
     void grant_reliably(lock_proof held) noexcept;

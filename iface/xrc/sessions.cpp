@@ -3,7 +3,7 @@
 #include "iface/xrc/sessions.h"
 
 #include "engine/error.h"
-#include "iface/reliable/failure.h"
+#include "iface/failure.h"
 #include "protocol/xrc_join.h"
 
 #include <sys/mman.h>
@@ -44,7 +44,7 @@ unsigned xrc_sessions::first_bank_size() const noexcept {
     return xrc_bank::cq_entries(small_buffers_);
 }
 
-srq_feeder* xrc_sessions::feeder_of(const engine::cqe& entry) const noexcept {
+srq_feeder* xrc_sessions::feeder_of(engine::completion entry) const noexcept {
     for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
         if (entry.srqn() == bank->large().srqn()) {
             return &bank->large();
@@ -64,7 +64,7 @@ void xrc_sessions::make_due(xrc_session& sender) noexcept {
     iface_.publish_soon();
 }
 
-void xrc_sessions::receive_other(const engine::cqe& entry) noexcept {
+void xrc_sessions::receive_other(engine::completion entry) noexcept {
     srq_feeder* const from = feeder_of(entry);
     if (from == nullptr) {
         return;
@@ -73,7 +73,7 @@ void xrc_sessions::receive_other(const engine::cqe& entry) noexcept {
     if (4 * ++unpublished_ >= from->stock()) {
         iface_.publish_soon();
     }
-    const session_slot& slot = slots_[slot_index_of(entry.immediate)];
+    const session_slot& slot = slots_[slot_index_of(entry.immediate())];
     if (key_of(entry, UINT8_MAX) != slot.key.load(std::memory_order_acquire)) [[unlikely]] {
         receive_unlisted(entry, *from);
     } else if (slot.session->receive(entry, *from)) {
@@ -82,9 +82,9 @@ void xrc_sessions::receive_other(const engine::cqe& entry) noexcept {
 }
 
 // Through an earlier target QP, for a session that is retired, or from a stranger.
-void xrc_sessions::receive_unlisted(const engine::cqe& entry, srq_feeder& from) noexcept {
-    const uint8_t flags = immediate::kind_of(entry.immediate);
-    const uint16_t index = slot_index_of(entry.immediate);
+void xrc_sessions::receive_unlisted(engine::completion entry, srq_feeder& from) noexcept {
+    const uint8_t flags = immediate::kind_of(entry.immediate());
+    const uint16_t index = slot_index_of(entry.immediate());
     xrc_session* live = nullptr;
     bool is_in_order = false;
     {
@@ -106,7 +106,7 @@ void xrc_sessions::receive_unlisted(const engine::cqe& entry, srq_feeder& from) 
     if (is_in_order && (flags & immediate::behind_ring) != 0) {
         iface_.rings().on_send_behind_ring(index); // the ring can outlive its session by a moment
     }
-    if (is_in_order && (flags & immediate::is_note) == 0) {
+    if (is_in_order && (flags & immediate::is_control) == 0) {
         from.deliver(iface_, entry, flags & immediate::id_mask);
     } else {
         from.recycle(entry);
@@ -114,7 +114,7 @@ void xrc_sessions::receive_unlisted(const engine::cqe& entry, srq_feeder& from) 
     iface_.publish_soon(); // it had no credit for this buffer, so that goes back at once
 }
 
-void xrc_sessions::on_receive_error(const engine::cqe& entry) noexcept {
+void xrc_sessions::on_receive_error(engine::completion entry) noexcept {
     if (srq_feeder* from = feeder_of(entry)) {
         from->recycle(entry);
         iface_.publish_soon();
@@ -146,8 +146,8 @@ unsigned xrc_sessions::poll_bank(xrc_bank& bank) noexcept {
     engine::cq_reader& reader = bank.own_reader();
     unsigned count = 0;
     for (; count < iface_.options().max_poll && reader.ready(); ++count) {
-        const engine::cqe& entry = reader.take();
-        entry.is(engine::receive_opcode::send_immediate) ? receive(entry) : on_receive_error(entry);
+        const engine::completion entry = reader.take();
+        entry.is_message() ? receive(entry) : on_receive_error(entry);
     }
     if (count > 0) {
         reader.publish();
@@ -315,8 +315,8 @@ xrc_bank& xrc_sessions::bank_with_seat(lock_proof held) {
         first_bank_.store(made.release(), std::memory_order_release);
     } else {
         last->set_next(held, std::move(made));
-        iface_.control().expect_replies(held, 1); // so that progress keeps attending
-        iface_.signal().raise();                  // and a sleeping user arms the new CQ
+        iface_.signal().set(attention::has_more_cqs, true);
+        iface_.signal().raise(); // so that a sleeping user arms the new CQ
     }
     return bank;
 }
@@ -339,6 +339,7 @@ xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
     const unsigned own_window = iface_.options().credit_window;
     const auto index_bytes = std::bit_cast<std::array<uint8_t, 2>>(index);
     record fresh;
+    fresh.counter = std::make_unique<order_counter>(held, iface_.control().atomics());
     fresh.session = std::make_unique<xrc_session>(
         iface_, static_cast<session_owner&>(*this), bank, slots_[index],
         xrc_session::identity{name.first, name.second, index},
@@ -368,28 +369,23 @@ xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
 void xrc_sessions::admit(lock_proof held, link& from, const control::open& request,
                          control::opened& reply) {
     activate_(held);
-    if (!probe_memory_.mr) {
-        probe_word_ = iface_.adapter().place().map<uint32_t>("the target of probes");
-        probe_memory_ =
-            iface_.adapter().register_memory(probe_word_.get(), sizeof *probe_word_,
-                                             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-    }
     xrc_targets::handle target = targets_.open(held, request);
     if (target.empty()) {
         reply.result = be32(control::opened::target_gone);
         return;
     }
     record& entry = record_for(held, from, request);
-    engine::cqe model{};
-    model.vlan_qpn = reply.target_qpn = be32(target.front().qp->qp_num);
-    model.immediate = reply.handle = entry.handle;
-    entry.keys.push_back(key_of(model, 0));
+    reply.target_qpn = be32(target.front().qp->qp_num);
+    reply.handle = entry.handle;
+    entry.keys.push_back(
+        engine::completion::qp_and_immediate(reply.target_qpn.host(), entry.handle));
     slots_[entry.session->name().index].key.store(entry.keys.back(), std::memory_order_release);
     entry.target = std::move(target);
     reply.small_srqn = be32(entry.session->bank().small().srqn());
     reply.large_srqn = be32(entry.session->bank().large().srqn());
-    reply.probe_rkey = probe_memory_.key;
-    reply.probe_address = be64(reinterpret_cast<uintptr_t>(probe_word_.get()));
+    reply.counter_rkey = entry.counter->place().key;
+    reply.counter_address = be64(entry.counter->place().address);
+    reply.counter_id = be32(entry.counter->id());
     reply.grant = be64(entry.session->grant().packed());
     reply.result = be32(control::opened::ok);
 }

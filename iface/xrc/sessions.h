@@ -24,11 +24,8 @@ public:
 
     // The receives that the interface's own CQ must have room for.
     unsigned first_bank_size() const noexcept;
-    // The interface is closing. Returns whether it has ever had a sender.
-    bool leave(lock_proof) noexcept {
-        is_leaving_ = true;
-        return !records_.empty();
-    }
+    // The interface is closing.
+    void leave(lock_proof) noexcept { is_leaving_ = true; }
     void on_request(lock_proof held, link& from, control::kind kind,
                     std::span<const std::byte> bytes) noexcept override;
     // Ten times a second. True if attend() is due.
@@ -36,10 +33,10 @@ public:
 
     // In the worker's thread.
 
-    MLX4_INLINE void receive(const engine::cqe& entry) noexcept {
-        session_slot& slot = slots_[slot_index_of(entry.immediate)];
+    MLX4_INLINE void receive(engine::completion entry) noexcept {
+        session_slot& slot = slots_[slot_index_of(entry.immediate())];
         if (key_of(entry, immediate::id_mask) != slot.key.load(std::memory_order_acquire) ||
-            session_slot::marks_of(entry) != slot.next_short) [[unlikely]] {
+            entry.immediate_and_srq(immediate::count_bits) != slot.next_short) [[unlikely]] {
             receive_other(entry);
             return;
         }
@@ -47,9 +44,9 @@ public:
             make_due(*slot.session);
         }
         slot.small->deliver(iface_, entry,
-                            immediate::kind_of(entry.immediate) & immediate::id_mask);
+                            immediate::kind_of(entry.immediate()) & immediate::id_mask);
     }
-    void on_receive_error(const engine::cqe& entry) noexcept;
+    void on_receive_error(engine::completion entry) noexcept;
     // Posts recycled buffers again, and grants the credits that are due.
     void publish() noexcept;
     unsigned attend(bool is_raised) noexcept;
@@ -63,6 +60,7 @@ private:
         enum class state : uint8_t { open, closed, retired };
 
         std::unique_ptr<xrc_session> session;
+        std::unique_ptr<order_counter> counter; // kept with the slot, since late writes may come
         xrc_targets::handle target;
         // One for each target QP that it has had: messages through an earlier one may be unread.
         std::vector<uint64_t> keys;
@@ -71,13 +69,10 @@ private:
         unsigned drained_at = 0; // the tick
     };
 
-    // The first two words of a CQE, less what is undefined or differs from message to message.
-    MLX4_INLINE static uint64_t key_of(const engine::cqe& entry, uint8_t varying) noexcept {
-        const std::array mask{be32(engine::number_mask),
-                              be32(~(immediate::of_kind(varying) | immediate::count_bits).host())};
-        uint64_t words;
-        std::memcpy(&words, &entry, sizeof words);
-        return words & std::bit_cast<uint64_t>(mask);
+    // A message's target QP and its immediate, less what differs from message to message.
+    MLX4_INLINE static uint64_t key_of(engine::completion entry, uint8_t varying) noexcept {
+        return entry.qp_and_immediate(
+            be32(~(immediate::of_kind(varying) | immediate::count_bits).host()));
     }
 
     // The index is the receiver's own business, so it stays in the receiver's byte order.
@@ -88,9 +83,9 @@ private:
     }
 
     xrc_bank* first_bank() const noexcept { return first_bank_.load(std::memory_order_acquire); }
-    srq_feeder* feeder_of(const engine::cqe& entry) const noexcept;
-    void receive_other(const engine::cqe& entry) noexcept;
-    void receive_unlisted(const engine::cqe& entry, srq_feeder& from) noexcept;
+    srq_feeder* feeder_of(engine::completion entry) const noexcept;
+    void receive_other(engine::completion entry) noexcept;
+    void receive_unlisted(engine::completion entry, srq_feeder& from) noexcept;
     void make_due(xrc_session& sender) noexcept;
     unsigned poll_bank(xrc_bank& bank) noexcept;
     void retire_closed() noexcept;
@@ -121,8 +116,6 @@ private:
     receive_layout later_large_layout_;
     unsigned small_buffers_;
     xrc_targets targets_;
-    mapped_pages<uint32_t> probe_word_; // what a sender's probe writes to
-    registration probe_memory_;
     std::vector<record> records_; // by slot
     std::map<session_name, uint16_t> by_name_;
     // Those that have no credit at all, for want of memory. attend() tries again.

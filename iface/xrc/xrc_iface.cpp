@@ -4,8 +4,6 @@
 
 #include "engine/error.h"
 
-#include <thread>
-
 namespace mlx4 {
 
 // Dearer than RC, so that UCP takes RC for as long as the job is within its max_num_eps.
@@ -28,16 +26,12 @@ xrc_iface::xrc_iface(const iface_request& request, const settings& chosen)
     control().open(async_guard(lock()), &sessions_);
 }
 
-// Senders stop when they hear our goodbye. What they had posted by then must still find the SRQs,
-// or it would break a connection that our neighbours use.
+// Senders stop when they hear our goodbye. A request that comes after the SRQs are gone is refused,
+// and its sender then replays those for our neighbours on a new QP.
 xrc_iface::~xrc_iface() {
-    constexpr std::chrono::milliseconds grace(5);
     const async_guard guard(lock());
-    const bool had_senders = sessions_.leave(guard);
+    sessions_.leave(guard);
     shut_down(guard);
-    if (had_senders) {
-        std::this_thread::sleep_for(grace);
-    }
 }
 
 void xrc_iface::query(uct_iface_attr_t& attr) const noexcept {

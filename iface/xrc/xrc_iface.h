@@ -15,7 +15,7 @@ public:
     ~xrc_iface();
 
     xrc_iface_address address() noexcept {
-        return {control().address(), terms(), be64(domain_.id())};
+        return {control().address(), terms(), be32(0), be64(domain_.id())};
     }
     void query(uct_iface_attr_t& attr) const noexcept;
 
@@ -27,10 +27,10 @@ public:
         return xrc_connection::to(held, *this, connections_, peer);
     }
 
-    MLX4_INLINE void receive(const engine::cqe& entry) noexcept { sessions_.receive(entry); }
+    MLX4_INLINE void receive(engine::completion entry) noexcept { sessions_.receive(entry); }
 
 private:
-    void on_receive_error(const engine::cqe& entry) noexcept override {
+    void on_receive_error(engine::completion entry) noexcept override {
         sessions_.on_receive_error(entry);
     }
     unsigned publish_receives() noexcept override {

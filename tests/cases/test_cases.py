@@ -30,6 +30,13 @@ def test_accumulate_calls_keep_their_order(transport):
 
 
 @connected
+@pytest.mark.parametrize("sim", [[], pytest.param(["--jitter", 5], marks=pytest.mark.ci)],
+                         ids=["plain", "jitter"])
+def test_an_atomic_leaves_without_its_senders_next_call_and_behind_its_data(transport, sim):
+    run_case(transport, "shmem_post_then_spin", sim=sim)
+
+
+@connected
 def test_a_rank_that_cannot_reach_itself_keeps_its_atomics(transport):
     result = run_case(transport, "shmem_sum", ranks=3,
                       sim=["--jitter", 3, "--set", "node2.pkeys=0x7fff"])

@@ -15,4 +15,4 @@ CLEANFILES += engine_test_unit.cpp
 
 check_PROGRAMS += tests/engine/engine_test
 nodist_tests_engine_engine_test_SOURCES = engine_test_unit.cpp
-tests_engine_engine_test_LDADD = libengine.la $(GTEST_LIBS)
+tests_engine_engine_test_LDADD = libengine_general.la $(GTEST_LIBS)

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "engine/cq.h"
+#include "engine/general/request_poster.h"
 #include "engine/hidden.h"
 #include "engine/qp.h"
-#include "engine/request_poster.h"
 #include "engine/srq.h"
 #include "tests/sim/rig.h"
 
@@ -95,7 +95,7 @@ struct station {
     polled_cq& cq;
     qp_ptr qp;
     request_poster poster;
-    receive_ring receives;
+    receive_wq receives;
 };
 
 class engine_test : public rig::test {

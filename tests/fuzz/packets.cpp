@@ -171,13 +171,16 @@ void remote_atomics(input& from) {
             peer.listen();
         } else if (choice == 1) {
             send_control(peer, control::kind::atomic_reply,
-                         control::atomic_reply{endpoint, be64(0), value}, from);
+                         control::atomic_reply{endpoint, mlx4::be32(1), mlx4::be32(0), value},
+                         from);
         } else {
             const be64 address(words.address() + from.ConsumeIntegral<int8_t>());
             send_control(peer, control::kind::atomic_request,
-                         control::atomic_request{endpoint, address, mlx4::key_of(words.key()),
-                                                 mlx4::be16(below(8, from)),
-                                                 mlx4::be16(sizeof(uint32_t)), value, be64(0)},
+                         control::atomic_request{
+                             mlx4::be32(endpoint.host()), static_cast<uint8_t>(below(8, from)),
+                             sizeof(uint32_t), mlx4::be16(below(2, from)),
+                             last_heard<control::opened>(peer, control::kind::opened).counter_id,
+                             mlx4::key_of(words.key()), address, value, be64(0)},
                          from);
         }
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Fuzzes what a connected peer can do on its QP: any bytes in its eager ring, and any send.
-#include "ep/reliable/reliable_ep.h"
+#include "ep/rc/own_qp.h"
+#include "ep/xrc/shared_qp.h"
 #include "tests/fuzz/input.h"
 
 namespace uct_test::fuzz {
@@ -21,10 +22,10 @@ bytes ring_slot(uint32_t sends_before, input& from) {
 }
 
 // An endpoint to the victim itself, whose WQEs are made up here.
+template <typename Ep>
 class forger {
 public:
-    explicit forger(victim& self)
-        : self_(self), ep_(static_cast<mlx4::reliable_ep&>(*self.connect(self))) {
+    explicit forger(victim& self) : self_(self), ep_(static_cast<Ep&>(*self.connect(self))) {
         for (unsigned left = 4 * mlx4::ring_policy::least_report; !ep_.ring().has_room(); --left) {
             require(left > 0, "a busy sender got no eager ring");
             send_short(&ep_, pattern(1));
@@ -57,10 +58,10 @@ public:
         }
     }
 
-    // With any flags and id, so also each note. A note's bytes start as a status of a ring.
+    // With any flags and id, so also each control message. Its bytes start as a status of a ring.
     void send_anything(input& from) {
         using mlx4::be32;
-        if (ep_.admit(mlx4::wqe_class::transfer, false) != UCS_OK) {
+        if (ep_.admit({mlx4::op_class::transfer}) != UCS_OK) {
             return;
         }
         mlx4::control::ring_status status{};
@@ -74,21 +75,42 @@ public:
 
         const be32 immediate = mlx4::immediate::of_kind(from.ConsumeIntegral<uint8_t>()) |
                                be32(below(4, from) == 1 ? from.ConsumeIntegral<uint16_t>() : 0);
-        mlx4::wqe_image image{};
-        image.set_control(mlx4::engine::opcode::send_immediate,
-                          mlx4::engine::write_inline_one_chunk(image.data(),
-                                                               sizeof(mlx4::engine::ctrl_seg), 0,
-                                                               content.data(), content.size()),
-                          ep_.words().srqn_bits,
-                          immediate | (ep_.words().immediate & be32(mlx4::engine::number_mask)));
-        ep_.submit(image, nullptr);
+        mlx4::engine::saved_request request;
+        request.route = ep_.qp().route_of_send(0);
+        request.route.immediate =
+            immediate | (request.route.immediate & be32(mlx4::engine::number_mask));
+        request.writer().copy<mlx4::engine::transfer::send>(
+            content.data(), content.size(), [&](auto shape) { request.shape = shape; });
+        ep_.qp().post(request, nullptr, mlx4::origin::user);
     }
 
 private:
     victim& self_;
     memory& source_ = self_.allocate(eager_ring::least_size);
-    mlx4::reliable_ep& ep_;
+    Ep& ep_;
 };
+
+template <typename Ep>
+void forge(const char* transport, input& from) {
+    victim self(transport);
+    forger<Ep> peer(self);
+    for (unsigned step = 0; step < most_steps && from.remaining_bytes() > 0; ++step) {
+        const unsigned choice = below(8, from);
+        if (choice < 2) {
+            peer.send_properly(from);
+        } else if (choice < 4) {
+            peer.write_to_ring(from);
+        } else if (choice < 7) {
+            peer.send_anything(from);
+        } else {
+            uct_iface_event_arm(self.iface(), UCT_EVENT_RECV);
+        }
+        if (from.ConsumeBool()) {
+            self.run(from.PickValueInArray({0, 1, 200}));
+        }
+    }
+    self.run(1);
+}
 
 } // namespace
 
@@ -122,24 +144,8 @@ void ring_contents(input& from) {
 }
 
 void forged_requests(input& from) {
-    victim self(from.PickValueInArray({"rc_mlx4", "xrc_mlx4"}));
-    forger peer(self);
-    for (unsigned step = 0; step < most_steps && from.remaining_bytes() > 0; ++step) {
-        const unsigned choice = below(8, from);
-        if (choice < 2) {
-            peer.send_properly(from);
-        } else if (choice < 4) {
-            peer.write_to_ring(from);
-        } else if (choice < 7) {
-            peer.send_anything(from);
-        } else {
-            uct_iface_event_arm(self.iface(), UCT_EVENT_RECV);
-        }
-        if (from.ConsumeBool()) {
-            self.run(from.PickValueInArray({0, 1, 200}));
-        }
-    }
-    self.run(1);
+    from.ConsumeBool() ? forge<mlx4::xrc_ep>("xrc_mlx4", from)
+                       : forge<mlx4::rc_ep>("rc_mlx4", from);
 }
 
 } // namespace uct_test::fuzz

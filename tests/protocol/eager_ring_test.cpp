@@ -21,7 +21,7 @@ public:
         status.size = be32(memory.size());
         status.serial = be32(1);
         writer.on_status(status);
-        EXPECT_EQ(writer.take_note(), control::kind::ring_accepted);
+        EXPECT_EQ(writer.take_answer(), control::kind::ring_accepted);
     }
 
     // Every byte looks like the last of a valid footer. The ring is used if it has room.
@@ -171,7 +171,7 @@ TEST(eager_ring, is_released_once_after_a_recall_and_not_revived_by_a_late_offer
     link.status.is_recalled = be32(1);
     link.writer.on_status(link.status);
     EXPECT_FALSE(link.writer.has_room());
-    EXPECT_EQ(link.writer.take_note(), control::kind::ring_released);
+    EXPECT_EQ(link.writer.take_answer(), control::kind::ring_released);
     link.writer.on_status(link.status);
     link.writer.on_status(offer);
     EXPECT_EQ(link.writer.current(), ring_writer::state::none);
@@ -184,7 +184,7 @@ TEST(eager_ring, of_an_impossible_size_is_given_back_unused) {
         offer.size = be32(size);
         ring_writer writer;
         writer.on_status(offer);
-        EXPECT_EQ(writer.take_note(), control::kind::ring_released) << size;
+        EXPECT_EQ(writer.take_answer(), control::kind::ring_released) << size;
     }
 }
 

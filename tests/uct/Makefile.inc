@@ -46,6 +46,10 @@ check_PROGRAMS += tests/uct/ucp_wait
 tests_uct_ucp_wait_SOURCES = tests/uct/ucp_wait.cpp tests/uct/ucp_side.h
 tests_uct_ucp_wait_LDADD = $(UCX_LIBS) -lucp
 
+check_PROGRAMS += tests/uct/ucp_sleeper
+tests_uct_ucp_sleeper_SOURCES = tests/uct/ucp_sleeper.cpp tests/uct/ucp_side.h
+tests_uct_ucp_sleeper_LDADD = $(UCX_LIBS) -lucp
+
 check_PROGRAMS += tests/uct/ucp_workers
 tests_uct_ucp_workers_SOURCES = tests/uct/ucp_workers.cpp tests/uct/ucp_side.h
 tests_uct_ucp_workers_LDADD = $(UCX_LIBS) -lucp

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Atomics at both widths, by both paths, against plain arithmetic.
+#include "iface/interface.h"
 #include "tests/uct/cluster.h"
 
 #include <random>
@@ -185,6 +186,15 @@ protected:
     live_atomics() { async_mode_ = UCS_ASYNC_MODE_THREAD_SPINLOCK; }
 };
 MLX4_ON_RC_AND_XRC(live_atomics);
+
+// As a thread-safe UCP worker that polls holds it nearly all the time.
+TEST_P(live_atomics, of_32_bits_are_served_by_a_progress_that_keeps_the_workers_lock) {
+    open();
+    const mlx4::async_guard held(
+        mlx4::abi::base_iface::from<mlx4::interface>(target->iface()).lock());
+    ASSERT_EQ(start<uint32_t>(UCT_ATOMIC_OP_ADD, 0, 1), UCS_OK);
+    EXPECT_TRUE(run_until([&] { return words->word<uint32_t>(0) == 1; }, 5s));
+}
 
 TEST_P(live_atomics, that_the_origins_adapter_lacks_run_in_the_targets) {
     open("masked", new_node({"model=cx2"}));

@@ -52,6 +52,29 @@ TEST_P(endings, no_operation_returns_an_error_before_the_handler_has_run) {
     }
 }
 
+class closing : public traffic {};
+MLX4_ON_EVERY_TRANSPORT(closing);
+
+TEST_P(closing, says_one_goodbye_to_a_peer_that_has_everything_and_does_not_wait_for_it) {
+    rank& survivor = add(0, {{"MLX4_CLOSE_TIMEOUT", "300ms"}});
+    rank& peer = add(1);
+    memory& words = peer.allocate(4096);
+    uct_ep_h ep = connect(survivor, peer);
+    stream(ep, 3);
+    if (!is("ud_mlx4")) { // RC uses the channel for nothing else
+        EXPECT_EQ(uct_ep_atomic32_post(ep, UCT_ATOMIC_OP_ADD, 1, words.address(), words.key()),
+                  UCS_OK);
+    }
+    EXPECT_EQ(flush(ep), UCS_OK);
+    run_for(300ms);
+    kill(peer);
+    survivor.destroy(ep);
+    settle();
+    const int64_t before = counter("ud_wqes", 0);
+    remove(survivor);
+    EXPECT_EQ(counter("ud_wqes", 0) - before, 1);
+}
+
 // Credits and offers of a ring fall due at some counts, and then go to a peer that has left.
 TEST_P(endings, a_rank_that_only_receives_outlives_its_sender_at_every_count) {
     const auto outlives = [&](size_t count, const settings& chosen) {

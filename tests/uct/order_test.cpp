@@ -48,6 +48,10 @@ protected:
                   UCS_OK);
     }
 
+    ucs_status_t try_add(size_t offset) {
+        return uct_ep_atomic32_post(ep, UCT_ATOMIC_OP_ADD, 1, words->address(offset), words->key());
+    }
+
     void finish() {
         ASSERT_EQ(flush(ep), UCS_OK);
         run_for(5ms);
@@ -108,6 +112,122 @@ TEST_P(order, a_run_of_32_bit_atomics_does_not_wait_for_each_reply) {
     }
     finish();
     EXPECT_EQ(words->word<uint32_t>(0), 9U);
+}
+
+TEST_P(order, a_32_bit_atomic_leaves_without_its_senders_next_call_whatever_came_before) {
+    open();
+    ep = connect(*origin, *target);
+    mlx4sim_jitter(1);
+    for (int round = 0; round < 20 && !HasFailure(); ++round) {
+        for (const access first : {access::put, access::get, access::atomic64, access::message}) {
+            SCOPED_TRACE(static_cast<int>(first));
+            words->word<uint64_t>(0) = 0;
+            start(first, 100);
+            ASSERT_EQ(round % 2 == 0 ? uct_ep_fence(ep, 0) : UCS_OK, UCS_OK);
+            ASSERT_EQ(try_add(0), UCS_OK);
+            origin->doing = rank::activity::computing;
+            target->doing = round % 4 < 2 ? rank::activity::computing : rank::activity::running;
+            const bool stores = first == access::put || first == access::atomic64;
+            EXPECT_TRUE(
+                run_until([&] { return words->word<uint64_t>(0) == (stores ? 101 : 1); }, 500ms));
+            origin->doing = target->doing = rank::activity::running;
+            finish();
+        }
+    }
+}
+
+TEST_P(order, a_32_bit_atomic_waits_at_its_target_for_a_long_put) {
+    constexpr size_t length = 1 << 20;
+    open();
+    ep = connect(*origin, *target);
+    memory& near = origin->allocate(length);
+    memory& far = target->allocate(length);
+    const uct_iov_t whole = near.piece(0, length);
+    mlx4sim_jitter(1);
+    for (uint32_t round = 1; round <= 10; ++round) {
+        near.write(0, pattern(round, length));
+        ASSERT_EQ(uct_ep_put_zcopy(ep, &whole, 1, far.address(), far.key(), nullptr),
+                  UCS_INPROGRESS);
+        ASSERT_EQ(try_add(0), UCS_OK);
+        ASSERT_TRUE(run_until([&] { return words->word<uint32_t>(0) == round; }));
+        ASSERT_TRUE(far.read(0, length) == pattern(round, length)) << round;
+        finish();
+    }
+}
+
+TEST_P(order, a_32_bit_atomic_behind_a_put_that_fails_never_runs) {
+    open();
+    ep = connect(*origin, *target);
+    ASSERT_EQ(uct_ep_put_short(ep, "!", 1, 8, 0x1234), UCS_OK);
+    ASSERT_EQ(try_add(0), UCS_OK);
+    EXPECT_NE(flush(ep), UCS_OK);
+    run_for(2s);
+    EXPECT_EQ(words->word<uint32_t>(0), 0U);
+    EXPECT_THAT(origin->failures, SizeIs(1));
+    EXPECT_THAT(take_log(), testing::Contains(HasSubstr("remote access error")));
+}
+
+TEST_P(order, a_long_run_of_32_bit_atomics_leaves_while_its_sender_computes) {
+    open();
+    ep = connect(*origin, *target);
+    for (int i = 0; i < 200; ++i) {
+        ASSERT_EQ(try_add(0), UCS_OK) << i;
+    }
+    origin->doing = rank::activity::computing;
+    EXPECT_TRUE(run_until([&] { return words->word<uint32_t>(0) == 200; }, 200ms));
+}
+
+TEST_P(order, the_put_that_fills_the_send_queue_leaves_room_for_its_flag) {
+    open();
+    ep = connect(*origin, *target);
+    for (const bool is_narrow : {true, false}) {
+        while (uct_ep_put_short(ep, "data", 4, words->address(8), words->key()) == UCS_OK) {
+        }
+        EXPECT_EQ(is_narrow ? try_add(0)
+                            : uct_ep_atomic64_post(ep, UCT_ATOMIC_OP_ADD, 1, words->address(),
+                                                   words->key()),
+                  UCS_OK);
+        finish();
+    }
+    EXPECT_EQ(words->word<uint64_t>(0), 2U);
+}
+
+TEST_P(order, only_a_fence_or_the_same_word_makes_a_put_wait_for_a_32_bit_atomic) {
+    open();
+    ep = connect(*origin, *target);
+    const auto put_at = [&](size_t offset, size_t length) {
+        return uct_ep_put_short(ep, "12345678", length, words->address(offset), words->key());
+    };
+    add_to_low_half(1); // so that the channel is connected
+    finish();
+    for (const bool of_interface : {false, true}) {
+        ASSERT_EQ(try_add(16), UCS_OK);
+        EXPECT_EQ(put_at(8, 8), UCS_OK);
+        EXPECT_EQ(put_at(20, 8), UCS_OK);
+        EXPECT_EQ(put_at(9, 8), UCS_ERR_NO_RESOURCE);
+        EXPECT_EQ(put_at(19, 1), UCS_ERR_NO_RESOURCE);
+        ASSERT_EQ(of_interface ? uct_iface_fence(origin->iface(), 0) : uct_ep_fence(ep, 0), UCS_OK);
+        EXPECT_EQ(put_at(8, 8), UCS_ERR_NO_RESOURCE);
+        // Once the reply is there, no progress is needed to see it.
+        origin->doing = rank::activity::stopped;
+        run_for(20ms);
+        EXPECT_EQ(put_at(16, 4), UCS_OK);
+        origin->doing = rank::activity::running;
+        finish();
+    }
+}
+
+TEST_P(order, a_flush_covers_a_put_that_passed_a_32_bit_atomic_and_the_atomic) {
+    open();
+    ep = connect(*origin, *target);
+    mlx4sim_jitter(1);
+    for (uint32_t round = 1; round <= 50; ++round) {
+        ASSERT_EQ(try_add(0), UCS_OK);
+        ASSERT_EQ(uct_ep_put_short(ep, &round, 4, words->address(8), words->key()), UCS_OK);
+        ASSERT_EQ(flush(ep), UCS_OK);
+        ASSERT_EQ(words->word<uint32_t>(0), round);
+        ASSERT_EQ(words->word<uint32_t>(2), round);
+    }
 }
 
 class xrc_order : public order {};

@@ -42,6 +42,12 @@ protected:
         }
     }
 
+    void fall_asleep() {
+        EXPECT_TRUE(run_until(
+            [&] { return uct_iface_event_arm(receiver->iface(), UCT_EVENT_RECV) == UCS_OK; }));
+        receiver->doing = rank::activity::computing;
+    }
+
     rank* receiver = nullptr;
 };
 MLX4_ON_RC_AND_XRC(rings);
@@ -158,6 +164,41 @@ TEST_P(rings, wake_an_armed_receiver_whether_or_not_the_sender_has_heard_of_the_
         receiver->doing = sender.source.doing = rank::activity::running;
         ASSERT_TRUE(all_arrive());
         EXPECT_EQ(ring_messages(*receiver) - before, has_heard ? 0U : 1U);
+    }
+}
+
+TEST_P(rings, of_a_sleeper_are_left_by_a_sender_that_only_computes) {
+    flow& sender = open();
+    sender.source.doing = rank::activity::computing;
+    fall_asleep();
+    run_for(2s);
+    const uint64_t before = ring_messages(*receiver);
+    const int64_t events = counter("completion_events", receiver->node);
+    ASSERT_TRUE(sender.try_send(16));
+    settle();
+    EXPECT_GT(counter("completion_events", receiver->node), events);
+    receiver->doing = sender.source.doing = rank::activity::running;
+    ASSERT_TRUE(all_arrive());
+    EXPECT_EQ(ring_messages(*receiver), before);
+}
+
+TEST_P(rings, of_a_sleeper_are_freed_when_their_sender_goes_without_releasing_them) {
+    for (const bool is_killed : {false, true}) {
+        if (is_killed && is("xrc_mlx4")) {
+            break; // which cannot tell a dead sender from a stopped one
+        }
+        flow& sender = open();
+        sender.source.doing = rank::activity::computing;
+        fall_asleep();
+        run_for(300ms);
+        const int64_t regions = counter("mrs", receiver->node);
+        is_killed ? kill(sender.source) : remove(sender.source);
+        receiver->doing = rank::activity::running;
+        EXPECT_TRUE(run_until([&] {
+            uct_iface_event_arm(receiver->iface(), UCT_EVENT_RECV);
+            return counter("mrs", receiver->node) < regions;
+        })) << is_killed;
+        expect_no_failure();
     }
 }
 

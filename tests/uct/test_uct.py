@@ -26,6 +26,15 @@ def test_ucp_worker_wait_sleeps_and_wakes_a_receiver_and_a_blocked_sender(transp
     assert result.total[transport.counter] >= 3000
 
 
+@pytest.mark.parametrize("descriptor", ["ucps", "own-epoll"])
+@pytest.mark.parametrize("transport", OURS, ids=str)
+def test_a_server_is_quiet_a_second_after_a_burst_and_wakes_for_each_message(transport, descriptor):
+    result = DEBIAN.run([BUILD / "tests/uct/ucp_sleeper", descriptor], timeout=40,
+                        env={"UCX_TLS": transport.tls})
+    assert int(re.findall(r"wakeups (\d+)", result.stdout)[0]) < 100
+    assert result.total[transport.counter] >= 1000
+
+
 @pytest.mark.parametrize("transport", [UD, *(pytest.param(t, marks=pytest.mark.full)
                                              for t in (RC, XRC))], ids=str)
 def test_each_allocation_of_start_up_connection_and_growth_may_fail(transport):

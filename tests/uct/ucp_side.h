@@ -32,8 +32,8 @@ inline ucp_context_h open_context(uint64_t features) {
 }
 
 struct side {
-    side(ucp_context_h context, bool waits_asleep) : sleeps(waits_asleep) {
-        const ucp_worker_params_t params{};
+    side(ucp_context_h context, bool waits_asleep, const ucp_worker_params_t& params = {})
+        : sleeps(waits_asleep) {
         check(ucp_worker_create(context, &params, &worker) == UCS_OK, "create a worker");
     }
 
@@ -67,7 +67,7 @@ struct side {
         check(await(request) == UCS_OK, "finish an operation");
     }
 
-    const bool sleeps;
+    bool sleeps;
     ucp_worker_h worker = nullptr;
     std::atomic<unsigned> waits{0};
 };

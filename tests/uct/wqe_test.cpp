@@ -144,6 +144,24 @@ TEST_P(wqes, of_inline_messages_and_puts_are_libmlx4s) {
     }
 }
 
+TEST_P(wqes, of_probes_leave_the_immediate_empty_since_a_plain_write_has_none) {
+    target->doing = rank::activity::stopped;
+    while (send_short(ep, pattern(1)) == UCS_OK) { // until it has no credit
+        settle();
+    }
+    const auto probes = [&] {
+        std::vector<uint32_t> immediates;
+        for (const qp_watch::slot& wqe : qp_watch::send_ring_of(qp)) {
+            if (wqe.control().op() == engine::opcode::write) {
+                immediates.push_back(wqe.control().immediate.host());
+            }
+        }
+        return immediates;
+    };
+    ASSERT_TRUE(run_until([&] { return !probes().empty(); }));
+    EXPECT_THAT(probes(), testing::Each(0U));
+}
+
 TEST_P(wqes, of_zero_copy_puts_and_gets_are_libmlx4s) {
     std::vector<uct_iov_t> pieces;
     std::vector<ibv_sge> gathered;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Sets up a receive ring and writes scatter lists.
-#include "engine/receive_ring.h"
+// Sets up a receive queue and writes scatter lists.
+#include "engine/receive_wq.h"
 
 #include "engine/qp.h"
 
@@ -15,7 +15,7 @@ void write_scatter_list(data_seg* segments, unsigned room, scatter_list list) no
     }
 }
 
-receive_ring::receive_ring(ibv_qp* qp) {
+receive_wq::receive_wq(ibv_qp* qp) {
     const mlx4dv_qp layout = layout_of(qp);
     base_ = reinterpret_cast<data_seg*>(static_cast<std::byte*>(layout.buf.buf) + layout.rq.offset);
     record_ = reinterpret_cast<be32*>(layout.rdb);
@@ -23,7 +23,7 @@ receive_ring::receive_ring(ibv_qp* qp) {
     stride_segments_ = (1U << layout.rq.wqe_shift) / sizeof(data_seg);
 }
 
-bool receive_ring::post(scatter_list list) noexcept {
+bool receive_wq::post(scatter_list list) noexcept {
     if (posted() == slots_ || list.size() > stride_segments_) {
         return false;
     }

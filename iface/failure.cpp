@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Puts an error CQE into a status and words.
-#include "iface/reliable/failure.h"
-
-#include "engine/describe.h"
+// Puts an error completion into a status and words.
+#include "iface/failure.h"
 
 #include <system_error>
 
@@ -34,27 +32,13 @@ bool is_lack_of_memory(const std::exception& problem) noexcept {
                               : dynamic_cast<const std::bad_alloc*>(&problem) != nullptr;
 }
 
-failure::failure(ucs_status_t status, const char* reason) noexcept : status_(status) {
+failure::failure(engine::completion entry, const engine::request_queue& queue,
+                 ibv_qp_type type) noexcept
+    : status_(status_of(entry.cause())) {
     try {
-        reason_ = reason;
+        reason_.reset(strdup(queue.describe_error(entry, type).c_str()));
     } catch (const std::bad_alloc&) {
-        reason_.clear();
-    }
-}
-
-failure::failure(const engine::cqe& entry, send_queue& queue) noexcept
-    : status_(status_of(entry.cause)) {
-    try {
-        reason_ = engine::describe(entry);
-        if (entry.is_send()) {
-            reason_ += ", in " + engine::describe_wqe(queue.ring().slot(entry.wqe_index.host()),
-                                                      queue.qp()->qp_type);
-        }
-        if (const std::string advice = engine::advice_for(entry.cause); !advice.empty()) {
-            reason_ += "; " + advice;
-        }
-    } catch (const std::bad_alloc&) {
-        reason_.clear();
+        reason_.reset();
     }
 }
 

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The receive ring of one QP. The adapter uses its WQEs in order, and learns of new ones from a
+// The receive queue of one QP. The adapter uses its WQEs in order, and learns of new ones from a
 // record in memory.
 #pragma once
 
-#include "engine/barrier.h"
-#include "engine/wqe.h"
+#include "engine/request.h"
 
 #include <infiniband/verbs.h>
 
@@ -17,10 +16,14 @@ using scatter_list = std::span<const ibv_sge>;
 // Fills a receive WQE of `room` segments, and ends a shorter list with the terminator.
 void write_scatter_list(data_seg* segments, unsigned room, scatter_list list) noexcept;
 
-class receive_ring {
+MLX4_INLINE data_seg receive_segment(local_buffer memory) noexcept {
+    return {be32(memory.length), memory.key, be64(reinterpret_cast<uintptr_t>(memory.address))};
+}
+
+class receive_wq {
 public:
-    receive_ring() = default;
-    explicit receive_ring(ibv_qp* qp);
+    receive_wq() = default;
+    explicit receive_wq(ibv_qp* qp);
 
     // Starts over, after the QP went through RESET.
     void restart() noexcept { head_ = tail_ = 0; }
@@ -29,14 +32,33 @@ public:
     unsigned posted() const noexcept { return head_ - tail_; }
     unsigned max_segments() const noexcept { return stride_segments_; }
 
-    // Writes one WQE, which the adapter sees after publish(). Refuses if the ring is full or the
+    // Writes one WQE, which the adapter sees after publish(). Refuses if the queue is full or the
     // list too long.
     [[nodiscard]] bool post(scatter_list list) noexcept;
 
-    // The same with no checks, for a ring whose WQEs are one segment.
+    // The same with no checks, for a queue whose WQEs are one segment.
     MLX4_INLINE void post_single(const data_seg& segment) noexcept {
         base_[head_++ & (slots_ - 1)] = segment;
     }
+
+    // Such a queue's buffers, as the transports see them.
+    class buffer {
+    public:
+        MLX4_INLINE explicit buffer(local_buffer memory) noexcept
+            : segment_(receive_segment(memory)) {}
+        MLX4_INLINE std::byte* address() const noexcept {
+            return reinterpret_cast<std::byte*>(segment_.address.host());
+        }
+
+    private:
+        friend class receive_wq;
+        MLX4_INLINE explicit buffer(const data_seg& segment) noexcept : segment_(segment) {}
+
+        data_seg segment_;
+    };
+    MLX4_INLINE void post(const buffer& empty) noexcept { post_single(empty.segment_); }
+    // The oldest, for which a completion has come.
+    MLX4_INLINE buffer take() noexcept { return buffer(base_[complete()]); }
 
     // Rule: the WQEs are in memory before the count that covers them.
     MLX4_INLINE void publish() noexcept {
@@ -51,8 +73,6 @@ public:
     MLX4_INLINE const data_seg* wqe(unsigned index) const noexcept {
         return base_ + static_cast<size_t>(index) * stride_segments_;
     }
-    // The same for a ring whose WQEs are one segment.
-    MLX4_INLINE const data_seg& single(unsigned index) const noexcept { return base_[index]; }
 
 private:
     data_seg* base_ = nullptr;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The send ring of one QP: ownership, stamps, headroom and the doorbell.
+// The send queue of one QP: ownership, stamps, headroom and the doorbell.
 //
 // Software owns the head and the adapter the slots from the tail up to it. Indexes are the
 // adapter's own 16-bit counters, and wrap. A WQE takes one slot whatever its length.
@@ -16,11 +16,11 @@
 
 namespace mlx4::engine {
 
-class send_ring {
+class send_wq {
 public:
-    send_ring() = default;
-    // The QP must have left RESET, which is when libmlx4 writes to the ring for the last time.
-    explicit send_ring(ibv_qp* qp);
+    send_wq() = default;
+    // The QP must have left RESET, which is when libmlx4 writes to its WQEs for the last time.
+    explicit send_wq(ibv_qp* qp);
 
     // Starts over, after the QP went through RESET to INIT.
     void restart() noexcept;

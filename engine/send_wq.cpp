@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// The send ring's rare work: setting up, turning a lap, stamping.
-#include "engine/send_ring.h"
+// The send queue's rare work: setting up, turning a lap, stamping.
+#include "engine/send_wq.h"
 
 #include "engine/qp.h"
 
 namespace mlx4::engine {
 
-send_ring::send_ring(ibv_qp* qp) {
+send_wq::send_wq(ibv_qp* qp) {
     const mlx4dv_qp layout = layout_of(qp);
     qpn_ = be32::from_raw(layout.doorbell_qpn);
     slots_ = layout.sq.wqe_cnt;
@@ -17,7 +17,7 @@ send_ring::send_ring(ibv_qp* qp) {
     restart();
 }
 
-void send_ring::restart() noexcept {
+void send_wq::restart() noexcept {
     next_ = base_;
     lap_counter_ = 0;
     tail_ = 0;
@@ -30,13 +30,13 @@ void send_ring::restart() noexcept {
     stamp(slots_);
 }
 
-void send_ring::turn_lap() noexcept {
+void send_wq::turn_lap() noexcept {
     const uint32_t owner = (lap_counter_ ^ ctrl_seg::owner) & ctrl_seg::owner;
     lap_counter_ = owner | static_cast<uint32_t>(head()) << ctrl_seg::counter_shift;
     next_ = base_;
 }
 
-void send_ring::stamp(unsigned count) noexcept {
+void send_wq::stamp(unsigned count) noexcept {
     const size_t step = stride();
     const auto stamp_each = [step](std::byte* chunk, unsigned slots) MLX4_INLINE_LAMBDA {
 #pragma GCC unroll 8

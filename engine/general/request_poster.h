@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Posts any request that the adapter knows, on any type of QP, with every check.
 //
-// The transports write their few kinds of WQE straight into a send_ring instead, so nothing here
-// is on their path.
+// It is no part of the module, whose few kinds of request go through request_queue. The engine's
+// tests use it to compare every kind of WQE with libmlx4's.
 #pragma once
 
 #include "engine/cqe.h"
-#include "engine/send_ring.h"
+#include "engine/send_wq.h"
 
 #include <span>
 #include <vector>
@@ -85,7 +85,7 @@ public:
     // Starts over, after the QP went through RESET to INIT.
     void restart() noexcept { ring_.restart(); }
 
-    const send_ring& ring() const noexcept { return ring_; }
+    const send_wq& ring() const noexcept { return ring_; }
 
 private:
     bool takes(opcode op) const noexcept;
@@ -95,7 +95,7 @@ private:
     void write_headers(std::byte* wqe, const send_request& request) const noexcept;
     void write_control(std::byte* wqe, const send_request& request, unsigned units) const noexcept;
 
-    send_ring ring_;
+    send_wq ring_;
     blueflame* blueflame_;
     std::vector<uint64_t> ids_;
     ibv_qp_type type_;

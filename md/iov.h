@@ -2,7 +2,7 @@
 // Reads UCT's gather lists.
 #pragma once
 
-#include "engine/compiler.h"
+#include "engine/request_writer.h"
 #include "md/memory_domain.h"
 
 #include <algorithm>
@@ -25,6 +25,19 @@ MLX4_INLINE size_t length_of(iov_list list) noexcept {
         total += length_of(piece);
     }
     return total;
+}
+
+MLX4_INLINE engine::local_buffer buffer_of(const uct_iov_t& piece) noexcept {
+    return {piece.buffer, static_cast<uint32_t>(length_of(piece)), local_key_of(piece.memh)};
+}
+
+// Writes a request that gathers from `head` and the pieces, or scatters to the pieces.
+template <engine::transfer Kind>
+MLX4_INLINE void refer_to(engine::request_writer request, engine::local_buffer head, iov_list list,
+                          auto&& post) noexcept {
+    request.refer<Kind>(
+        head, list.size(), [&](size_t i) MLX4_INLINE_LAMBDA { return length_of(list[i]); },
+        [&](size_t i) MLX4_INLINE_LAMBDA { return buffer_of(list[i]); }, post);
 }
 
 // Copies all pieces, one behind the other.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Checks a request and turns it into a WQE.
-#include "engine/request_poster.h"
+#include "engine/general/request_poster.h"
 
 #include "engine/error.h"
 
@@ -242,7 +242,7 @@ post_result request_poster::post(std::span<const send_request> chain) noexcept {
         write_headers(wqe, request);
         const unsigned units = write_payload(wqe, payload_offset(request.op), request);
         write_control(wqe, request, units);
-        const unsigned chunks = (units * wqe_unit + wqe_chunk - 1) / wqe_chunk;
+        const unsigned chunks = chunks_for(units);
         if (chunks > 1) {
             ring_.note_long_wqe(chunks);
         }
