@@ -71,8 +71,6 @@ iface_sources = \
 	iface/ud/ud_iface.h \
 	iface/worker_events.cpp \
 	iface/worker_events.h \
-	iface/xrc/bank.cpp \
-	iface/xrc/bank.h \
 	iface/xrc/connection.cpp \
 	iface/xrc/connection.h \
 	iface/xrc/domain.cpp \
@@ -82,6 +80,8 @@ iface_sources = \
 	iface/xrc/sessions.cpp \
 	iface/xrc/sessions.h \
 	iface/xrc/shared_queue.h \
+	iface/xrc/srq_pair.cpp \
+	iface/xrc/srq_pair.h \
 	iface/xrc/targets.cpp \
 	iface/xrc/targets.h \
 	iface/xrc/xrc_iface.cpp \

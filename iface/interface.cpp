@@ -187,8 +187,9 @@ std::string interface::describe(const peer_name& peer) const {
                   where.c_str());
 }
 
-// A fault of the local port is the administrator's business, whoever handles its consequences. And
-// where UCP says that it has handled every failure, a time-out may be all that is seen of a hang.
+// Whether to log a handled failure as an error all the same. An administrator should see a fault
+// of the local port, once. And some versions of UCP claim to have handled every failure, so that an
+// unlogged time-out would look like a hang.
 bool interface::would_go_unnoticed(ucs_status_t status, const std::string& diagnosis,
                                    bool was_checked) {
     if (!diagnosis.empty()) {

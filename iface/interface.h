@@ -94,7 +94,7 @@ public:
     const std::string& host() const noexcept { return host_; }
     host_directory& hosts() const noexcept { return *hosts_; }
     iface_counters& counters() noexcept { return counters_; }
-    // Brings up to date those that are derived from the indexes of rings. In the worker's thread.
+    // Updates the counters that the fast path does not keep itself. Call it in the worker's thread.
     static void update_counters() noexcept {}
     attention& signal() noexcept { return attention_; }
 
@@ -104,7 +104,7 @@ public:
 
     // Every interface address starts with the port's.
     const char* why_unreachable(const abi::peer_address& peer) const noexcept;
-    // Of a peer that is reachable. As for UCX's own transports, a device is a port.
+    // The peer must be reachable. As for UCX's own transports, a device here means a port.
     bool is_on_same_device(const abi::peer_address& peer) const noexcept;
     // Every connection begins with this. Throws if the peer cannot be reached.
     void check_reachable(const port_address& peer) const;
@@ -141,7 +141,7 @@ protected:
         }
     }
 
-    // Whoever uses the register is one thread at a time: the worker's, or the lock's holder.
+    // Only one thread may use the register: the worker's on RC and XRC, the lock's holder on UD.
     void acquire_blueflame() noexcept;
 
 private:

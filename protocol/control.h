@@ -132,7 +132,7 @@ struct atomic_request {
     be64 compare;
 };
 
-// Of one endpoint.
+// The most atomics that one endpoint may have under way.
 inline constexpr unsigned most_unanswered_atomics = 256;
 
 // Answers several atomics of one endpoint, of which only the last may have fetched.

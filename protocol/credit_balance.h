@@ -10,8 +10,8 @@
 
 namespace mlx4 {
 
-// Spending a "quick" credit needs no word with the protocol, so the fast path may do it. The
-// protocol says how many of the credits are quick.
+// The fast path may spend a "quick" credit by a mere decrement. The protocol decides how many are
+// quick, and so at which message it is next called, to ask for a grant or to expect one.
 class credit_balance {
 public:
     MLX4_INLINE bool try_spend_quickly() noexcept { return try_decrement(quick_); }

@@ -76,7 +76,7 @@ public:
 
     void on_status(const control::ring_status& status) noexcept;
     void on_room(uint32_t serial, uint32_t segments_read) noexcept;
-    // The note that is due, which must be sent at once, marked behind_ring.
+    // Returns the answer that is owed. The caller must send it at once, marked behind_ring.
     control::kind take_answer() noexcept;
 
     // For any message up to eager_ring::max_message.
@@ -113,7 +113,7 @@ private:
     uint32_t entered_ = 0; // segments
     uint32_t read_ = 0;
     state state_ = state::none;
-    bool has_answered_ = false; // about this ring, so sends_ counts from there
+    bool has_answered_ = false; // has accepted this ring, and sends_ counts from that answer
 };
 
 class ring_reader {
@@ -138,7 +138,7 @@ public:
     MLX4_INLINE head peek(message& next) const noexcept {
         return has_landed() ? check_landed(next) : head::empty;
     }
-    // The same after has_landed() was true.
+    // Like peek(), for a caller that has seen has_landed().
     MLX4_INLINE head check_landed(message& next) const noexcept {
         using namespace eager_ring;
         engine::order_dma_reads();

@@ -21,13 +21,15 @@ public:
     // What the rings are measured against, since the last review.
     struct review {
         uint32_t interval = 0; // 0 if none is due
-        uint32_t rival = 0;    // the messages of a busy sender that found no ring free
+        uint32_t unserved = 0; // the messages of a busy sender that found no ring free
 
-        // It carries too little to be worth polling.
+        // Whether a ring that has carried `messages` is not worth polling.
         bool is_cold(uint64_t messages, unsigned most_rings) const noexcept {
             return interval >= long_interval && messages * 4 * most_rings < interval;
         }
-        bool yields_to_rival(uint64_t messages) const noexcept { return 2 * messages < rival; }
+        bool yields_to_busier_sender(uint64_t messages) const noexcept {
+            return 2 * messages < unserved;
+        }
     };
 
     struct verdict {
@@ -48,14 +50,14 @@ public:
         const uint32_t elapsed = std::max(clock_ - std::exchange(sender.last_report, clock_), 1U);
         pause_ -= std::min(pause_, messages);
         const bool is_busy = could_use_one && pause_ == 0 && elapsed <= messages * 2 * most_rings_;
-        const bool is_rival = is_busy && rings >= most_rings_;
+        const bool is_unserved = is_busy && rings >= most_rings_;
         const uint32_t interval = clock_ - last_review_;
-        if (interval < (is_rival ? short_interval : long_interval)) {
-            return {is_busy && !is_rival, {}};
+        if (interval < (is_unserved ? short_interval : long_interval)) {
+            return {is_busy && !is_unserved, {}};
         }
         last_review_ = clock_;
-        const uint64_t rival = is_rival ? uint64_t{messages} * interval / elapsed : 0;
-        return {is_busy && !is_rival, {interval, static_cast<uint32_t>(rival)}};
+        const uint64_t unserved = is_unserved ? uint64_t{messages} * interval / elapsed : 0;
+        return {is_busy && !is_unserved, {interval, static_cast<uint32_t>(unserved)}};
     }
 
     // An RDMA write wakes nobody, so a user who sleeps between messages gets no rings. UCP also

@@ -5,10 +5,10 @@
 namespace mlx4 {
 namespace {
 
-// A quarter of the credits is for deep windows, and no sender gets more of it than one of so
-// many. With default settings that, less a period, leaves room for a burst of 200.
+// A quarter of the credits is for windows above the usual size. One sender gets at most this
+// fraction of that quarter, which with default settings admits a burst of 200 messages.
 constexpr unsigned deep_windows = 15;
-// Of grants, in messages.
+// The most messages between two grants.
 constexpr unsigned longest_period = 64;
 
 constexpr unsigned beyond(unsigned value, unsigned level) noexcept {
@@ -45,7 +45,7 @@ void xrc_credit_sender::spend() noexcept {
 
 credit_budget::credit_budget(buffer_supply& supply, const sizes& limits) noexcept
     : supply_(supply), limits_(limits) {
-    MLX4_ASSERT(limits.seats * least_window <= limits.credits);
+    MLX4_ASSERT(limits.max_senders * least_window <= limits.credits);
 }
 
 void credit_budget::hold(allowance& sender, unsigned credits) noexcept {
@@ -53,10 +53,11 @@ void credit_budget::hold(allowance& sender, unsigned credits) noexcept {
     lent_ += credits - before;
     above_least_ += beyond(credits, least_window) - beyond(before, least_window);
     above_usual_ += beyond(credits, usual_window) - beyond(before, usual_window);
-    MLX4_ASSERT(above_least_ + limits_.seats * least_window <= limits_.credits);
+    MLX4_ASSERT(above_least_ + limits_.max_senders * least_window <= limits_.credits);
 }
 
-// Nothing is ever taken back, so a sender that holds more than this only gets none for a while.
+// Credits are never taken back. A sender that holds more than its window gets no new ones until it
+// has spent the excess.
 unsigned credit_budget::window_for(const allowance& sender) const noexcept {
     unsigned window = limits_.credits / senders_;
     if (window > usual_window) {
@@ -64,8 +65,8 @@ unsigned credit_budget::window_for(const allowance& sender) const noexcept {
         const unsigned left = beyond(deep, above_usual_ - beyond(sender.credits_, usual_window));
         window = usual_window + std::min(deep / std::max(senders_, deep_windows), left / 4);
     }
-    // Every seat, taken or not, keeps its least window.
-    const unsigned unclaimed = limits_.credits - limits_.seats * least_window - above_least_;
+    // The least window is kept free for every sender that may still come.
+    const unsigned unclaimed = limits_.credits - limits_.max_senders * least_window - above_least_;
     return std::min(
         {window, sender.max_window_, std::max(sender.credits_, least_window) + unclaimed});
 }
@@ -79,7 +80,7 @@ void credit_budget::top_up(allowance& sender) noexcept {
 }
 
 void credit_budget::admit(allowance& sender) noexcept {
-    MLX4_ASSERT(has_seat());
+    MLX4_ASSERT(has_room());
     ++senders_;
     ++division_;
     top_up(sender);

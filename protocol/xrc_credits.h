@@ -41,8 +41,8 @@ public:
     // All credits ever spent, modulo 2^16.
     MLX4_INLINE uint16_t spent() const noexcept { return last_.total - balance_.total(); }
 
-    // The quick credits end at the mark. From there a grant is expected, and the rest are quick.
-    // False if there are quick credits anyway, or none at all.
+    // The fast path spends credits only down to the grant's mark. This lets it spend the rest, and
+    // from then on a grant is expected. Returns false if it is not at the mark, or has no credit.
     MLX4_INLINE bool pass_mark() noexcept {
         if (!balance_.make_rest_quick()) {
             return false;
@@ -82,7 +82,7 @@ private:
     credit_grant grant_;
     unsigned max_window_;
     unsigned credits_ = 0;
-    uint64_t settled_in_ = 0; // the division in which it had just its window
+    uint64_t settled_in_ = 0; // the budget's division_ when it last held exactly its window
 };
 
 // The SRQ behind a budget.
@@ -98,23 +98,23 @@ protected:
 // Divides the buffers of an SRQ among a bounded number of senders.
 class credit_budget {
 public:
-    // What every sender is sure of, and what it gets if the budget allows. More than that comes
-    // from a part of the budget that the senders of a small job share.
+    // Every sender gets the least window, and the usual one if the budget allows. In a small job
+    // senders get still more, from a part of the budget that they share.
     static constexpr unsigned least_window = 4;
     static constexpr unsigned usual_window = 16;
 
     struct sizes {
         unsigned credits;
-        unsigned seats; // at most credits / least_window
+        unsigned max_senders; // at most credits / least_window
     };
 
     credit_budget(buffer_supply& supply, const sizes& limits) noexcept;
 
-    bool has_seat() const noexcept { return senders_ < limits_.seats; }
+    bool has_room() const noexcept { return senders_ < limits_.max_senders; }
     unsigned lent() const noexcept { return lent_; }
     // Gives a new sender its first credits: none only if no buffer can be had just now.
     void admit(allowance& sender) noexcept;
-    // The buffers of what it has used must be posted again by now.
+    // Grants credits after `messages` were read. Their buffers must have been posted again.
     void replenish(allowance& sender, unsigned messages) noexcept;
     // The same if no window has changed: it gets back what it has used.
     // `stock` is what buffer_supply::provide() would return.
@@ -126,7 +126,7 @@ public:
         sender.grant_.total += messages;
         return true;
     }
-    // None of its messages is left in the SRQs or on the way.
+    // Takes a sender's credits back. None of its messages may be left in the SRQs or on the way.
     void dismiss(allowance& sender) noexcept;
 
 private:

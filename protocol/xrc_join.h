@@ -50,8 +50,8 @@ public:
         state_ = state::backing_off;
         ++shortages_;
     }
-    // Patience is used up by tries, not by the clock: a rank that computes does not try, and there
-    // may be memory meanwhile. The first retry counts for nothing, since it may come at once.
+    // The time-out counts tries and not time, because a rank that computes makes no tries, and
+    // memory may be free by its next. The first retry is not counted, since it may come at once.
     bool is_last_try(time retry_period, time patience) const noexcept {
         return shortages_ > 0 && (shortages_ - 1) * retry_period >= patience;
     }
@@ -59,7 +59,7 @@ public:
 private:
     void move(state from, state to) noexcept { state_ = state_ == from ? to : state_; }
 
-    unsigned shortages_ = 0; // tries that met one, since it last joined
+    unsigned shortages_ = 0; // tries that failed for lack of memory, since it last joined
     unsigned generation_ = 0;
     state state_ = state::idle;
 };
@@ -110,7 +110,7 @@ private:
     bool is_gone_ = false;
 };
 
-// The peer's side keeps nothing but the session. This is its answer if it cannot make one.
+// What the receiver answers if it cannot make a session.
 constexpr control::opened::outcome refusal_of(const control::open& request,
                                               bool lacks_memory) noexcept {
     return lacks_memory && request.is_last_try == 0 ? control::opened::busy

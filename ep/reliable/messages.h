@@ -22,7 +22,7 @@ MLX4_INLINE ucs_status_t check_short(const auto& verdict, uint8_t id, size_t len
     return status != UCS_OK ? status : check_am_id(verdict, id);
 }
 
-// Aims the request at the ring. `post` writes the message, behind the leading zero, and posts it.
+// Aims the request at the eager ring. `post` writes the message and posts it.
 MLX4_INLINE void write_to_ring(const auto& slot, unsigned size, auto&& post) noexcept {
     ring_writer& ring = slot.ep.ring();
     slot.request.set_remote({ring.claim(size), ring.rkey()});

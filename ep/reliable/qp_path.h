@@ -87,7 +87,7 @@ protected:
     explicit qp_path(connected_ep& ep) noexcept : ep_(ep) {}
     ~qp_path() = default;
 
-    // A queue that is full is waiting for the peer's answer anyway.
+    // A full queue needs no probe: its own requests fail if the peer is dead.
     bool has_room_for_probe() const noexcept {
         return ep_.is_live() && obstacle_to_posting(0) <= obstacle::turn;
     }

@@ -82,7 +82,7 @@ void shared_qp::on_turn_to_join(lock_proof held) noexcept {
 
 void shared_qp::on_opened(lock_proof held, const control::opened& reply) {
     const auto outcome = static_cast<control::opened::outcome>(reply.result.host());
-    join_.on_outdated_answer(); // unless it turns out to be more
+    join_.on_outdated_answer(); // the steps below replace this state if the answer is current
     if (ep_.state().has_ended()) {
         return;
     }

@@ -121,7 +121,8 @@ void shared_qp::watch(lock_proof held) noexcept {
     }
 }
 
-// The word's key belongs to the peer alone, so the next owner of its SRQ's number does not pass.
+// It writes to a word in the peer's memory. An empty write needs no key, and so would succeed even
+// if the peer were dead and another process had its SRQ's number.
 void shared_qp::probe() noexcept {
     if (has_room_for_probe()) {
         constexpr uint32_t zero = 0;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr unsigned least_burst = 16; // packets in one poll: stock's default RX_MAX_POLL
 
-// With no `user`, by any.
+// Whether `user` waits for this packet. With null, whether any user does.
 bool is_awaited(const packet& item, const link_user* user) noexcept {
     return user != nullptr ? item.owner == user : item.owner != nullptr;
 }
@@ -66,8 +66,8 @@ void channel::cancel(link_user& user, ucs_status_t status) noexcept {
     };
     for_packets_of(user, packets_.draining(), let_go);
     if (const traffic* flow = traffic_of(user)) {
-        // A canceled packet keeps its number, since others follow it, and goes out empty. But a
-        // message with a hole in it would be worse than a whole one.
+        // Later packets follow a canceled one in sequence, so it still goes out, but empty. A
+        // fragment keeps its data, since the receiver must not get a message with a hole in it.
         for_packets_of(user, flow->sent.packets(), [&](packet& item) {
             let_go(item);
             if ((item.kind & ~packet_kind::wants_ack) != packet_kind::fragment) {

@@ -41,14 +41,14 @@ public:
     link* find(uint64_t peer_id) noexcept { return links_.find(peer_id); }
     // What the user has sent still goes out, but nobody waits for it any more.
     void detach(link_user& user) noexcept;
-    // Takes back what the user has sent, as far as possible. Its completions get `status`.
+    // Cancels the user's packets, as far as possible. Their completions get `status`.
     void cancel(link_user& user, ucs_status_t status) noexcept;
     // Whether a packet refers to the user's own memory: a buffer or a completion.
     bool holds_memory_of(const link_user& user) const noexcept;
     // Whether this user, or with null any user, has packets that are not finished. With `hurry`,
     // asks for their acknowledgement.
     bool is_waiting(const link_user* user, bool hurry) noexcept;
-    // Loses the link now, as timed out. Not from within a callback of the channel.
+    // Ends the link now, as if it had timed out. Not from within a callback of the channel.
     void give_up(link& peer) noexcept { manager_.give_up(peer); }
 
     // Sending takes a packet, filling its payload, and send().
@@ -61,19 +61,19 @@ public:
         return pool == 0 ? packets_.small().get()
                          : packets_.get_registered(static_cast<packet::flag>(pool));
     }
-    // If it is false, on_packet_freed() follows when one comes back. Nothing tells when a pool can
-    // grow again, so ask again at each on_channel_event().
+    // Whether every pool has a free packet. If not, on_packet_freed() is called when one comes
+    // back. No event says that a pool can grow again, so also ask at each on_channel_event().
     bool has_packets() noexcept { return packets_.has_packets(); }
     MLX4_INLINE void mark_gathered(packet& item) const noexcept { queue_.mark_gathered(item); }
     void release(packet& unsent) noexcept { packets_.release(unsent); }
-    // The packet waits here if the window is closed: it is for the client to stop before that.
+    // If the link's window is closed the packet is queued, so the client should test that first.
     MLX4_INLINE void send(link& to, packet& item, link_user* owner, uint8_t kind,
                           unsigned length) noexcept {
         sender_.send(to, item, owner, kind, length, false);
     }
 
-    // All of that in one step, for a word and at most `max_short_rest` more bytes. False, with
-    // nothing done, if anything is out of the ordinary.
+    // Those three steps in one, for a word and at most `max_short_rest` more bytes. It returns
+    // false, having done nothing, if the link or the queue needs the slow path.
     static constexpr unsigned max_short_rest =
         engine::max_short_datagram - sizeof(packet_header) - sizeof(uint64_t);
     MLX4_INLINE bool try_send_short(link& to, link_user* owner, uint8_t kind, uint64_t first,
@@ -98,8 +98,8 @@ public:
                            std::span<const std::byte> bytes) noexcept {
         sender_.send_in_fragments(to, owner, kind, bytes);
     }
-    // One datagram that wakes nobody and is never resent. It is dropped if the send ring is full or
-    // the link is not connected. `kind` is below packet_kind::unreliable_kinds.
+    // One datagram that wakes nobody and is never resent. It is dropped if the send queue is full
+    // or the link is not connected. `kind` is below packet_kind::unreliable_kinds.
     MLX4_INLINE void send_unreliable(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept;
 
     // Makes sure that the user hears within the time-out if the peer is dead.
@@ -114,8 +114,9 @@ public:
     bool send_check(link& to, link_user* owner, uct_completion_t* completion) noexcept {
         return sender_.send_ping(to, owner, completion, false);
     }
-    void report_end_of_poll() noexcept { schedule_.hurry(); }                      // once
-    void report_acknowledgements() noexcept { sender_.report_acknowledgements(); } // once
+    // Each of these asks for one call of the client: on_end_of_poll() and on_acknowledged().
+    void report_end_of_poll() noexcept { schedule_.hurry(); }
+    void report_acknowledgements() noexcept { sender_.report_acknowledgements(); }
 
     // Receiving.
 
@@ -127,8 +128,8 @@ public:
     // Whether a poll would find anything. This alone needs no lock, and is then only a hint.
     MLX4_INLINE bool has_completions() noexcept { return queue_.cq().queue().has_unread(); }
     unsigned max_poll() const noexcept { return options_.max_poll; }
-    // Polls until nothing is left, and asks for an event. With `any` not only for urgent packets.
-    // False if packets kept coming.
+    // Polls until the CQ is empty, and arms it: for any packet, or else only for urgent ones.
+    // Returns false if packets kept coming.
     bool poll_and_arm(lock_proof held, bool any) noexcept;
     // While progress polls the channel, its CQ is not armed again.
     void set_polled(lock_proof held, bool is_polled) noexcept;

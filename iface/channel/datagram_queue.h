@@ -55,7 +55,7 @@ public:
     // For a packet that the adapter is to fetch.
     MLX4_INLINE void mark_gathered(packet& item) const noexcept {
         item.flags |= packet::gathered;
-        item.last_post = retired_ - 1; // which is done
+        item.last_post = retired_ - 1; // a post that is done, until it is sent
     }
     // Always signalled. Returns the number of the post.
     uint32_t send_gathered(const engine::datagram_address& to, packet& item,
@@ -99,8 +99,8 @@ public:
         reader_.publish();
     }
 
-    // Does part of that at once, so that the pool knows whether the next handler may keep its
-    // buffer. It leaves room for a buffer that the running poll has yet to repost.
+    // Posts those buffers at once, so that the pool knows whether the next handler may keep its
+    // own. It leaves room for the buffer that the running poll has yet to repost.
     void replace_kept() noexcept { top_up(wanted_posted_ - 1); }
 
     // Keeps enough buffers posted for bursts of several times this size.

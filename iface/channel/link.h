@@ -39,8 +39,8 @@ protected:
     // `lost_data` says that the peer had not acknowledged all that this user sent.
     virtual void on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept = 0;
 
-    // The rest is asked when the peer has been silent for the time-out. A user that can ask the
-    // peer's adapter is told to, and the link is kept: the peer's process may only be stopped.
+    // The rest decides what happens when the peer has been silent for the time-out. Its process may
+    // only be stopped, so if a user can probe its adapter, that user does and the link is kept.
     virtual bool can_probe() const noexcept { return false; }
     virtual void on_link_silent() noexcept {}
     // If no user waits for anything from the peer, the link is kept too.
@@ -86,7 +86,7 @@ public:
     MLX4_INLINE const engine::datagram_address& destination() const noexcept {
         return destination_;
     }
-    // Of one packet, by the smaller MTU.
+    // The most that one packet can carry, given the smaller of the two MTUs.
     unsigned max_payload() const noexcept { return max_payload_; }
 
     MLX4_INLINE const handshake& state() const noexcept { return handshake_; }
@@ -139,7 +139,7 @@ private:
     uint16_t max_payload_;
 
 public:
-    uint8_t goodbyes = 0; // that the closing channel has sent
+    uint8_t goodbyes = 0; // how many the closing channel has sent
 };
 
 // Whether any of `packets` is data of this user's.

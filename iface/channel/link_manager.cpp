@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 constexpr unsigned initial_window = 32;
 
-// The last words on a link ask for a CQE, by which a closing channel knows that they have left.
+// A goodbye or a reset asks for a CQE, so that a closing channel can wait until it has been sent.
 engine::request_flags flags_for(uint8_t kind) noexcept {
     const bool is_last = kind == packet_kind::goodbye || kind == packet_kind::reset;
     return {.signal = is_last, .solicited = true};
@@ -63,7 +63,7 @@ link& link_manager::create(const channel_address& peer) {
 
 link& link_manager::connect(const channel_address& peer) {
     if (link* known = links.find(peer.id.host())) {
-        // The new user gets a whole time-out, however long idle ones have pinged in vain.
+        // Restart the time-out for the new user: idle users may have been pinging in vain.
         if (known->busy() != nullptr && known->has_only_idle_users()) {
             known->busy()->timer.on_progress();
         }
@@ -135,7 +135,7 @@ void link_manager::on_introduction(const packet_header& header, const introducti
     }
 }
 
-// The peer may not have learnt our token yet, so its id has to do.
+// The link is found by the peer's id, since the peer may not have learnt our token yet.
 void link_manager::on_goodbye(const packet_header& header, const introduction& from) {
     link* const peer =
         from.receiver_id == address_.id ? links.find(from.sender.id.host()) : nullptr;

@@ -26,14 +26,14 @@ public:
     void sweep_if_due() noexcept;
 
     void lose(link& peer, link_loss loss) noexcept;
-    // The same as timed out, and the peer is told in case it lives.
+    // Loses the link as timed out, and sends a reset in case the peer is alive.
     void give_up(link& peer) noexcept;
-    // For good: no link can be made afterwards.
+    // No link can be made afterwards.
     void lose_all(link_loss loss) noexcept;
 
     // From now on hellos are refused and messages dropped.
     void start_closing() noexcept;
-    // Returns how often it has been said on this link.
+    // Returns how many goodbyes have been sent on this link.
     unsigned say_goodbye(link& peer) noexcept {
         introduce(peer, packet_kind::goodbye);
         return ++peer.goodbyes;

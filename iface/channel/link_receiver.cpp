@@ -78,7 +78,7 @@ void link_receiver::refuse(traffic& flow) noexcept {
     ucs_trace("%s: link %u: no room for packet %u", iface.name(), flow.owner.own_token().index(),
               flow.received.expected());
     has_refused_ = true;
-    sender_.acknowledge_soon(flow); // which says nothing new, except that we are alive
+    sender_.acknowledge_soon(flow); // it acknowledges nothing new, but shows that we are alive
 }
 
 void link_receiver::resume() noexcept {

@@ -160,7 +160,8 @@ void link_sender::send_header(link& to, uint8_t kind, uint32_t sequence) noexcep
 }
 
 void link_sender::send_unreliable(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept {
-    // Nobody may have polled since the ring was last full. A draining packet needs its CQE seen.
+    // The send queue may be full only because nobody has polled. Taking its completions here is
+    // safe unless a packet waits for one of them.
     if (!queue.has_room() && packets.draining().empty()) {
         queue.retire_ahead();
     }

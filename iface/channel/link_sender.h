@@ -39,13 +39,13 @@ public:
                    bool is_flush) noexcept;
     void transmit_unsent(traffic& flow) noexcept;
 
-    // What the peer says of them.
+    // The peer's acknowledgements, and its reports of lost packets.
     void on_acknowledgement(traffic& flow, uint32_t ack) noexcept;
     void on_gap(traffic& flow, uint32_t end) noexcept;
     // Has the client hear of the next acknowledgement, on whichever link.
     void report_acknowledgements() noexcept { reports_acknowledgements_ = true; }
 
-    // Packets with no number. They are dropped if the send ring is full, and a timer repeats them.
+    // Packets with no number. They are dropped if the send queue is full, and a timer repeats them.
     void send_header(link& to, uint8_t kind, uint32_t sequence = 0) noexcept;
     void send_unreliable(link& to, uint8_t kind, uint64_t a, uint64_t b) noexcept;
     // At the end of this poll, unless a reply has carried the acknowledgement by then.

@@ -20,8 +20,8 @@ public:
     }
     void deactivate(link& peer) noexcept;
 
-    // For want of memory, by a caller that may be in the middle of using the link. The next sweep
-    // loses it.
+    // Marks a link as broken for want of memory. The caller may still be using it, so only the next
+    // sweep removes it.
     void break_off(link& peer) noexcept {
         peer.break_off();
         has_broken_ = true;

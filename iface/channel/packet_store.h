@@ -43,7 +43,8 @@ public:
     // For a packet that was never sent.
     void release(packet& item) noexcept;
 
-    // Finished packets that the adapter may still read, or whose completions follow such a one's.
+    // Finished packets that the adapter may still read, and those whose completions must wait for
+    // one of them.
     const fifo<packet>& draining() const noexcept { return draining_; }
     // Call it after a send's CQE.
     void release_drained() noexcept;

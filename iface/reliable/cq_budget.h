@@ -28,10 +28,10 @@ public:
         const unsigned share = std::max((reserve_ - for_nops_) / queues, 1U);
         return !is_low() || (above_reserve_ + reserve_ > for_nops_ && outstanding < share);
     }
-    // A NOP takes back what its queue holds in unsignalled WQEs, so it may use the very last room.
+    // A signalled NOP frees the room of its queue's unsignalled WQEs, so it may use the last entry.
     bool admits_nop() const noexcept { return above_reserve_ + reserve_ > 0; }
 
-    // True if it came from the reserve.
+    // Takes one entry. Returns whether it came from the reserve.
     bool charge() noexcept {
         MLX4_ASSERT(admits_nop());
         return --above_reserve_ < 0;

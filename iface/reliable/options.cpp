@@ -25,7 +25,7 @@ engine::connection timers_of(const interface& iface, const rc_settings& rc) {
                 static_cast<uint8_t>(check.count_or("RNR_RETRY_COUNT", rc.rnr_retry_count, 0, 7))};
 }
 
-// A ring's messages lie on 8 bytes, and no handler can keep one.
+// A message in an eager ring is aligned only to 8 bytes, and no handler can keep it.
 bool suits_rings(const uct_iface_params_t& params, const receive_sizes& receive) {
     constexpr unsigned least_buffers = 1024; // below that, the user wants senders stopped early
     const size_t alignment =
@@ -38,7 +38,7 @@ bool suits_rings(const uct_iface_params_t& params, const receive_sizes& receive)
 }
 
 ring_sizes rings_of(const range_check& check, const ring_settings& settings, unsigned max_poll) {
-    // A ring relies on an RDMA write's last byte landing last, which only x86-64 is known for.
+    // An eager ring relies on an RDMA write's last byte landing last, as it does on x86-64.
 #ifdef __x86_64__
     constexpr unsigned usual = 12;
 #else

@@ -18,7 +18,7 @@ reliable_iface::queues::queues(reliable_iface& iface, unsigned other_cqes)
       tx(iface, iface.turns_, iface.blueflame_, cq.queue().get(),
          cq.queue().capacity() - other_cqes, iface.options_.send) {}
 
-// A peer with a larger SEG_SIZE keeps to ours, except with its short messages.
+// A receive buffer must hold any short message: a peer keeps to our SEG_SIZE only with longer ones.
 reliable_iface::reliable_iface(const iface_request& request, const reliable_settings& settings,
                                const transport_costs& costs, uint64_t connect_flag)
     : interface(request, settings.rc.ib, costs), options_(*this, settings, request.params),
@@ -47,7 +47,7 @@ void reliable_iface::activate(lock_proof held, unsigned receives,
         throw;
     }
     ucs_debug("%s: active, with a CQ of %u entries", name(), queues_->cq.queue().capacity());
-    member_.note_use();
+    member_.mark_used();
     acquire_blueflame();
     attention_.raise();
 }
@@ -140,7 +140,7 @@ void reliable_iface::publish() noexcept {
     until_publish_ = static_cast<int>(std::clamp(publish_receives(), 1U, publish_batch));
 }
 
-// Rings come first, since whatever else is due does not delay their messages then.
+// Eager rings are polled first, so that other work does not delay their messages.
 unsigned reliable_iface::attend() noexcept {
     if (turns_.is_running()) {
         return 0;

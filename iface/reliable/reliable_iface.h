@@ -21,7 +21,7 @@ public:
     connection_terms terms() const noexcept;
     void on_new_peer(const connection_terms& theirs) noexcept {
         if (theirs.has_other_ports != 0) {
-            member_.note_peer_with_several_ports();
+            member_.on_peer_with_several_ports();
         }
     }
     // Throws if the peer cannot be reached.
@@ -81,15 +81,15 @@ protected:
     void shut_down(lock_proof held) noexcept;
     void query_reliable(uct_iface_attr_t& attr) const noexcept;
 
-    // The transport's receiving side. All are called from progress, without the lock.
+    // The transport's receiving side. The first three are called from progress, without the lock.
     virtual void on_receive_error(engine::completion entry) noexcept = 0;
     // Gives recycled buffers back to the adapter. Returns after how many CQEs that is due again.
     virtual unsigned publish_receives() noexcept = 0;
-    // Whatever else is due, after attention was raised or while it polls. Returns its callbacks.
+    // Does any other work of the receiving side, and returns the number of callbacks made.
     virtual unsigned attend_to_receivers(bool is_raised) noexcept = 0;
-    // These two come with the lock. The first, ten times a second in any thread, says whether
-    // attention is needed; the second whether the user may sleep.
+    // Called ten times a second, in any thread. Returns whether attend_to_receivers() is due.
     virtual bool on_receivers_tick(lock_proof held) noexcept = 0;
+    // Returns whether the user may sleep.
     virtual bool arm_receivers(lock_proof) noexcept { return true; }
 
 private:

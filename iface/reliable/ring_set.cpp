@@ -175,7 +175,7 @@ void ring_set::review(const ring_policy::review& due) noexcept {
         }
         return false;
     });
-    if (idlest != nullptr && due.yields_to_rival(least)) {
+    if (idlest != nullptr && due.yields_to_busier_sender(least)) {
         recall(*idlest);
     }
 }

@@ -23,8 +23,8 @@ send_queue::send_queue(send_resources& resources, queue_user& user, ibv_qp_type 
     requests_ = engine::request_queue(qp(), resources.sizes().signal_period, reserve);
 }
 
-// A completion does not clear fetcher_, to save its time. Every post() calls this instead, and so
-// long before the 16-bit index comes round again.
+// To keep completions cheap, fetcher_ is cleared here and not there. Every post() calls this, so it
+// happens long before the 16-bit index wraps.
 const void* send_queue::unfenced_fetcher() noexcept {
     if (fetcher_ != nullptr && !requests_.is_outstanding(last_fetch_)) {
         fetcher_ = nullptr;
@@ -82,7 +82,7 @@ void send_queue::request_signal() noexcept {
     post_signal(request, origin::user);
 }
 
-// That request may be retired already, if it is a completion's callback that flushes.
+// If a completion's callback flushes, the request before `end` may be retired already.
 void send_queue::append_flush(tx_op& flush, uint16_t end) noexcept {
     flush.index = end - 1;
     ops_.push_back(flush);

@@ -64,7 +64,7 @@ public:
 
     // Makes sure that a completion will cover all that is posted.
     void request_signal() noexcept;
-    bool wants_signal() const noexcept { return wants_signal_; } // but had no room to ask for it
+    bool wants_signal() const noexcept { return wants_signal_; } // it had no room for its NOP
     // Finishes `flush` when the requests before `end` have completed.
     void append_flush(tx_op& flush, uint16_t end) noexcept;
     // The index behind the user's last request.
@@ -77,8 +77,8 @@ public:
     bool is_flushed() const noexcept {
         return !requests_.is_outstanding(user_head() - 1) && ops_.empty();
     }
-    // For an idle queue. True if nothing was posted since the last call. Its next request then
-    // goes through post(), which lists the queue as busy again.
+    // Returns whether this idle queue has had no request since the last call. If so it may leave
+    // the list of busy queues: its next request goes through post(), which lists it again.
     bool rest_if_unused() noexcept;
 
     failure failure_of(engine::completion entry) const noexcept {

@@ -52,7 +52,7 @@ bool send_resources::charge(send_queue& queue) noexcept {
     return is_low;
 }
 
-// NOPs take back what idle queues hold in unsignalled WQEs.
+// An idle queue holds CQ room and buffers for its unsignalled WQEs. A signalled NOP frees them.
 void send_resources::signal_all_soon() noexcept {
     if (std::exchange(signals_due_, signals::all) != signals::all) {
         iface_.signal().raise();
@@ -106,7 +106,7 @@ void send_resources::resources_returned() noexcept {
     }
 }
 
-// False for a queue that is stopped or unknown.
+// Caches the completion's queue. Returns false if that is stopped or unknown.
 bool send_resources::make_recent(engine::completion entry) noexcept {
     send_queue* queue = routes_.find(entry.qpn());
     if (queue == nullptr) [[unlikely]] {

@@ -44,7 +44,7 @@ public:
         }
         return has_room;
     }
-    // For a post that is in no run. True if it must be signalled.
+    // Takes CQ room for a post of the slow path. Returns whether that must be signalled.
     bool charge(send_queue& queue) noexcept;
     // A queue had no room for its NOP. It tries again after the next completion.
     void retry_signals() noexcept {
@@ -154,15 +154,15 @@ private:
     cq_budget cq_room_;
     be32 recent_qpn_ = no_qpn; // of the last completion
     send_queue* recent_queue_ = nullptr;
-    int unsignalled_buffers_; // that may still be taken; negative while more are in use
+    int unsignalled_buffers_; // how many more may be taken without asking for a CQE
     bool fetched_since_fence_ = false;
-    bool awaits_completion_ = false; // somebody does, of any queue
+    bool awaits_completion_ = false; // somebody waits for the next one, of any queue
     signals signals_due_ = signals::none;
     std::atomic<bool> has_starved_{false};
     buffer_pool<tx_op> records_;
     buffer_pool<tx_op> buffers_;
     tx_op& discard_;
-    unsigned scarce_takes_ = 0; // of buffers, while there were not plenty
+    unsigned scarce_takes_ = 0; // buffers that were taken while there were not plenty
     std::atomic<unsigned> queues_{0};
     send_sizes sizes_;
     interface& iface_;

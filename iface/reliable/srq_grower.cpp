@@ -31,7 +31,7 @@ void srq_grower::review() noexcept {
     keep_ahead();
 }
 
-// The event proves that all but the limit were in use, even if they have been read since.
+// The event proves that all but limit() buffers were in use, even if they have been read since.
 void srq_grower::on_device_event() noexcept {
     const std::lock_guard guard(lock_);
     is_armed_ = false;

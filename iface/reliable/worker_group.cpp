@@ -109,7 +109,7 @@ const worker_group::choice& worker_group::atomics_choice() noexcept {
     return choice_ ? *choice_ : none;
 }
 
-// A worker whose atomics are not ours has the CPU's, and UCP is silent, or another adapter's.
+// Runs one of UCP's software atomics. If the worker has not chosen our atomics, UCP runs it.
 abi::atomic_verdict worker_group::serve(void* worker,
                                         const abi::software_atomic& request) noexcept {
     worker_group* const group = group_of(worker);
@@ -129,14 +129,14 @@ const void* worker_group::wireup_resources(void* ep, uint8_t type, const void* r
     return index ? abi::with_resource(resources, *index, scratch) : resources;
 }
 
-// UCP calls each interface's fence only where it takes that to be enough; from 1.16 it flushes
-// instead. It is enough if all that is for one peer goes through one endpoint. That is not so with
-// several interfaces in use, nor with a peer that has several ports, nor where XRC carries the puts
-// and shared memory the software atomics, which on stock would both be messages.
+// Before 1.16, UCP's fence only fences each interface. That orders the operations to a peer only if
+// they all use one endpoint. Otherwise this flushes the worker: when several interfaces are in use,
+// when a peer has several ports, or when XRC carries the puts and shared memory the software
+// atomics, which on stock would both be messages.
 ucs_status_t worker_group::fence(const member& caller) noexcept {
     const auto is_used = [](const member* each) { return each->is_used_.load(); };
     if (*std::ranges::find_if(members_, is_used) != &caller) {
-        return UCS_OK; // the first has done it
+        return UCS_OK; // the first interface in use does it for all
     }
     const bool has_several_ways = std::ranges::count_if(members_, is_used) > 1 ||
                                   caller.has_peer_with_several_ports_ ||

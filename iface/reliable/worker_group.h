@@ -29,11 +29,11 @@ public:
         bool offers_atomics() const noexcept { return offers_atomics_; }
 
         // Call it when the interface gets its first endpoint or sender.
-        void note_use() noexcept { is_used_ = true; }
+        void mark_used() noexcept { is_used_ = true; }
 
         // Whether the worker has an interface on another port too.
         bool has_other_ports() const noexcept;
-        void note_peer_with_several_ports() noexcept { has_peer_with_several_ports_ = true; }
+        void on_peer_with_several_ports() noexcept { has_peer_with_several_ports_ = true; }
 
         // The part of an interface's fence that orders it with the others. It may call progress.
         MLX4_INLINE ucs_status_t fence() noexcept {
@@ -60,8 +60,8 @@ public:
 
 private:
     struct choice {
-        member* server = nullptr;          // any of those that the worker takes atomics through
-        std::optional<unsigned> one_sided; // the resource index of such a one
+        member* server = nullptr;          // an interface through which the worker takes atomics
+        std::optional<unsigned> one_sided; // UCP's index of it, if it is XRC
     };
 
     static abi::atomic_verdict serve(void* worker, const abi::software_atomic& request) noexcept;

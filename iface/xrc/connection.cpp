@@ -7,8 +7,8 @@
 namespace mlx4 {
 namespace {
 
-// Whether the responder refused exactly the request that is named, or it never left, so that none
-// behind it has run. After a time-out or a flush, anything may have.
+// Whether the error CQE names exactly the request that failed, so that none behind it has run.
+// After a time-out or a flush, any of them may have.
 bool names_the_failure(engine::syndrome cause) noexcept {
     return cause != engine::syndrome::retries_exhausted && cause != engine::syndrome::flushed &&
            cause != engine::syndrome::bad_response;
@@ -200,7 +200,7 @@ void xrc_connection::return_requests() noexcept {
             give_back(op.owner, nullptr, &op);
         }
     };
-    // First those of retired WQEs, if a completion's callback has brought us here.
+    // If a completion's callback has brought us here, some operations belong to retired WQEs.
     give_back_ops_until([&](const tx_op& op) { return requests.is_outstanding(op.index); });
     for (uint16_t index = requests.tail(); index != requests.head(); ++index) {
         const tx_op* next = ops.front();

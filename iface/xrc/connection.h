@@ -37,7 +37,7 @@ private:
     friend class xrc_connection;
     const uct_ep_t& owner_;
     uint64_t peer_id_;
-    uint8_t tag_ = 0; // no member with another peer has it, if there was one left
+    uint8_t tag_ = 0; // tells its peer from the other members' peers, while tags last
 };
 
 class xrc_connection final : queue_user {
@@ -88,7 +88,7 @@ private:
     engine::connection path_;
     std::unique_ptr<shared_queue> queue_;
     target_setup setup_;
-    bool was_stalled_ = false; // queue_, when stop_stalled() stopped it
+    bool was_stalled_ = false; // stop_stalled() has stopped queue_
     list<connection_member, connection_member> members_;
 };
 

@@ -4,19 +4,19 @@
 
 namespace mlx4 {
 
-xrc_session::xrc_session(reliable_iface& iface, session_owner& owner, xrc_bank& bank,
+xrc_session::xrc_session(reliable_iface& iface, session_owner& owner, srq_pair& pair,
                          session_slot& slot, const identity& name, unsigned max_window) noexcept
-    : allowance(max_window), iface_(iface), owner_(owner), bank_(bank), slot_(slot), name_(name) {}
+    : allowance(max_window), iface_(iface), owner_(owner), srqs_(pair), slot_(slot), name_(name) {}
 
 MLX4_INLINE void xrc_session::update_next_short() noexcept {
     slot_.next_short = engine::completion::immediate_and_srq(immediate::of_count(long_messages_),
-                                                             bank_.small().srqn());
+                                                             srqs_.small().srqn());
 }
 
 // The first period is short, so that a busy sender soon gets an eager ring.
 void xrc_session::start(lock_proof held) noexcept {
-    bank_.admit(held, *this);
-    slot_.small = &bank_.small();
+    srqs_.admit(held, *this);
+    slot_.small = &srqs_.small();
     slot_.session = this;
     update_next_short();
     start_period(held, ring_policy::least_report);
@@ -28,7 +28,7 @@ void xrc_session::start_period(lock_proof, unsigned at_most) noexcept {
 
 void xrc_session::finish(lock_proof held) noexcept {
     slot_.key.store(0, std::memory_order_relaxed);
-    bank_.budget(held).dismiss(*this);
+    srqs_.budget(held).dismiss(*this);
     for (const early_message& stranded : std::exchange(early_, {})) {
         stranded.from->recycle(stranded.entry.get());
         has_gap_ = true;
@@ -57,7 +57,7 @@ void xrc_session::replenish(lock_proof held) noexcept {
     const uint64_t before = grant().packed();
     const unsigned messages = period_ - slot_.until_due;
     unreported_ += messages - std::exchange(too_long_for_ring_, 0);
-    bank_.budget(held).replenish(*this, messages);
+    srqs_.budget(held).replenish(*this, messages);
     start_period(held, UINT_MAX);
     if (const uint64_t now = grant().packed(); now != before) {
         if (std::exchange(must_grant_reliably_, false)) [[unlikely]] {
@@ -73,7 +73,7 @@ void xrc_session::replenish(lock_proof held) noexcept {
 }
 
 void xrc_session::report_to_rings() noexcept {
-    // If it has a ring, it may be using the SRQ because it missed that there is room.
+    // A sender with an eager ring may be using the SRQ only because our word of room was lost.
     if (may_have_ring_) {
         iface_.rings().remind(name_.index);
     }
@@ -103,7 +103,7 @@ void xrc_session::on_link_lost(const link&, link_loss loss, bool) noexcept {
 MLX4_INLINE bool xrc_session::is_next(engine::completion entry,
                                       const srq_feeder& from) const noexcept {
     const unsigned count =
-        &from == &bank_.large() ? spent() + (period_ - slot_.until_due) : long_messages_;
+        &from == &srqs_.large() ? spent() + (period_ - slot_.until_due) : long_messages_;
     return (entry.immediate() & immediate::count_bits) == immediate::of_count(count);
 }
 
@@ -111,7 +111,7 @@ MLX4_INLINE void xrc_session::deliver(engine::completion entry, srq_feeder& from
     const uint8_t flags = immediate::kind_of(entry.immediate());
     const uint8_t id = flags & immediate::id_mask;
     --slot_.until_due;
-    long_messages_ += &from == &bank_.large() ? 1 : 0;
+    long_messages_ += &from == &srqs_.large() ? 1 : 0;
     too_long_for_ring_ += entry.length() > eager_ring::max_message ? 1 : 0;
     if ((flags & immediate::behind_ring) != 0) {
         iface_.rings().on_send_behind_ring(name_.index);
@@ -127,7 +127,8 @@ MLX4_INLINE void xrc_session::deliver(engine::completion entry, srq_feeder& from
     from.recycle(entry);
 }
 
-// If neither SRQ's oldest message is the next, the count was too short to tell their order.
+// Keeps a message that has come before its turn. If the oldest messages of both SRQs seem early,
+// their two-bit counts have wrapped and the order cannot be restored.
 void xrc_session::hold(engine::completion entry, srq_feeder& from) noexcept {
     const async_guard guard(iface_.lock());
     const char* why = "their order is lost; please report this, and leave xrc_mlx4 out of UCX_TLS";

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "iface/reliable/reliable_iface.h"
-#include "iface/xrc/bank.h"
+#include "iface/xrc/srq_pair.h"
 
 #include <list>
 
@@ -15,7 +15,7 @@ class xrc_session;
 // All that the fast path reads of a session. The index of its slot is in each message's immediate.
 struct session_slot {
     std::atomic<uint64_t> key; // see xrc_sessions::key_of; 0 unless the session is live
-    // The marks of a short message whose turn it is; no message's while one is held back.
+    // The count and the SRQ that the next short message must show; no_marks while one is held back.
     uint64_t next_short;
     srq_feeder* small;
     xrc_session* session;
@@ -24,7 +24,7 @@ struct session_slot {
     static constexpr uint64_t no_marks = UINT64_MAX;
 };
 
-// Who is told of what happens to a session in the asynchronous thread.
+// Hears, possibly in the asynchronous thread, that a session's sender is gone.
 class session_owner {
 public:
     virtual void on_sender_lost(lock_proof, xrc_session& ended, link_loss loss) noexcept = 0;
@@ -50,31 +50,31 @@ public:
         uint16_t index;
     };
 
-    xrc_session(reliable_iface& iface, session_owner& owner, xrc_bank& bank, session_slot& slot,
+    xrc_session(reliable_iface& iface, session_owner& owner, srq_pair& pair, session_slot& slot,
                 const identity& name, unsigned max_window) noexcept;
 
     const identity& name() const noexcept { return name_; }
-    xrc_bank& bank() const noexcept { return bank_; }
+    srq_pair& srqs() const noexcept { return srqs_; }
 
     // In any thread.
 
-    // Takes a seat in its bank.
+    // Joins the senders of its SRQ pair, and gets its first credits.
     void start(lock_proof held) noexcept;
-    // The sender has no credit, and last saw this grant.
+    // The sender says that it has no credit left, and that `last_grant` is the last that it got.
     void on_want(lock_proof held, uint64_t last_grant) noexcept;
 
     // In the worker's thread.
 
-    // Any message. Returns true if replenish() is due.
+    // Takes a message from either SRQ. Returns whether replenish() is due.
     bool receive(engine::completion entry, srq_feeder& from) noexcept;
-    // What it has used must be published.
+    // Grants new credits. The buffers that it has used must have been posted again.
     void replenish(lock_proof held) noexcept;
-    // Does that in the common case. With many senders it is due every few messages.
+    // A quicker replenish() for when the window stays the same. Returns false if it does not apply.
     MLX4_INLINE bool try_renew(lock_proof held) noexcept {
         const unsigned messages = period_ - slot_.until_due;
         link* const peer = attached_link();
         if (peer == nullptr || too_long_for_ring_ > 0 || must_grant_reliably_ || messages == 0 ||
-            !bank_.budget(held).try_renew(*this, messages, bank_.small().stock())) {
+            !srqs_.budget(held).try_renew(*this, messages, srqs_.small().stock())) {
             return false;
         }
         slot_.until_due = period_;
@@ -85,7 +85,7 @@ public:
         }
         return true;
     }
-    // Gives up its seat.
+    // Returns its credits to the SRQ pair.
     void finish(lock_proof held) noexcept;
     // After finish(): whether messages were dropped, so that delivering more would leave a gap.
     bool has_gap(lock_proof) const noexcept { return has_gap_; }
@@ -112,13 +112,13 @@ private:
 
     reliable_iface& iface_;
     session_owner& owner_;
-    xrc_bank& bank_;
+    srq_pair& srqs_;
     session_slot& slot_;
     identity name_;
 
-    // The worker's.
+    // These belong to the worker's thread.
     int period_ = 0;                 // what slot_.until_due started from
-    unsigned long_messages_ = 0;     // ever
+    unsigned long_messages_ = 0;     // since the session began
     unsigned too_long_for_ring_ = 0; // messages, in this period
     unsigned unreported_ = 0;        // the others, which the ring policy has not heard of
     bool may_have_ring_ = false;

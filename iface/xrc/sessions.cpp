@@ -11,8 +11,8 @@
 namespace mlx4 {
 namespace {
 
-// A sender that has given us up may still have messages on the way. They are delivered for as long
-// as its slot is not reused.
+// A sender that has taken us for dead may still have messages on the way. They are delivered until
+// its slot is reused, so that happens only once this many slots are retired.
 constexpr unsigned slots_in_quarantine = 1024;
 
 } // namespace
@@ -36,21 +36,21 @@ xrc_sessions::xrc_sessions(reliable_iface& iface, const uct_iface_params_t& para
 
 xrc_sessions::~xrc_sessions() {
     records_.clear();
-    delete first_bank();
+    delete first_pair();
     munmap(slots_, max_sessions * sizeof(session_slot));
 }
 
-unsigned xrc_sessions::first_bank_size() const noexcept {
-    return xrc_bank::cq_entries(small_buffers_);
+unsigned xrc_sessions::receive_cqes() const noexcept {
+    return srq_pair::cq_entries(small_buffers_);
 }
 
 srq_feeder* xrc_sessions::feeder_of(engine::completion entry) const noexcept {
-    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
-        if (entry.srqn() == bank->large().srqn()) {
-            return &bank->large();
+    for (srq_pair* pair = first_pair(); pair != nullptr; pair = pair->next()) {
+        if (entry.srqn() == pair->large().srqn()) {
+            return &pair->large();
         }
-        if (entry.srqn() == bank->small().srqn()) {
-            return &bank->small();
+        if (entry.srqn() == pair->small().srqn()) {
+            return &pair->small();
         }
     }
     ucs_error("%s: ignoring a completion for the unknown SRQ 0x%x", iface_.name(), entry.srqn());
@@ -69,7 +69,7 @@ void xrc_sessions::receive_other(engine::completion entry) noexcept {
     if (from == nullptr) {
         return;
     }
-    // No credit stands for a large buffer, so they must go back before that SRQ runs low.
+    // Credits do not count the large buffers, so repost those before their SRQ runs low.
     if (4 * ++unpublished_ >= from->stock()) {
         iface_.publish_soon();
     }
@@ -81,7 +81,8 @@ void xrc_sessions::receive_other(engine::completion entry) noexcept {
     }
 }
 
-// Through an earlier target QP, for a session that is retired, or from a stranger.
+// Handles a message whose key is not in its slot. It came through a session's earlier target QP,
+// or for a session that is retired, or from a process that means an earlier owner of the SRQ.
 void xrc_sessions::receive_unlisted(engine::completion entry, srq_feeder& from) noexcept {
     const uint8_t flags = immediate::kind_of(entry.immediate());
     const uint16_t index = slot_index_of(entry.immediate());
@@ -111,7 +112,7 @@ void xrc_sessions::receive_unlisted(engine::completion entry, srq_feeder& from) 
     } else {
         from.recycle(entry);
     }
-    iface_.publish_soon(); // it had no credit for this buffer, so that goes back at once
+    iface_.publish_soon(); // the sender had no credit for this buffer, so repost it at once
 }
 
 void xrc_sessions::on_receive_error(engine::completion entry) noexcept {
@@ -122,8 +123,8 @@ void xrc_sessions::on_receive_error(engine::completion entry) noexcept {
 }
 
 void xrc_sessions::publish() noexcept {
-    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
-        bank->publish();
+    for (srq_pair* pair = first_pair(); pair != nullptr; pair = pair->next()) {
+        pair->publish();
     }
     unpublished_ = 0;
     if (due_.empty()) {
@@ -142,8 +143,8 @@ void xrc_sessions::publish() noexcept {
     }
 }
 
-unsigned xrc_sessions::poll_bank(xrc_bank& bank) noexcept {
-    engine::cq_reader& reader = bank.own_reader();
+unsigned xrc_sessions::poll_pair(srq_pair& pair) noexcept {
+    engine::cq_reader& reader = pair.own_reader();
     unsigned count = 0;
     for (; count < iface_.options().max_poll && reader.ready(); ++count) {
         const engine::completion entry = reader.take();
@@ -156,18 +157,18 @@ unsigned xrc_sessions::poll_bank(xrc_bank& bank) noexcept {
 }
 
 unsigned xrc_sessions::attend(bool is_raised) noexcept {
-    xrc_bank* const first = first_bank();
+    srq_pair* const first = first_pair();
     if (first == nullptr) {
         return 0;
     }
     unsigned events = 0;
-    for (xrc_bank* bank = first->next(); bank != nullptr; bank = bank->next()) {
-        events += poll_bank(*bank);
+    for (srq_pair* pair = first->next(); pair != nullptr; pair = pair->next()) {
+        events += poll_pair(*pair);
     }
     if (is_raised) {
-        for (xrc_bank* bank = first; bank != nullptr; bank = bank->next()) {
-            bank->small().restock();
-            bank->large().restock();
+        for (srq_pair* pair = first; pair != nullptr; pair = pair->next()) {
+            pair->small().restock();
+            pair->large().restock();
         }
         {
             const async_guard guard(iface_.lock());
@@ -187,8 +188,8 @@ void xrc_sessions::retire_closed() noexcept {
     const auto next_finished = [this]() -> xrc_session* {
         const async_guard guard(iface_.lock());
         return closed_.find([&](xrc_session& ended) {
-            iface_.rings().abandon(ended.name().index, ended.bank().reader());
-            return !ended.bank().reader().ready() &&
+            iface_.rings().abandon(ended.name().index, ended.srqs().reader());
+            return !ended.srqs().reader().ready() &&
                    static_cast<int>(ticks_ - records_[ended.name().index].drained_at) >= 0;
         });
     };
@@ -197,7 +198,7 @@ void xrc_sessions::retire_closed() noexcept {
         const async_guard guard(iface_.lock());
         waiting_.remove(*ended);
         ended->finish(guard);
-        ended->bank().publish(); // its credits are about to be another sender's
+        ended->srqs().publish(); // its credits are about to be another sender's
         records_[ended->name().index].status = record::state::retired;
         retired_.push_back(*ended);
         ++retired_count_;
@@ -206,14 +207,15 @@ void xrc_sessions::retire_closed() noexcept {
 
 bool xrc_sessions::prepare_to_sleep(lock_proof held) noexcept {
     bool may_sleep = true;
-    for (xrc_bank* bank = first_bank(); bank != nullptr && bank->next() != nullptr;) {
-        bank = bank->next();
-        may_sleep &= bank->prepare_to_sleep(held);
+    for (srq_pair* pair = first_pair(); pair != nullptr && pair->next() != nullptr;) {
+        pair = pair->next();
+        may_sleep &= pair->prepare_to_sleep(held);
     }
     return may_sleep;
 }
 
-// Gives up the senders that have left a ping unanswered for so long, if they are at least so many.
+// Closes the sessions whose senders have left a ping unanswered for `patience`, but only if there
+// are `at_least` so many of them.
 void xrc_sessions::drop_silent(lock_proof held, duration patience, size_t at_least) noexcept {
     const auto is_silent = [&](const record& entry) {
         const link* peer = entry.session->attached_link();
@@ -229,13 +231,13 @@ void xrc_sessions::drop_silent(lock_proof held, duration patience, size_t at_lea
     }
 }
 
-// A sender that dies says nothing, and one that is stopped, as by a debugger, looks the same. So
-// each keeps its session until room is short. Only then are they pinged, a few on each tick.
+// A dead sender cannot be told from one that a debugger has stopped. So a silent sender keeps its
+// session until an SRQ pair is full. Only then are the senders pinged, a few on each tick.
 void xrc_sessions::reclaim(lock_proof held) noexcept {
     const duration timeout = iface_.options().control.peer_timeout;
     const size_t round = std::max<size_t>(timeout / 4 / reliable_iface::tick_period, 1);
     const bool has_refused = std::exchange(has_refused_a_sender_, false);
-    if (std::exchange(has_filled_a_bank_, false) || has_refused) {
+    if (std::exchange(has_filled_a_pair_, false) || has_refused) {
         ticks_of_pings_ = round;
     }
     if (ticks_of_pings_ > 0) {
@@ -248,16 +250,16 @@ void xrc_sessions::reclaim(lock_proof held) noexcept {
     }
     if (has_refused) {
         drop_silent(held, timeout / 4, 1); // the new sender tries for one time-out only
-    } else if (ticks_ % round == 0 && first_bank() != nullptr &&
-               !first_bank()->budget(held).has_seat()) {
-        drop_silent(held, 4 * timeout, (by_name_.size() + 1) / 2); // they crowd the living out
+    } else if (ticks_ % round == 0 && first_pair() != nullptr &&
+               !first_pair()->budget(held).has_room()) {
+        drop_silent(held, 4 * timeout, (by_name_.size() + 1) / 2); // they displace live ones
     }
 }
 
 bool xrc_sessions::tick(lock_proof held) noexcept {
     ++ticks_;
-    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
-        bank->tick(held);
+    for (srq_pair* pair = first_pair(); pair != nullptr; pair = pair->next()) {
+        pair->tick(held);
     }
     reclaim(held);
     targets_.tick(held);
@@ -286,39 +288,39 @@ void xrc_sessions::on_request(lock_proof held, link& from, control::kind kind,
     }
 }
 
-// The first bank's senders get the usual window. A later bank is lean: its senders get the least
-// window, and handlers copy what they keep.
-xrc_bank& xrc_sessions::bank_with_seat(lock_proof held) {
-    xrc_bank* last = nullptr;
-    for (xrc_bank* bank = first_bank(); bank != nullptr; bank = bank->next()) {
-        if (bank->budget(held).has_seat()) {
-            return *bank;
+// The senders of the first pair get the usual window. A later pair saves memory: its senders get
+// the least window, and handlers have to copy the messages that they keep.
+srq_pair& xrc_sessions::pair_with_room(lock_proof held) {
+    srq_pair* last = nullptr;
+    for (srq_pair* pair = first_pair(); pair != nullptr; pair = pair->next()) {
+        if (pair->budget(held).has_room()) {
+            return *pair;
         }
-        last = bank;
+        last = pair;
     }
     const bool is_first = last == nullptr;
-    const unsigned per_seat =
+    const unsigned per_sender =
         is_first ? credit_budget::usual_window - 1 : credit_budget::least_window;
-    auto made = std::make_unique<xrc_bank>(
-        iface_, xrc_bank::spec{.small_layout = is_first ? small_layout_ : later_small_layout_,
+    auto made = std::make_unique<srq_pair>(
+        iface_, srq_pair::spec{.small_layout = is_first ? small_layout_ : later_small_layout_,
                                .large_layout = is_first ? iface_.layout() : later_large_layout_,
                                .sizes = {.credits = small_buffers_,
-                                         .seats = std::max(small_buffers_ / per_seat, 1U)},
+                                         .max_senders = std::max(small_buffers_ / per_sender, 1U)},
                                .large = iface_.options().receive,
                                .domain = domain_.open(iface_.adapter()),
                                .cq = is_first ? &iface_.cq() : nullptr,
                                .reader = &iface_.reader()});
-    xrc_bank& bank = *made;
-    ucs_debug("%s: new SRQs 0x%x and 0x%x", iface_.name(), bank.small().srqn(),
-              bank.large().srqn());
+    srq_pair& pair = *made;
+    ucs_debug("%s: new SRQs 0x%x and 0x%x", iface_.name(), pair.small().srqn(),
+              pair.large().srqn());
     if (is_first) {
-        first_bank_.store(made.release(), std::memory_order_release);
+        first_pair_.store(made.release(), std::memory_order_release);
     } else {
         last->set_next(held, std::move(made));
         iface_.signal().set(attention::has_more_cqs, true);
         iface_.signal().raise(); // so that a sleeping user arms the new CQ
     }
-    return bank;
+    return pair;
 }
 
 xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
@@ -333,15 +335,15 @@ xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
         fail(EMFILE, "an xrc_mlx4 interface can hear from at most %u endpoints; use ud_mlx4",
              max_sessions);
     }
-    xrc_bank& bank = bank_with_seat(held);
-    bank.prepare_seat(held);
+    srq_pair& pair = pair_with_room(held);
+    pair.prepare_for_sender(held);
     const uint16_t index = reuse ? retired_.front().name().index : records_.size();
     const unsigned own_window = iface_.options().credit_window;
     const auto index_bytes = std::bit_cast<std::array<uint8_t, 2>>(index);
     record fresh;
     fresh.counter = std::make_unique<order_counter>(held, iface_.control().atomics());
     fresh.session = std::make_unique<xrc_session>(
-        iface_, static_cast<session_owner&>(*this), bank, slots_[index],
+        iface_, static_cast<session_owner&>(*this), pair, slots_[index],
         xrc_session::identity{name.first, name.second, index},
         std::min(own_window != 0 ? own_window : UINT_MAX, request.max_window.host()));
     const uint8_t tag = request.tag & immediate::tag_mask;
@@ -356,7 +358,7 @@ xrc_sessions::record& xrc_sessions::record_for(lock_proof held, link& from,
     record& made = reuse ? records_[index] : records_.emplace_back();
     made = std::move(fresh);
     made.session->start(held);
-    has_filled_a_bank_ |= !bank.budget(held).has_seat();
+    has_filled_a_pair_ |= !pair.budget(held).has_room();
     if (made.session->credits() == 0) {
         waiting_.push_back(*made.session);
     }
@@ -381,8 +383,8 @@ void xrc_sessions::admit(lock_proof held, link& from, const control::open& reque
         engine::completion::qp_and_immediate(reply.target_qpn.host(), entry.handle));
     slots_[entry.session->name().index].key.store(entry.keys.back(), std::memory_order_release);
     entry.target = std::move(target);
-    reply.small_srqn = be32(entry.session->bank().small().srqn());
-    reply.large_srqn = be32(entry.session->bank().large().srqn());
+    reply.small_srqn = be32(entry.session->srqs().small().srqn());
+    reply.large_srqn = be32(entry.session->srqs().large().srqn());
     reply.counter_rkey = entry.counter->place().key;
     reply.counter_address = be64(entry.counter->place().address);
     reply.counter_id = be32(entry.counter->id());
@@ -393,7 +395,8 @@ void xrc_sessions::admit(lock_proof held, link& from, const control::open& reque
 void xrc_sessions::open(lock_proof held, link& from, const control::open& request) noexcept {
     control::opened reply{};
     reply.endpoint = request.endpoint;
-    // Whatever the answer is, for the sender says so only once.
+    // Drain the old target even if we then refuse the session: the sender reports a stopped QP only
+    // once.
     if (const auto known = by_name_.find({from.peer_id, request.endpoint.host()});
         known != by_name_.end() && request.stopped_old_qp != 0) {
         drain_target(held, records_[known->second]);
@@ -430,8 +433,8 @@ void xrc_sessions::close(lock_proof held, record& ended, bool must_drain) noexce
     iface_.signal().raise();
 }
 
-// A peer that has only given us up may still be sending to our neighbours through that target. So
-// may any, when it is we who leave.
+// The target QP is drained only if the sender's QP is dead. After a reset, or when it is we who
+// close, the sender may still use that target to reach the other ranks of this node.
 void xrc_sessions::on_sender_lost(lock_proof held, xrc_session& ended, link_loss loss) noexcept {
     close(held, records_[ended.name().index],
           loss == link_loss::timeout || (loss == link_loss::goodbye && !is_leaving_));

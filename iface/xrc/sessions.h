@@ -22,13 +22,13 @@ public:
                  unsigned small_buffers, std::function<void(lock_proof)> activate);
     ~xrc_sessions();
 
-    // The receives that the interface's own CQ must have room for.
-    unsigned first_bank_size() const noexcept;
+    // How many receive completions the interface's own CQ must have room for.
+    unsigned receive_cqes() const noexcept;
     // The interface is closing.
     void leave(lock_proof) noexcept { is_leaving_ = true; }
     void on_request(lock_proof held, link& from, control::kind kind,
                     std::span<const std::byte> bytes) noexcept override;
-    // Ten times a second. True if attend() is due.
+    // Called ten times a second. Returns whether attend() is due.
     bool tick(lock_proof held) noexcept;
 
     // In the worker's thread.
@@ -66,7 +66,7 @@ private:
         std::vector<uint64_t> keys;
         be32 handle{0};
         state status = state::open;
-        unsigned drained_at = 0; // the tick
+        unsigned drained_at = 0; // the tick by which its target QP has been drained
     };
 
     // A message's target QP and its immediate, less what differs from message to message.
@@ -75,24 +75,24 @@ private:
             be32(~(immediate::of_kind(varying) | immediate::count_bits).host()));
     }
 
-    // The index is the receiver's own business, so it stays in the receiver's byte order.
+    // The sender only echoes the index, so it stays in the receiver's byte order.
     MLX4_INLINE static uint16_t slot_index_of(const be32& immediate) noexcept {
         uint16_t index;
         std::memcpy(&index, reinterpret_cast<const std::byte*>(&immediate) + 2, sizeof index);
         return index;
     }
 
-    xrc_bank* first_bank() const noexcept { return first_bank_.load(std::memory_order_acquire); }
+    srq_pair* first_pair() const noexcept { return first_pair_.load(std::memory_order_acquire); }
     srq_feeder* feeder_of(engine::completion entry) const noexcept;
     void receive_other(engine::completion entry) noexcept;
     void receive_unlisted(engine::completion entry, srq_feeder& from) noexcept;
     void make_due(xrc_session& sender) noexcept;
-    unsigned poll_bank(xrc_bank& bank) noexcept;
+    unsigned poll_pair(srq_pair& pair) noexcept;
     void retire_closed() noexcept;
 
     void open(lock_proof held, link& from, const control::open& request) noexcept;
     void admit(lock_proof held, link& from, const control::open& request, control::opened& reply);
-    xrc_bank& bank_with_seat(lock_proof held);
+    srq_pair& pair_with_room(lock_proof held);
     record& record_for(lock_proof held, link& from, const control::open& request);
     void reclaim(lock_proof held) noexcept;
     void drop_silent(lock_proof held, duration patience, size_t at_least) noexcept;
@@ -102,32 +102,32 @@ private:
 
     session_slot* slots_; // mapped whole, but only what is used is ever touched
     reliable_iface& iface_;
-    std::atomic<xrc_bank*> first_bank_{nullptr};
+    std::atomic<srq_pair*> first_pair_{nullptr};
 
-    // The worker's.
+    // These belong to the worker's thread.
     list<xrc_session, due_tag> due_;
-    unsigned unpublished_ = 0; // messages off the fast path, as all long ones are
+    unsigned unpublished_ = 0; // slow-path messages since publish(), long ones included
 
     // The rest is under the lock.
     xrc_domain& domain_;
     std::function<void(lock_proof)> activate_;
     receive_layout small_layout_;
-    receive_layout later_small_layout_; // of the banks after the first
+    receive_layout later_small_layout_; // of the pairs after the first
     receive_layout later_large_layout_;
     unsigned small_buffers_;
     xrc_targets targets_;
     std::vector<record> records_; // by slot
     std::map<session_name, uint16_t> by_name_;
-    // Those that have no credit at all, for want of memory. attend() tries again.
+    // Sessions that got no credit at all, for want of memory. attend() tries again.
     list<xrc_session, waiting_tag> waiting_;
     list<xrc_session, ended_tag> closed_;  // their last messages may still be in the CQ
     list<xrc_session, ended_tag> retired_; // their slots can be reused, the oldest first
     unsigned retired_count_ = 0;
     unsigned ticks_ = 0;
-    size_t ticks_of_pings_ = 0; // that are left
+    size_t ticks_of_pings_ = 0; // how many more ticks will send pings
     // Since the last tick.
     bool has_refused_a_sender_ = false;
-    bool has_filled_a_bank_ = false;
+    bool has_filled_a_pair_ = false;
 
     bool is_leaving_ = false;
     bool has_warned_of_stranger_ = false;

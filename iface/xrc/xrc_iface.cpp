@@ -6,7 +6,7 @@
 
 namespace mlx4 {
 
-// Dearer than RC, so that UCP takes RC for as long as the job is within its max_num_eps.
+// It claims a higher overhead than RC, so that UCP takes RC in a job within RC's max_num_eps.
 xrc_iface::xrc_iface(const iface_request& request, const settings& chosen)
     : reliable_iface(request, chosen.reliable,
                      {.overhead = 25e-9, .extra_latency = 0, .header_bytes = 16},

@@ -21,7 +21,7 @@ public:
 
     // Before the first endpoint or session. Throws.
     void activate(lock_proof held) {
-        reliable_iface::activate(held, sessions_.first_bank_size(), [] {});
+        reliable_iface::activate(held, sessions_.receive_cqes(), [] {});
     }
     std::shared_ptr<xrc_connection> connection_for(lock_proof held, const xrc_iface_address& peer) {
         return xrc_connection::to(held, *this, connections_, peer);

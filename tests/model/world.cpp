@@ -418,7 +418,7 @@ void model::run_short_for_long(int node) {
 }
 
 // Whether its senders' requests wait, since it has as many unread messages as RX_QUEUE_LEN allows.
-// RC's own notes take buffers too, so there the adapter is asked.
+// RC's own messages take buffers too, so there the adapter is asked.
 bool model::is_out_of_buffers(const rank& busy) {
     if (is("rc_mlx4")) {
         const int64_t before = counter("rnr_naks");

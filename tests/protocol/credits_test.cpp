@@ -182,7 +182,7 @@ public:
 
     void random_step(std::mt19937& random) {
         const unsigned what = random() % 100;
-        if (flows.empty() || (what < 3 && budget.has_seat())) {
+        if (flows.empty() || (what < 3 && budget.has_room())) {
             flows.emplace_back(budget, srq, random() % 8 == 0 ? 1 + random() % 20 : UINT_MAX);
             return;
         }

@@ -128,7 +128,7 @@ TEST_P(xrc_endings, a_sender_that_is_stopped_for_long_keeps_its_session) {
     expect_no_failure();
 }
 
-TEST_P(xrc_endings, a_stopped_sender_keeps_its_session_while_others_take_further_banks) {
+TEST_P(xrc_endings, a_stopped_sender_keeps_its_session_while_others_take_further_srqs) {
     rank& receiver = add(1, {{"XRC_MLX4_RX_SMALL_QUEUE_LEN", "32"}});
     flow& first = add_flow(add(0), receiver);
     first.source.doing = rank::activity::stopped;

@@ -254,7 +254,7 @@ TEST_P(xrc_order, a_put_behind_an_atomic_and_a_fence_is_fenced_on_a_new_endpoint
     const bool atomic_is_done = done.count < INT_MAX;
     ibv_qp* qp = qp_watch::newest(IBV_QPT_XRC_SEND);
     finish();
-    for (const qp_watch::slot& wqe : qp_watch::send_ring_of(qp)) {
+    for (const qp_watch::slot& wqe : qp_watch::send_queue_of(qp)) {
         if (wqe.control().op() == opcode::write) {
             EXPECT_TRUE(atomic_is_done || (wqe.control().qpn_size.host() & ctrl_seg::fence) != 0);
             return;

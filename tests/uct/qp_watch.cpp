@@ -52,7 +52,7 @@ void let_newest_cqe_overtake(ibv_cq* cq, unsigned distance) {
     std::rotate(end - (distance + 1) * size, end - size, end);
 }
 
-std::vector<slot> send_ring_of(ibv_qp* qp) {
+std::vector<slot> send_queue_of(ibv_qp* qp) {
     const mlx4dv_qp layout = mlx4::engine::layout_of(qp);
     const size_t stride = size_t{1} << layout.sq.wqe_shift;
     std::vector<slot> slots;

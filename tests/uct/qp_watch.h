@@ -32,6 +32,6 @@ struct slot : std::vector<uint8_t> {
     }
 };
 
-std::vector<slot> send_ring_of(ibv_qp* qp);
+std::vector<slot> send_queue_of(ibv_qp* qp);
 
 } // namespace uct_test::qp_watch

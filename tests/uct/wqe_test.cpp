@@ -33,9 +33,9 @@ protected:
     qp_watch::slot posted_by(const operation& attempt) {
         EXPECT_EQ(flush(ep), UCS_OK);
         settle();
-        const std::vector<qp_watch::slot> before = qp_watch::send_ring_of(qp);
+        const std::vector<qp_watch::slot> before = qp_watch::send_queue_of(qp);
         EXPECT_FALSE(UCS_STATUS_IS_ERR(attempt()));
-        const std::vector<qp_watch::slot> after = qp_watch::send_ring_of(qp);
+        const std::vector<qp_watch::slot> after = qp_watch::send_queue_of(qp);
         for (size_t i = 0; i < after.size(); ++i) {
             if (after[i].control().owner_opcode != before[i].control().owner_opcode &&
                 after[i].control().op() != engine::opcode::nop) {
@@ -58,7 +58,7 @@ protected:
         engine::bind_to_port(twin.get(), 1, 0);
         ibv_send_wr* bad = nullptr;
         EXPECT_EQ(ibv_post_send(twin.get(), &request, &bad), 0);
-        return qp_watch::send_ring_of(twin.get())[0];
+        return qp_watch::send_queue_of(twin.get())[0];
     }
 
     // The transport alone chooses when to ask for a CQE, the SRQ and a message's immediate.
@@ -151,7 +151,7 @@ TEST_P(wqes, of_probes_leave_the_immediate_empty_since_a_plain_write_has_none) {
     }
     const auto probes = [&] {
         std::vector<uint32_t> immediates;
-        for (const qp_watch::slot& wqe : qp_watch::send_ring_of(qp)) {
+        for (const qp_watch::slot& wqe : qp_watch::send_queue_of(qp)) {
             if (wqe.control().op() == engine::opcode::write) {
                 immediates.push_back(wqe.control().immediate.host());
             }

@@ -409,7 +409,7 @@ protected:
     // In the first lap of the ring.
     static ptrdiff_t fenced_wqes() {
         namespace engine = mlx4::engine;
-        return std::ranges::count_if(qp_watch::send_ring_of(qp_watch::newest(IBV_QPT_XRC_SEND)),
+        return std::ranges::count_if(qp_watch::send_queue_of(qp_watch::newest(IBV_QPT_XRC_SEND)),
                                      [](const qp_watch::slot& wqe) {
                                          return (wqe.control().qpn_size.host() &
                                                  engine::ctrl_seg::fence) != 0;

@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Builds a bank's queues.
-#include "iface/xrc/bank.h"
+// Builds the two SRQs, and the CQ of a later pair.
+#include "iface/xrc/srq_pair.h"
 
 #include "md/pinning.h"
 
 namespace mlx4 {
 namespace {
 
-std::unique_ptr<watched_cq> cq_for(interface& iface, const xrc_bank::spec& wanted) {
+std::unique_ptr<watched_cq> cq_for(interface& iface, const srq_pair::spec& wanted) {
     if (wanted.cq != nullptr) {
         return nullptr;
     }
-    return std::make_unique<watched_cq>(iface, xrc_bank::cq_entries(wanted.sizes.credits),
+    return std::make_unique<watched_cq>(iface, srq_pair::cq_entries(wanted.sizes.credits),
                                         [&iface](lock_proof) { iface.signal().raise(); });
 }
 
-// An SRQ's ring is pinned from the start, so it gets no WQEs that could never have a buffer.
-receive_sizes large_sizes_for(const xrc_bank::spec& wanted) noexcept {
+// An SRQ's WQEs are pinned from the start, so it gets none that could never have a buffer.
+receive_sizes large_sizes_for(const srq_pair::spec& wanted) noexcept {
     const size_t pinnable = std::max<size_t>(
         spare_lockable_bytes() / wanted.large_layout.payload_size, 2 * srq_grower::headroom - 1);
     return {static_cast<unsigned>(
@@ -26,7 +26,7 @@ receive_sizes large_sizes_for(const xrc_bank::spec& wanted) noexcept {
 
 } // namespace
 
-xrc_bank::xrc_bank(interface& iface, const spec& wanted)
+srq_pair::srq_pair(interface& iface, const spec& wanted)
     : own_cq_(cq_for(iface, wanted)),
       own_reader_(own_cq_ ? engine::cq_reader(own_cq_->queue()) : engine::cq_reader()),
       reader_(own_cq_ ? own_reader_ : *wanted.reader), cq_(own_cq_ ? own_cq_->queue() : *wanted.cq),
@@ -41,13 +41,13 @@ xrc_bank::xrc_bank(interface& iface, const spec& wanted)
     grower_.attach(large_, cq_);
 }
 
-xrc_bank::~xrc_bank() {
+srq_pair::~srq_pair() {
     grower_.detach();
     delete next();
 }
 
 // The small buffers at least double, up to a bound, since each step is a registration.
-unsigned xrc_bank::provide(unsigned wanted) noexcept {
+unsigned srq_pair::provide(unsigned wanted) noexcept {
     constexpr unsigned longest_unasked_step = 1024;
     if (const unsigned stock = small_.stock(); wanted > stock) {
         small_.grow_to(std::max(wanted, stock + std::min(stock, longest_unasked_step)),
@@ -57,20 +57,20 @@ unsigned xrc_bank::provide(unsigned wanted) noexcept {
     return small_.stock();
 }
 
-void xrc_bank::prepare_seat(lock_proof) {
+void srq_pair::prepare_for_sender(lock_proof) {
     const unsigned needed = budget_.lent() + credit_budget::least_window;
     provide(needed + credit_budget::usual_window);
     small_.grow_to(needed, need::liveness);
 }
 
 // A stopped rank cannot grow its SRQ, so many senders with small windows get the headroom at once.
-void xrc_bank::admit(lock_proof, allowance& sender) noexcept {
+void srq_pair::admit(lock_proof, allowance& sender) noexcept {
     budget_.admit(sender);
     const unsigned wanted = budget_.lent() > large_.stock() ? srq_grower::headroom : 0;
     large_.grow_to(std::max(sender.credits(), wanted), need::speed);
 }
 
-bool xrc_bank::prepare_to_sleep(lock_proof held) noexcept {
+bool srq_pair::prepare_to_sleep(lock_proof held) noexcept {
     own_cq_->arm(held, own_reader_, engine::cq_reader::wake_on::any);
     return !own_reader_.ready();
 }
