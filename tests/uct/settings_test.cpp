@@ -33,6 +33,7 @@ MLX4_ON_EVERY_TRANSPORT(unequal_mtu);
 // The receivers are ranks of one node, to which an XRC sender would like to have one QP.
 TEST_P(unequal_mtu, carries_long_traffic_between_any_two_settings) {
     std::vector<rank*> receivers;
+    receivers.reserve(values.size());
     for (const char* value : values) {
         receivers.push_back(&add(1, {{"IB_PATH_MTU", value}}));
     }
