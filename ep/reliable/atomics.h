@@ -47,7 +47,8 @@ struct atomic {
             ep.clear_way_for_atomic();
         }
         const atomic_way way = ep.way_of(wanted);
-        if (way == atomic_way::target || (way == atomic_way::adapter && ep.diverts_atomics())) {
+        if (way == atomic_way::target ||
+            (way == atomic_way::adapter && ep.diverts_atomic(fetched != nullptr))) {
             return send_to_target<Word>(ep, op, value, compare, address, rkey, fetched, completion);
         }
         if (way == atomic_way::unknown) { // it is not connected yet, or has been for just a moment

@@ -307,13 +307,15 @@ void reliable_ep<Qp>::clear_way_for_atomic() noexcept {
     review();
 }
 
+// An XRC endpoint gets its QP only in progress, which the user of a posted atomic need not call.
 template <typename Qp>
-bool reliable_ep<Qp>::diverts_atomics() noexcept {
-    if (!channel_.awaits_reply() || !owner().ucp() || !peer_runs_any_atomic()) {
+bool reliable_ep<Qp>::diverts_atomic(bool fetches) noexcept {
+    if (!owner().ucp() || !peer_runs_any_atomic()) {
         return false;
     }
     channel_.poll();
-    return channel_.awaits_reply();
+    return channel_.awaits_reply() ||
+           (!fetches && state_.has(gate::unconnected) && !qp_.has_backlog());
 }
 
 // Returns false if the write is needed and cannot be posted now.

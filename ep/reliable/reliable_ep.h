@@ -56,8 +56,9 @@ public:
     }
     // Before an atomic that finds requests pending.
     void clear_way_for_atomic() noexcept;
-    // Whether an atomic for the adapter has to follow earlier ones over the channel.
-    bool diverts_atomics() noexcept;
+    // Whether an atomic for the adapter has to take the channel: behind earlier ones, or for want
+    // of a QP.
+    bool diverts_atomic(bool fetches) noexcept;
     // `result` is null for an atomic that fetches nothing.
     ucs_status_t send_to_target(const engine::atomic_operation& wanted,
                                 engine::remote_buffer target, void* result,
