@@ -44,12 +44,12 @@ struct atomic_operation {
     uint64_t compare = 0;
 
     // Whether it needs the masked atomics that ConnectX-2 lacks.
-    constexpr bool needs_masks() const noexcept {
+    MLX4_INLINE constexpr bool needs_masks() const noexcept {
         return bytes != sizeof(uint64_t) || (what != add && what != compare_swap);
     }
     // An atomic fetches the whole aligned 64-bit word. This is the lowest bit that the operand at
     // `address` has in it. The adapter keeps the word in the host's byte order.
-    constexpr unsigned shift_at(uint64_t address) const noexcept {
+    MLX4_INLINE constexpr unsigned shift_at(uint64_t address) const noexcept {
         const bool is_second = address % sizeof(uint64_t) != 0;
         return bytes == sizeof(uint32_t) &&
                        is_second == (std::endian::native == std::endian::little)

@@ -31,15 +31,6 @@ request_queue::request_queue(ibv_qp* qp, unsigned signal_period, unsigned reserv
     }
 }
 
-void request_queue::post_written(request_shape shape, request_route route,
-                                 request_flags flags) noexcept {
-    flags.signal |= unsignalled() + 1 >= signal_period_;
-    write_control(wq_.next_slot(), shape, route, flags);
-    wq_.hand_over(shape.op_);
-    ++unannounced_;
-    end_run();
-}
-
 // Rule: the word that opens a later chunk is written last.
 void request_queue::post(const saved_request& request) noexcept {
     wq_.prepare(1);

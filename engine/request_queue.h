@@ -123,7 +123,14 @@ private:
         }
     }
 
-    void post_written(request_shape shape, request_route route, request_flags flags) noexcept;
+    MLX4_INLINE void post_written(request_shape shape, request_route route,
+                                  request_flags flags) noexcept {
+        flags.signal |= unsignalled() + 1 >= signal_period_;
+        write_control(wq_.next_slot(), shape, route, flags);
+        wq_.hand_over(shape.op_);
+        ++unannounced_;
+        end_run();
+    }
 
     send_wq wq_;
     int run_ = 0;

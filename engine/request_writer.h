@@ -87,7 +87,7 @@ public:
     }
 
     // The previous value of the aligned word arrives in the 8 bytes at `result`.
-    MLX4_INLINE void atomic(const atomic_operation& wanted, remote_buffer target, void* result,
+    MLX4_INLINE void atomic(atomic_operation wanted, remote_buffer target, void* result,
                             be32 result_key, auto&& post) const noexcept;
 
     // A datagram of at most max_short_datagram bytes: `write_head` gets the place of the first
@@ -216,10 +216,11 @@ MLX4_INLINE void request_writer::refer(local_buffer head, size_t count, auto&& l
 
 // The adapter has four atomics: fetch-add and compare-swap, plain and masked. A masked addition
 // drops the carry out of the bits that its second operand marks.
-MLX4_INLINE void request_writer::atomic(const atomic_operation& wanted, remote_buffer target,
-                                        void* result, be32 result_key, auto&& post) const noexcept {
+MLX4_INLINE void request_writer::atomic(atomic_operation wanted, remote_buffer target, void* result,
+                                        be32 result_key, auto&& post) const noexcept {
     using enum atomic_operation::kind;
     const bool is_whole = wanted.bytes == sizeof(uint64_t);
+    const bool is_masked = wanted.needs_masks();
     const unsigned shift = wanted.shift_at(target.address);
     const uint64_t field = is_whole ? UINT64_MAX : uint64_t{UINT32_MAX} << shift;
     const uint64_t value = wanted.value << shift & field;
@@ -229,14 +230,14 @@ MLX4_INLINE void request_writer::atomic(const atomic_operation& wanted, remote_b
     };
     write_remote(wqe_, is_whole ? target.address : target.address & ~uint64_t{7}, target.key);
 
-    if (wanted.what == add || wanted.what == bit_xor || !wanted.needs_masks()) {
+    if (wanted.what == add || wanted.what == bit_xor || !is_masked) {
         constexpr uint64_t both_halves = 0x80000000'80000000;
         write_atomic(wqe_, value,
                      wanted.what == bit_xor ? UINT64_MAX
                      : is_whole             ? compare
                                             : both_halves);
         write_result(atomic_masks_offset);
-        post(request_shape(wanted.needs_masks() ? opcode::masked_fetch_add
+        post(request_shape(is_masked            ? opcode::masked_fetch_add
                            : wanted.what == add ? opcode::fetch_add
                                                 : opcode::compare_swap,
                            wqe_chunk / wqe_unit, 1));

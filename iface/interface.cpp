@@ -125,7 +125,7 @@ void interface::check_reachable(const port_address& peer) const {
     if (const char* why = port_.why_cannot_reach(peer)) {
         fail(EHOSTUNREACH, "%s cannot reach %s: %s", name(), peer.describe().c_str(), why);
     }
-    adapter().events().note_use_of(port_.number());
+    adapter().events().mark_port_used(port_.number());
 }
 
 void interface::query_common(uct_iface_attr_t& attr) const noexcept {

@@ -45,7 +45,7 @@ public:
     unsigned pkey_table_changes() const noexcept { return pkey_table_changes_; }
 
     // From now on, a warning is logged when this port goes down or comes back.
-    void note_use_of(uint8_t port) noexcept { used_ports_ |= 1U << port; }
+    void mark_port_used(uint8_t port) noexcept { used_ports_ |= 1U << port; }
 
     // Call it after creating a QP or SRQ, so that the thread which reads the events sees that
     // object. The kernel orders the two anyway, but neither C++ nor a race detector knows that.

@@ -113,7 +113,8 @@ private:
     void post_write(bool signal) {
         post(signal, [&](request_writer request, auto&& done) {
             request.set_remote(word(1));
-            request.copy<transfer::write>(&test_word, sizeof test_word, done);
+            result() = test_word;
+            request.copy<transfer::write>(&result(), sizeof test_word, done);
         });
     }
     void post_nop() {

@@ -16,17 +16,22 @@ template <typename Qp>
 void reliable_ep<Qp>::review() noexcept {
     state_.gate().set(gate::qp_path, qp_.wants_next_request());
     state_.gate().set(gate::channel_path, channel_.wants_next_request());
+    review_waits();
+}
+
+template <typename Qp>
+void reliable_ep<Qp>::review_waits() noexcept {
     const bool polls =
         is_live() && (qp_.awaits_reply() || ring_.awaits_reply() || channel_.is_in_use());
     set_polling(polls);
     // While it only waits for its peer nothing is on the wire, so a death would go unnoticed.
     owner().endpoints().set_watched(
-        *this, polls || delays_flush() ||
+        *this, polls || has_work_outside_queue() ||
                    (!state_.has_ended() && (qp_.was_refused() || qp_.watches_peer())));
 }
 
 template <typename Qp>
-bool reliable_ep<Qp>::delays_flush() const noexcept {
+MLX4_INLINE bool reliable_ep<Qp>::has_work_outside_queue() const noexcept {
     if (state_.has_ended()) {
         return state_.current() != phase::closed || !cancellations_.empty();
     }
@@ -53,7 +58,7 @@ void reliable_ep<Qp>::watch() noexcept {
 template <typename Qp>
 void reliable_ep<Qp>::leave_segment() noexcept {
     ring_.leave_segment(Qp::replies_by_channel);
-    review();
+    review_waits();
 }
 
 // Admission and waiting.
@@ -222,7 +227,7 @@ void reliable_ep<Qp>::on_control(lock_proof held, uint64_t sender, control::kind
     if (!channel_.finished().empty() || !state_.pending().empty() || ring().owes_answer()) {
         poller == progress ? owner().turns().wake_for_this_run(*this) : wake();
     } else if (kind != control::kind::atomic_reply) {
-        review();
+        review_waits();
     }
 }
 

@@ -64,6 +64,8 @@ public:
                                 engine::remote_buffer target, void* result,
                                 uct_completion_t* completion) noexcept;
     void review() noexcept override;
+    // The part of that which leaves the gate alone. It is enough after a change of credits.
+    void review_waits() noexcept;
 
     // UCT's other operations.
 
@@ -82,7 +84,8 @@ public:
 private:
     unsigned serve() noexcept override;
     void watch() noexcept override;
-    bool delays_flush() const noexcept override;
+    bool delays_flush() const noexcept override { return has_work_outside_queue(); }
+    MLX4_INLINE bool has_work_outside_queue() const noexcept;
     void on_device_failure() noexcept override;
     void on_control(lock_proof held, uint64_t sender, control::kind kind,
                     std::span<const std::byte> bytes) noexcept override;

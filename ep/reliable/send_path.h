@@ -194,7 +194,7 @@ MLX4_NOINLINE typename Op::result perform_past_mark(uct_ep_h handle,
         return perform_carefully<Op, Ep>(handle, arguments...);
     }
     const typename Op::result result = perform<Op, Ep>(handle, arguments...);
-    ep.review();
+    ep.review_waits();
     return result;
 }
 

@@ -8,7 +8,7 @@ namespace mlx4 {
 namespace {
 
 constexpr unsigned idle_buffers = 16;
-constexpr unsigned signal_period = 32;
+constexpr unsigned signal_period = 64; // as stock's
 
 } // namespace
 
@@ -50,14 +50,6 @@ void datagram_queue::restart() {
     }
     receives_.restart();
     start_qp();
-}
-
-void datagram_queue::send_padded(const engine::datagram_address& to, const void* bytes,
-                                 unsigned length, engine::request_flags flags) noexcept {
-    sends_.post_now(flags, blueflame_, [&](engine::request_writer request) MLX4_INLINE_LAMBDA {
-        request.set_destination(to);
-        return request.inline_datagram(static_cast<const std::byte*>(bytes), length);
-    });
 }
 
 void datagram_queue::send_copy(const engine::datagram_address& to, std::span<const std::byte> bytes,

@@ -35,8 +35,13 @@ public:
     MLX4_INLINE bool has_room() noexcept { return sends_.is_in_run() || sends_.room() > 0; }
 
     // Inline. `bytes` must be followed by engine::padding.
-    void send_padded(const engine::datagram_address& to, const void* bytes, unsigned length,
-                     engine::request_flags flags) noexcept;
+    MLX4_INLINE void send_padded(const engine::datagram_address& to, const void* bytes,
+                                 unsigned length, engine::request_flags flags) noexcept {
+        sends_.post_now(flags, blueflame_, [&](engine::request_writer request) MLX4_INLINE_LAMBDA {
+            request.set_destination(to);
+            return request.inline_datagram(static_cast<const std::byte*>(bytes), length);
+        });
+    }
     // The same from a buffer of any size.
     void send_copy(const engine::datagram_address& to, std::span<const std::byte> bytes,
                    engine::request_flags flags) noexcept;
