@@ -32,6 +32,8 @@ sim_card_sources = \
 	sim/card/scheduler.h \
 	sim/card/send_ring.cpp \
 	sim/card/send_ring.h \
+	sim/card/timing.cpp \
+	sim/card/timing.h \
 	sim/card/uar.cpp \
 	sim/card/uar.h \
 	sim/card/wqe.cpp \
@@ -40,12 +42,14 @@ sim_card_sources = \
 	sim/fabric/counters.h \
 	sim/fabric/fabric.cpp \
 	sim/fabric/fabric.h \
+	sim/fabric/load.h \
 	sim/fabric/network.cpp \
 	sim/fabric/network.h \
 	sim/fabric/objects.h \
 	sim/fabric/os.h \
 	sim/fabric/parse.cpp \
 	sim/fabric/parse.h \
+	sim/fabric/prices.h \
 	sim/fabric/report.cpp \
 	sim/fabric/report.h \
 	sim/fabric/settings.cpp \

@@ -22,10 +22,15 @@ extern "C" {
 // also holds the adapter and its clock: until mlx4sim_resume(), nothing happens between calls.
 MLX4SIM_API int mlx4sim_step(void);
 
+// Holds the adapter and its clock in a run without --stepped too. Doorbells are then still seen,
+// but their WQEs wait for mlx4sim_step().
+MLX4SIM_API void mlx4sim_hold(void);
+
 // Lets a held adapter run by itself again.
 MLX4SIM_API void mlx4sim_resume(void);
 
-// Moves the adapter's clock, on which retries, time-outs and jitter depend.
+// Moves the adapter's clock, on which retries, time-outs and jitter depend. The timing model
+// takes all adapters to have fallen idle meanwhile, even if `nanoseconds` is 0.
 MLX4SIM_API void mlx4sim_advance(uint64_t nanoseconds);
 
 // Restarts the random choices (jitter; loss, duplication and reordering) from a seed.

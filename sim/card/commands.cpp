@@ -8,6 +8,7 @@
 #include "sim/card/responder.h"
 #include "sim/card/scheduler.h"
 #include "sim/card/send_ring.h"
+#include "sim/card/timing.h"
 
 namespace mlx4sim {
 namespace {
@@ -143,6 +144,7 @@ void destroy(srq& queue) {
 
 void destroy(qp& queue) {
     reset_send_queue(queue);
+    evict_from_caches(queue);
     uninstall(shared().qps, queue, counter::qps);
 }
 

@@ -10,6 +10,7 @@
 #include "sim/card/responder.h"
 #include "sim/card/scheduler.h"
 #include "sim/card/send_ring.h"
+#include "sim/card/timing.h"
 #include "sim/fabric/network.h"
 #include "sim/fabric/report.h"
 
@@ -240,6 +241,9 @@ bool issue_next(qp& queue) {
         }
         item->length = static_cast<uint32_t>(asked.length);
         result = execute(queue, *item, asked);
+        if (result == syndrome::none) {
+            price_request(queue, *item, asked);
+        }
     }
     if (!result) {
         return true;

@@ -6,6 +6,7 @@
 #include "sim/card/dma.h"
 #include "sim/card/jitter.h"
 #include "sim/card/scheduler.h"
+#include "sim/card/timing.h"
 #include "sim/fabric/report.h"
 
 namespace mlx4sim {
@@ -35,6 +36,7 @@ void enqueue(qp& queue, work& item, const wqe& taken, bool pushed) {
     item.digest = taken.digest();
     item.pushed = pushed && !jitter::drops_blueflame_copy();
     item.garbled = pushed && queue.card->host->set.defect == defect_kind::broken_blueflame;
+    item.posted_at = path_time_of(queue);
     item.deadline = jitter::deadline();
     item.due = item.pushed ? now() : jitter::after_delay(item);
 
@@ -127,6 +129,8 @@ void fetch_wqes(qp& queue, std::optional<uint32_t> pushed_index) {
             break;
         }
         enqueue(queue, *item, next, pushed_index == next.index);
+        // A polled queue shows no doorbells, so each WQE is taken to have had one.
+        item->rung = !queue.page->trapped || (fetched == 0 && !pushed_index);
         check_placement(queue, next);
         ++fetched;
     }

@@ -54,7 +54,10 @@ void write_stats(std::ostream& out) {
         out << (id == 0 ? "" : ",");
         write_node(out, all.nodes[id]);
     }
-    out << "\n  ]\n}\n";
+    out << "\n  ],\n  \"prices\": {\"dma_read\": " << price::dma_read
+        << ", \"message\": " << price::message << ", \"descriptor\": " << price::descriptor
+        << ", \"sending_qps\": " << price::sending_qps
+        << ", \"receiving_qps\": " << price::receiving_qps << "}\n}\n";
 }
 
 } // namespace mlx4sim

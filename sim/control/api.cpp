@@ -25,6 +25,10 @@ int mlx4sim_step() {
     return submit({.what = call::step}).value > 0 ? 1 : 0;
 }
 
+void mlx4sim_hold() {
+    submit({.what = call::hold});
+}
+
 void mlx4sim_resume() {
     submit({.what = call::resume});
 }

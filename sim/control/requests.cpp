@@ -50,11 +50,14 @@ control_reply serve(front_end& front, const control_request& asked) {
     switch (asked.what) {
     case step: {
         const uint64_t before = all.progress;
-        all.held = all.stepped;
+        all.held = all.held || all.stepped;
         front.tick();
         reply.value = all.progress != before ? 1 : 0;
         break;
     }
+    case hold:
+        all.held = true;
+        break;
     case resume:
         all.held = false;
         all.clock_offset = all.now - os::monotonic_ns();
@@ -62,6 +65,7 @@ control_reply serve(front_end& front, const control_request& asked) {
     case advance:
         all.now += asked.value;
         all.clock_offset += asked.value;
+        all.path.lull();
         break;
     case seed:
         all.choices = all.junk = {asked.value};

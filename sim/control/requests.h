@@ -9,6 +9,7 @@ namespace mlx4sim {
 struct control_request {
     enum class kind : uint8_t {
         step,
+        hold,
         resume,
         advance,
         seed,

@@ -123,6 +123,7 @@ struct work : entry {
     uint8_t syndrome;
     bool signalled, fence, strong_order, silent_flush;
     bool pushed;
+    bool rung;     // it had a doorbell of its own
     bool garbled;  // by the defect broken-blueflame
     bool open;     // a read that has not fetched its data, or an atomic not written back
     bool deferred; // its completion was put off
@@ -134,6 +135,7 @@ struct work : entry {
     uint64_t digest;
     uint64_t due;
     uint64_t deadline; // jitter delays nothing beyond this
+    double posted_at;  // on the timing model's critical path
 };
 
 struct send_queue {
@@ -192,6 +194,7 @@ struct qp : card_object, qp_context {
     uint16_t receives_consumed;
     bool last_wqe_due;
     uint64_t wake;
+    qp_load load;
 
     bool reliable() const {
         return type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;

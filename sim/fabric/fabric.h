@@ -69,6 +69,7 @@ struct fabric {
     uint64_t open_violations;
     text first_violation;
     counters counted;
+    critical_path path;
 
     uint64_t earliest_wake;
     uint32_t waiting_count;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sim/fabric/counters.h"
+#include "sim/fabric/load.h"
 #include "sim/fabric/settings.h"
 #include "sim/fabric/table.h"
 
@@ -38,6 +39,7 @@ struct port {
     pkey_list pkeys;
     uint32_t bad_pkeys;
     uint32_t bad_qkeys;
+    port_load load;
     counters counted;
 
     // A port keeps the LID that it was given while its link is down.
@@ -60,6 +62,7 @@ struct adapter {
     bool failed;
     port ports[ports_per_adapter];
     open_atomic atomic;
+    adapter_load load;
     counters counted;
 };
 
@@ -70,6 +73,7 @@ struct node {
     bool booted;
     bool has_real_driver; // which has read the settings once and for all
     bool cut_off;
+    double path_time; // when the latest request landed here, on the critical path
     counters counted;
 };
 

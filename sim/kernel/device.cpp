@@ -101,6 +101,7 @@ int query_device(command& asked) {
     if (asked.take<ib_uverbs_ex_query_device>().comp_mask != 0) {
         return EINVAL;
     }
+    count(asked.card(), counter::firmware_commands); // Linux has cached only the plain form
     constexpr uint64_t timestamp_mask = (uint64_t{1} << 48) - 1;
     const bool has_clock = !asked.set().traits().virtual_function;
     ib_uverbs_ex_query_device_resp generic{};

@@ -33,6 +33,7 @@ int pin_region(context& ctx, uint64_t address, uint64_t length, uint64_t start, 
         pin(ctx, address, length, (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0);
     if (error == 0) {
         count(*ctx.card, counter::registrations);
+        count(*ctx.card, counter::registered_bytes, static_cast<int64_t>(length));
         watch_for_unmapping(ctx, address, length);
     }
     return error;

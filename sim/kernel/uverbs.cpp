@@ -20,41 +20,42 @@ struct handler {
     uint32_t number;
     const char* name;
     int (*run)(command&);
+    int firmware_commands; // that Linux usually issues for it
     unsigned kind;
 };
 
 // clang-format off
 constexpr handler handlers[] = {
-    {IB_USER_VERBS_CMD_GET_CONTEXT,         "get_context",         get_context,         plain},
-    {IB_USER_VERBS_CMD_QUERY_DEVICE,        "query_device",        query_device,        has_extended_form},
-    {IB_USER_VERBS_CMD_QUERY_PORT,          "query_port",          query_port,          plain},
-    {IB_USER_VERBS_CMD_ALLOC_PD,            "alloc_pd",            alloc_pd,            plain},
-    {IB_USER_VERBS_CMD_DEALLOC_PD,          "dealloc_pd",          dealloc_pd,          releases},
-    {IB_USER_VERBS_CMD_REG_MR,              "reg_mr",              reg_mr,              plain},
-    {IB_USER_VERBS_CMD_REREG_MR,            "rereg_mr",            rereg_mr,            plain},
-    {IB_USER_VERBS_CMD_DEREG_MR,            "dereg_mr",            dereg_mr,            releases},
-    {IB_USER_VERBS_CMD_ALLOC_MW,            "alloc_mw",            alloc_mw,            plain},
-    {IB_USER_VERBS_CMD_DEALLOC_MW,          "dealloc_mw",          dealloc_mw,          releases},
-    {IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, "create_comp_channel", create_comp_channel, plain},
-    {IB_USER_VERBS_CMD_CREATE_CQ,           "create_cq",           create_cq,           has_extended_form},
-    {IB_USER_VERBS_CMD_RESIZE_CQ,           "resize_cq",           resize_cq,           plain},
-    {IB_USER_VERBS_CMD_DESTROY_CQ,          "destroy_cq",          destroy_cq,          releases},
-    {IB_USER_VERBS_CMD_CREATE_SRQ,          "create_srq",          create_srq,          plain},
-    {IB_USER_VERBS_CMD_CREATE_XSRQ,         "create_xsrq",         create_xsrq,         plain},
-    {IB_USER_VERBS_CMD_MODIFY_SRQ,          "modify_srq",          modify_srq,          plain},
-    {IB_USER_VERBS_CMD_QUERY_SRQ,           "query_srq",           query_srq,           plain},
-    {IB_USER_VERBS_CMD_DESTROY_SRQ,         "destroy_srq",         destroy_srq,         releases},
-    {IB_USER_VERBS_CMD_OPEN_XRCD,           "open_xrcd",           open_xrcd,           plain},
-    {IB_USER_VERBS_CMD_CLOSE_XRCD,          "close_xrcd",          close_xrcd,          releases},
-    {IB_USER_VERBS_CMD_CREATE_QP,           "create_qp",           create_qp,           has_extended_form},
-    {IB_USER_VERBS_CMD_OPEN_QP,             "open_qp",             open_qp,             plain},
-    {IB_USER_VERBS_CMD_MODIFY_QP,           "modify_qp",           modify_qp,           plain},
-    {IB_USER_VERBS_CMD_QUERY_QP,            "query_qp",            query_qp,            plain},
-    {IB_USER_VERBS_CMD_DESTROY_QP,          "destroy_qp",          destroy_qp,          releases},
-    {IB_USER_VERBS_CMD_ATTACH_MCAST,        "attach_mcast",        attach_mcast,        plain},
-    {IB_USER_VERBS_CMD_DETACH_MCAST,        "detach_mcast",        detach_mcast,        releases},
-    {IB_USER_VERBS_EX_CMD_CREATE_FLOW,      "create_flow",         create_flow,         has_extended_form},
-    {IB_USER_VERBS_EX_CMD_DESTROY_FLOW,     "destroy_flow",        destroy_flow,        has_extended_form | releases},
+    {IB_USER_VERBS_CMD_GET_CONTEXT,         "get_context",         get_context,         0, plain},
+    {IB_USER_VERBS_CMD_QUERY_DEVICE,        "query_device",        query_device,        0, has_extended_form},
+    {IB_USER_VERBS_CMD_QUERY_PORT,          "query_port",          query_port,          1, plain},
+    {IB_USER_VERBS_CMD_ALLOC_PD,            "alloc_pd",            alloc_pd,            0, plain},
+    {IB_USER_VERBS_CMD_DEALLOC_PD,          "dealloc_pd",          dealloc_pd,          0, releases},
+    {IB_USER_VERBS_CMD_REG_MR,              "reg_mr",              reg_mr,              1, plain},
+    {IB_USER_VERBS_CMD_REREG_MR,            "rereg_mr",            rereg_mr,            2, plain},
+    {IB_USER_VERBS_CMD_DEREG_MR,            "dereg_mr",            dereg_mr,            1, releases},
+    {IB_USER_VERBS_CMD_ALLOC_MW,            "alloc_mw",            alloc_mw,            1, plain},
+    {IB_USER_VERBS_CMD_DEALLOC_MW,          "dealloc_mw",          dealloc_mw,          1, releases},
+    {IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, "create_comp_channel", create_comp_channel, 0, plain},
+    {IB_USER_VERBS_CMD_CREATE_CQ,           "create_cq",           create_cq,           1, has_extended_form},
+    {IB_USER_VERBS_CMD_RESIZE_CQ,           "resize_cq",           resize_cq,           1, plain},
+    {IB_USER_VERBS_CMD_DESTROY_CQ,          "destroy_cq",          destroy_cq,          1, releases},
+    {IB_USER_VERBS_CMD_CREATE_SRQ,          "create_srq",          create_srq,          1, plain},
+    {IB_USER_VERBS_CMD_CREATE_XSRQ,         "create_xsrq",         create_xsrq,         1, plain},
+    {IB_USER_VERBS_CMD_MODIFY_SRQ,          "modify_srq",          modify_srq,          1, plain},
+    {IB_USER_VERBS_CMD_QUERY_SRQ,           "query_srq",           query_srq,           1, plain},
+    {IB_USER_VERBS_CMD_DESTROY_SRQ,         "destroy_srq",         destroy_srq,         1, releases},
+    {IB_USER_VERBS_CMD_OPEN_XRCD,           "open_xrcd",           open_xrcd,           1, plain},
+    {IB_USER_VERBS_CMD_CLOSE_XRCD,          "close_xrcd",          close_xrcd,          1, releases},
+    {IB_USER_VERBS_CMD_CREATE_QP,           "create_qp",           create_qp,           0, has_extended_form},
+    {IB_USER_VERBS_CMD_OPEN_QP,             "open_qp",             open_qp,             0, plain},
+    {IB_USER_VERBS_CMD_MODIFY_QP,           "modify_qp",           modify_qp,           1, plain},
+    {IB_USER_VERBS_CMD_QUERY_QP,            "query_qp",            query_qp,            1, plain},
+    {IB_USER_VERBS_CMD_DESTROY_QP,          "destroy_qp",          destroy_qp,          1, releases},
+    {IB_USER_VERBS_CMD_ATTACH_MCAST,        "attach_mcast",        attach_mcast,        3, plain},
+    {IB_USER_VERBS_CMD_DETACH_MCAST,        "detach_mcast",        detach_mcast,        3, releases},
+    {IB_USER_VERBS_EX_CMD_CREATE_FLOW,      "create_flow",         create_flow,         1, has_extended_form},
+    {IB_USER_VERBS_EX_CMD_DESTROY_FLOW,     "destroy_flow",        destroy_flow,        1, has_extended_form | releases},
 };
 // clang-format on
 
@@ -78,6 +79,7 @@ int dispatch(const handler& verb, command& asked) {
         return EIO;
     }
     const int error = verb.run(asked);
+    count(card, counter::firmware_commands, error == 0 ? verb.firmware_commands : 0);
     if (!shared().held) {
         run_due_work();
     }

@@ -145,6 +145,7 @@ command_status execute(firmware& state, firmware_command& asked) {
     const command_entry* known =
         std::ranges::find(command_table, asked.opcode, &command_entry::opcode);
     count(state.card, counter::commands);
+    count(state.card, counter::firmware_commands);
     if (known == std::end(command_table)) {
         os::complain(
             name_of(state.card).add(": firmware command 0x%x is not modelled", asked.opcode));

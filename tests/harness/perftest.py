@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Runs ucx_perftest's server and client against each other, on two emulated nodes."""
+"""Runs a benchmark's server and client against each other, on two emulated nodes."""
 
 import socket
 
 from .jobs import Transport
-from .process import Command, Result
+from .process import Command, Result, run_sim
 from .stack import Stack
 
 # Arguments: the port, then the command. The client starts once the server listens.
@@ -23,6 +23,11 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def run_pair(command: str, sim: Command = ()) -> Result:
+    """One of perftest's or rdma-core's programs. The server is on node 0, the client on node 1."""
+    return run_sim(["sh", "-c", _BOTH_SIDES, "sh", free_port(), *command.split()], sim=sim)
 
 
 def run_perftest(stack: Stack, transport: Transport, test: Command, iterations: int) -> Result:

@@ -11,6 +11,7 @@ sim_test_sources = \
 	tests/sim/protocol_test.cpp \
 	tests/sim/rig.cpp \
 	tests/sim/rig.h \
+	tests/sim/timing_test.cpp \
 	tests/sim/traps_test.cpp \
 	tests/sim/violations_test.cpp \
 	tests/sim/xrc_test.cpp

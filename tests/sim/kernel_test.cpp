@@ -272,5 +272,25 @@ TEST_F(kernel, event_files_that_signal_are_closed_whole_and_in_silence) {
     EXPECT_EQ(open_descriptors(), before);
 }
 
+// The least of a few tries, because Linux also maps tables on first use, and polls its ports.
+TEST_F(kernel, verbs_cost_the_firmware_commands_that_linux_issues) {
+    open_both();
+    const auto commands_of = [](const std::function<void()>& verbs) {
+        int64_t least = INT64_MAX;
+        for (int attempt = 0; attempt < 4; ++attempt) {
+            const growth issued("firmware_commands", 0);
+            verbs();
+            least = std::min(least, issued());
+        }
+        return least;
+    };
+    EXPECT_EQ(commands_of([&] { own(ibv_alloc_pd(a.ctx), ibv_dealloc_pd); }), 0);
+    EXPECT_EQ(commands_of([&] { own(ibv_reg_mr(a.pd, a.memory, 8, 0), ibv_dereg_mr); }), 1);
+    EXPECT_EQ(commands_of([&] { create_srq(a); }), 1);
+    EXPECT_EQ(commands_of([&] { a.port(); }), 1);
+    // Three transitions, and two queries of the port: libmlx4's and the rig's.
+    EXPECT_EQ(commands_of([&] { connected(); }), 5);
+}
+
 } // namespace
 } // namespace rig

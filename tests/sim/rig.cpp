@@ -287,7 +287,8 @@ void test::SetUp() {
         for (const char* standard :
              {"model=cx3", "adapters=1", "infinihost=off", "port1=ib", "port2=down", "subnet1=0",
               "subnet2=0", "lmc=0", "mtu=auto", "pkeys=ffff", "vlans=none", "cqe_size=64",
-              "blueflame=on", "xrc=on", "first_qpn=0x200"}) {
+              "blueflame=on", "xrc=on", "first_qpn=0x200", "link_speed=auto", "link_width=4",
+              "pcie_gen=3", "pcie_width=8"}) {
             set(standard);
         }
     }

@@ -2,28 +2,10 @@
 # rdma-core's and perftest's own programs and tests, unmodified, on the emulator.
 
 import os
-import socket
 
 import pytest
 from harness import pyverbs, run_sim
-
-# The client starts once the server's port is listening: state 0A in the kernel's tables.
-SERVER_AND_CLIENT = """
-port=$1; shift
-MLX4SIM_NODE=0 "$@" -p "$port" & server=$!
-until grep -qs ":$(printf %04X "$port") [0:]* 0A" /proc/net/tcp /proc/net/tcp6; do
-    kill -0 $server || exit 1
-    sleep 0.01
-done
-MLX4SIM_NODE=1 "$@" -p "$port" localhost && wait $server
-"""
-
-
-def run_pair(command, sim=()):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    return run_sim(["sh", "-c", SERVER_AND_CLIENT, "sh", port, *command.split()], sim=sim)
+from harness.perftest import run_pair
 
 
 @pytest.mark.parametrize("command, counter, sim", [
