@@ -17,8 +17,8 @@ bench_uct_bench_SOURCES = \
 	bench/stopped_clock.h \
 	tools/uct/objects.cpp
 bench_uct_bench_LDADD = $(UCX_LIBS) $(VERBS_LIBS) $(BENCHMARK_LIBS) -ldl
-EXTRA_DIST += $(srcdir)/bench/*.py $(srcdir)/bench/*.json bench/mpi_pair.cpp \
-	bench/opal.h bench/shmem_and_mpi.cpp bench/ucp_sweep.cpp
+EXTRA_DIST += $(srcdir)/bench/*.py bench/baseline.json bench/scorecard.tsv bench/cells.h \
+	bench/host_tally.h bench/lockstep.h bench/mpi_patterns.cpp bench/shmem_patterns.cpp
 CLEANFILES += bench/uct_bench
 
 .PHONY: bench-programs

@@ -1,17 +1,16 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Lays results out as Markdown tables, which read as well in a terminal."""
+"""Lays the counts of UCT's calls out as Markdown tables, which read as well in a terminal."""
 
 from typing import Any, Callable, Sequence
 
-from .rows import (BUS_ROWS, CONNECTED, ENDPOINT_GOAL, IDLE_GOAL, MOST_CQES, MPI_ROWS, MPI_STACKS,
-                   MPI_XRC_ALLOWANCE, READ_FREE_ROWS, ROUND_TRIPS, ROWS, STOCK_OF, SWEEP_COSTS,
-                   SWEEP_KINDS, SWEEP_SIZES, TIMED_ROWS, TRANSPORTS, XRC_ALLOWANCE)
+from .rows import (BUS_ROWS, CONNECTED, ENDPOINT_GOAL, IDLE_GOAL, READ_FREE_ROWS, ROWS, STOCK_OF,
+                   TIMED_ROWS, TRANSPORTS, XRC_ALLOWANCE)
 
 Results = dict[str, Any]
 UNSET = "unset"
 
 
-def _table(title: str, lines: list[list[str]], missed: Sequence[str] = ()) -> str:
+def table(title: str, lines: list[list[str]], missed: Sequence[str] = ()) -> str:
     widths = [max(len(line[i]) for line in lines) for i in range(len(lines[0]))]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     text = f"### {title}\n\n"
@@ -51,59 +50,7 @@ def _comparison(title: str, costs: dict[str, dict[str, float]], titles: dict[str
             missed += _excesses(costs, row)
         if cost:
             lines.append([row_title, *cells.values()])
-    return _table(title, lines, missed)
-
-
-def _mpi(version: str, figures: Results) -> str:
-    """Ratios are to the better peer. CQEs are per message, of which an operation has two."""
-    stack = MPI_STACKS[version]
-    transports = [name for name in (*stack.peers, *CONNECTED) if name in figures]
-    lines, missed = [["", *transports]], []
-    for row in (row for row in MPI_ROWS if row in figures[transports[0]]):
-        cost = {name: figures[name][row]["instructions"] for name in transports}
-        cqes = {name: figures[name][row]["cqes"] / 2 for name in transports}
-        best = min((cost[name] for name in stack.peers if name in cost), default=None)
-        ratios = {name: best / cost[name] for name in CONNECTED if best and name in cost}
-        lines.append([MPI_ROWS[row], *(
-            f"{cost[name]:,.0f}{f' ({ratios[name]:.2f}x)' if name in ratios else ''}"
-            f" / {cqes[name]:.2f}" for name in transports)])
-        if row not in ROUND_TRIPS:
-            continue
-        if ratios.get("rc_mlx4", stack.goal) < stack.goal:
-            missed.append(f"rc_mlx4, {MPI_ROWS[row]}: {ratios['rc_mlx4']:.2f}x, not {stack.goal}x")
-        if cost.keys() >= set(CONNECTED) and \
-                (excess := cost["xrc_mlx4"] / cost["rc_mlx4"]) > MPI_XRC_ALLOWANCE:
-            missed.append(f"xrc_mlx4, {MPI_ROWS[row]}: {excess:.2f} times rc_mlx4, "
-                          f"not {MPI_XRC_ALLOWANCE}")
-        missed += [f"{name}, {MPI_ROWS[row]}: {cqes[name]:.2f} CQEs, not {MOST_CQES}"
-                   for name in CONNECTED if cqes.get(name, 0) > MOST_CQES]
-    return _table(f"MPI on {stack.title}: instructions / CQEs per message", lines, missed)
-
-
-def _size(size: int) -> str:
-    return f"{size >> 20} MiB" if size >= 1 << 20 else f"{size >> 10} KiB"
-
-
-def _sweep(figures: Results) -> str:
-    """Shows the instructions, and of the other costs those that exceed stock's."""
-    transports = [name for name in TRANSPORTS if name in figures]
-    measured = figures[transports[0]]
-    lines = [["", *(f"{kind}s" for kind in SWEEP_KINDS)]]
-    for size in SWEEP_SIZES:
-        rows = [f"{kind}_{size}" for kind in SWEEP_KINDS]
-        if not measured.keys().isdisjoint(rows):
-            lines.append([_size(size), *(
-                " / ".join(f"{figures[name][row]['instructions']:,.0f}" for name in transports)
-                if row in measured else "-" for row in rows)])
-    missed = []
-    for name in (name for name in CONNECTED if figures.keys() >= {name, "rc_verbs"}):
-        for row in measured:
-            kind, size_in_bytes = row.split("_")
-            ours, stock = figures[name][row], figures["rc_verbs"][row]
-            missed += [f"{name}, a {kind} of {_size(int(size_in_bytes))}: {ours[cost]:,.2f} "
-                       f"{words}, not {stock[cost]:,.2f}" for cost, words in SWEEP_COSTS.items()
-                       if round(ours[cost], 2) > round(stock[cost], 2)]
-    return _table("Long transfers: instructions of " + " / ".join(transports), lines, missed)
+    return table(title, lines, missed)
 
 
 def _bus(work: Results) -> str:
@@ -118,7 +65,7 @@ def _bus(work: Results) -> str:
     missed = [f"{name}, {ROWS[row].title}: {reads:.2f} DMA reads, not none"
               for name in CONNECTED for row in READ_FREE_ROWS if row in work.get(name, {})
               and round(reads := work[name][row]["all_dma_reads"], 2) > 0]
-    return _table("Bus work per message, on both nodes", lines, missed)
+    return table("Bus work per message, on both nodes", lines, missed)
 
 
 def _commands(commands: dict[str, float]) -> str:
@@ -135,7 +82,7 @@ def _footprint(sizes: Results) -> str:
         ranks = [sizes[name][size] for name in transports]
         lines.append([size, *(f"{rank['qps']:.1f} / {rank['pinned_bytes'] / 2**20:.1f}"
                               for rank in ranks)])
-    return _table("All-to-all: QPs / pinned MiB per rank", lines)
+    return table("All-to-all: QPs / pinned MiB per rank", lines)
 
 
 def bytes_per_endpoint(sizes: Results) -> float:
@@ -161,12 +108,10 @@ def _memory(results: Results) -> str:
 
 def tables(results: Results) -> str:
     titles = {name: row.title for name, row in ROWS.items()}
-    parts = [_mpi(version, figures) for version, figures in results.get("mpi", {}).items()]
+    parts = []
     if "instructions" in results:
         parts.append(_comparison("Instructions per operation", results["instructions"], titles,
                                  lambda row: ROWS[row].goals, bounded=True))
-    if "sweep" in results:
-        parts.append(_sweep(results["sweep"]))
     if "nanoseconds" in results:
         parts.append(_comparison("Host nanoseconds per operation", results["nanoseconds"], titles,
                                  lambda row: TIMED_ROWS[row]))

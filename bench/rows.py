@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""What is measured, beside which stock transport, and the least ratio that we aim for."""
+"""What is measured of UCT's calls, beside which stock transport, and the ratio that we aim for."""
 
 from dataclasses import dataclass, field
 
 from harness.jobs import RC, STOCK_RC, STOCK_UD, UD, XRC
-from harness.stack import NEWEST
 
 TRANSPORTS = {transport.name: transport for transport in (STOCK_RC, RC, XRC, STOCK_UD, UD)}
 STOCK_OF = {"rc_mlx4": "rc_verbs", "xrc_mlx4": "rc_verbs", "ud_mlx4": "ud_verbs"}
+CONNECTED = ("rc_mlx4", "xrc_mlx4")
 
 # xrc_mlx4 may take this much more than rc_mlx4.
 XRC_ALLOWANCE = 1.2
@@ -21,7 +21,6 @@ BUSY_ALLOWANCE = 1.25
 class Row:
     title: str
     goals: dict[str, float] = field(default_factory=dict)  # stock's instructions over ours
-    whole_stack: bool = False
     needs_rdma: bool = False
     like: str = ""  # for a row with 1,024 endpoints, the same with one
     allowance: float = GROWTH_ALLOWANCE
@@ -59,8 +58,6 @@ ROWS = {
                            allowance=BUSY_ALLOWANCE),
     "send_and_reap_many": Row("send and reap, 1,024 busy", like="send_and_reap_64",
                               allowance=BUSY_ALLOWANCE),
-    "mpi_send_recv": Row("MPI_Send + MPI_Recv, 8 B", {"rc_mlx4": 1.7}, whole_stack=True),
-    "shmem_long_p": Row("shmem_long_p", {"rc_mlx4": 2}, whole_stack=True, needs_rdma=True),
 }
 
 # Only rows with many calls between two readings of the clock are worth timing.
@@ -70,36 +67,6 @@ BUS_ROWS = ["am_short_8", "am_short_64", "am_bcopy_8", "message_180", "put_short
             "send_and_reap_64"]
 # A lone message of these lengths costs RC and XRC no DMA read, on either node.
 READ_FREE_ROWS = ["am_short_8", "am_short_64", "am_bcopy_8", "message_180"]
-CHART_ROWS = ["am_short_8", "put_short_8", "fetch_add_64", "idle_progress", "receive_1",
-              "send_and_reap_64", "mpi_send_recv", "shmem_long_p"]
-
-# Open MPI 4's own transport for these adapters, which does not use UCX.
-OPENIB = "openib"
-CONNECTED = ("rc_mlx4", "xrc_mlx4")
-
-
-@dataclass(frozen=True)
-class MpiStack:
-    title: str
-    peers: tuple[str, ...]
-    goal: float  # for each round trip: the better peer's instructions over rc_mlx4's
-
-
-DEBIANS = "1.13"
-MPI_STACKS = {DEBIANS: MpiStack("UCX 1.13 and Open MPI 4.1", ("rc_verbs", OPENIB), 1.7),
-              NEWEST: MpiStack(f"UCX {NEWEST} and Open MPI 5", ("rc_verbs",), 1.5)}
-ROUND_TRIPS = {f"round_trip_{size}": f"{size:,} B" for size in (8, 64, 128, 256, 512, 1000)}
-MPI_ROWS = {**{row: f"round trip, {size}" for row, size in ROUND_TRIPS.items()},
-            "window_64": "a message in a window of 64"}
-MPI_XRC_ALLOWANCE = 1.05
-MOST_CQES = 0.05  # for each message of a round trip, on both nodes together
-
-SWEEP_KINDS = ("message", "put", "get")
-SWEEP_SIZES = [2048 << step for step in range(12)]
-SWEEP_ROWS = [f"{kind}_{size}" for kind in SWEEP_KINDS for size in SWEEP_SIZES]
-# Ours may have no more of these than rc_verbs.
-SWEEP_COSTS = {"instructions": "instructions", "copied_bytes": "copied bytes", "cqes": "CQEs",
-               "registrations": "registrations"}
 
 # (nodes, ranks per node) of the all-to-all jobs.
 JOB_SIZES = [(2, 2), (4, 4), (8, 8), (16, 16)]

@@ -38,16 +38,6 @@ def test_table_names_a_cost_that_grows_with_the_endpoints():
     assert "- ud_mlx4, am_short, 1,024 busy: 1.50 times one endpoint, not 1.25" in text
 
 
-def test_mpi_table_compares_with_the_better_peer():
-    costs = {"rc_verbs": (2400, 2), "openib": (1600, 0), "rc_mlx4": (1000, 0.2)}
-    text = report.tables({"mpi": {"1.13": {
-        name: {"round_trip_8": {"instructions": count, "cqes": cqes}}
-        for name, (count, cqes) in costs.items()}}})
-    assert [line for line in text.splitlines() if line.startswith("- ")] == [
-        "- rc_mlx4, round trip, 8 B: 1.60x, not 1.7x",
-        "- rc_mlx4, round trip, 8 B: 0.10 CQEs, not 0.05"]
-
-
 def run_osu(folder, *options):
     return run(sourcing(BUILD / "env.sh", [SOURCE / "contrib/run-osu", folder, *options]),
                env=MPI_ENVIRONMENT, check=False)

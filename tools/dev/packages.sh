@@ -16,7 +16,7 @@ packages_for() {
     ci) echo git environment-modules clang libstdc++-12-dev-{arm64,ppc64el}-cross ;;
     parity) echo lammps python3-mpi4py python3-numpy libcoarrays-openmpi-dev scalapack-mpi-test \
         mpich libmpich-dev ;;
-    bench) echo libbenchmark-dev valgrind python3-pytest ;;
+    bench) echo libbenchmark-dev valgrind python3-pytest perftest ;;
     lint) echo git clang-format clang-tidy shellcheck flake8 mypy ;;
     esac
 }
