@@ -59,10 +59,15 @@ def _operations(cell: Cell) -> int:
     return 1 if cell.pattern == START_UP else cell.steps * PATTERNS[cell.pattern].operations
 
 
-def _cost_repeats(job: Job, cell: Cell) -> bool:
-    """With few operations, one rare event moves the mean. And real timers decide which thread
-    receives our datagrams, which also carry 32-bit atomics."""
-    return _operations(cell) >= 32 and job.setup.transport in CONNECTED and cell.size != 4
+def _is_datagrams(job: Job, cell: Cell) -> bool:
+    """Ours also carry 32-bit atomics. Real timers decide which thread receives them, and with that
+    the instructions and some of the acknowledgements."""
+    return job.setup.transport not in CONNECTED or cell.size == 4
+
+
+def _slack(job: Job, cell: Cell) -> float:
+    """Where a cell's steps begin is partly chance, so each end may have a rare event more."""
+    return (0.25 if _is_datagrams(job, cell) else SLACK) + 2 / _operations(cell)
 
 
 def cells(scores: Scores, gated: list[Job]) -> Table:
@@ -71,9 +76,11 @@ def cells(scores: Scores, gated: list[Job]) -> Table:
     for job in (job for job in gated if job.setup.transport in STOCK_OF):
         for cell in (*job.cells, Cell(START_UP, job.group.ranks)):
             if figures := scores.get((job.setup, cell)):
-                leads = CELL_RATIOS if _cost_repeats(job, cell) else ()
+                # With few operations, one rare event moves the mean.
+                repeats = _operations(cell) >= 32 and not _is_datagrams(job, cell)
+                leads = CELL_RATIOS if repeats else ()
                 table[f"{job.setup} {cell}"] = {
-                    "operations": _operations(cell),
+                    "slack": round(_slack(job, cell), 3),
                     **{f"lead_in_{name}": round(over_better_peer(scores, job.setup, cell, name), 2)
                        for name in leads},
                     **{name: round(figures[name], 2) for name in CELL_COUNTS if name in figures}}
@@ -81,13 +88,12 @@ def cells(scores: Scores, gated: list[Job]) -> Table:
 
 
 def worse_cells(recorded: Table, measured: Table) -> list[str]:
-    """Where a cell's steps begin is partly chance, so each rank may have a rare event more."""
     worse = []
     for cell, figures in recorded.items():
         leads = {name: value for name, value in figures.items() if name.startswith("lead_in_")}
         own = {name: value for name, value in figures.items() if name in CELL_COUNTS}
         worse += regressions({cell: leads}, measured)
-        worse += excesses({cell: own}, measured, SLACK + 2 / figures["operations"])
+        worse += excesses({cell: own}, measured, figures["slack"])
     return worse
 
 

@@ -96,6 +96,7 @@ public:
     int before_waiting(int fd, int timeout_ms) {
         constexpr int longest_wait_ms = 10; // so that it soon sees that it is wanted
         host.count_this_thread(false);
+        has_the_turn = false;
         fd_ = fd;
         exists_ = true;
         if (!is_wanted_) {
@@ -103,9 +104,12 @@ public:
         }
         parked_.release();
         woken_.acquire();
+        has_the_turn = is_wanted_;
         host.count_this_thread(std::exchange(is_counted_, false));
         return 0;
     }
+
+    static inline thread_local bool has_the_turn = false;
 
 private:
     std::atomic<bool> exists_ = false, is_wanted_ = false;
@@ -398,6 +402,19 @@ unsigned ucp_worker_progress(void* worker) {
         bench::lockstep::is_on ? polls::was_idle(worker) : static_cast<void>(sched_yield());
     }
     return events;
+}
+
+// A transport naps while it waits for a request to its own memory, which a held adapter would
+// never run. The critical path has the price of that wait, and the nap is free.
+int nanosleep(const timespec* length, timespec* left) {
+    static auto* const real = bench::original<decltype(nanosleep)>("nanosleep");
+    if (!bench::lockstep::is_on && !bench::async_thread::has_the_turn) {
+        return real(length, left);
+    }
+    const bool was_counting = bench::host.count_this_thread(false);
+    mlx4sim_step();
+    bench::host.count_this_thread(was_counting);
+    return 0;
 }
 
 int epoll_wait(int fd, epoll_event* events, int most, int timeout_ms) {

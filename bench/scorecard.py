@@ -18,6 +18,8 @@ from .measure import COUNTING, OUTPUT, Figures, callgrind, printed
 PROFILES = OUTPUT / "profiles"
 TIMEOUT = 600
 BUSY_TIMES = ("adapter_ns", "pcie_ns", "link_ns")
+# This waits for the adapter, which is held meanwhile. The critical path has the price of the wait.
+SPINS = "loopback::next_completion"
 # callgrind counts calls, system calls too, even while it is not collecting. These wrappers have no
 # loop, so their busiest instruction ran once for each call.
 SYSTEM_CALLS = re.compile(r"syscall|read|write|ioctl|poll|epoll_wait|epoll_ctl|eventfd_(read|write)"
@@ -98,7 +100,7 @@ def read_dump(text: str, left_out: str) -> dict[str, int]:
     for line in text.splitlines():
         if line[:1].isalpha() and (found := re.match(r"(c?(ob|fn))=\((\d+)\) ?(.*)", line)):
             place[found[1]] = names.setdefault((found[2], found[3]), found[4])
-            is_counted = not re.search(left_out, place["ob"])
+            is_counted = not re.search(left_out, place["ob"]) and SPINS not in place["fn"]
             is_wrapper = "libc.so" in place["ob"] and bool(SYSTEM_CALLS.fullmatch(place["fn"]))
         elif line.startswith(("0x", "+", "-", "*")) and is_counted and not is_callees_cost:
             executions = int(line.split()[2])  # after the instruction's address and line
