@@ -21,6 +21,8 @@ using ep_operation = raw::ep_operation;
 // From 1.14, UCX's own transports add the PCIe bus's delays to their estimates. Ours must then add
 // them too, since UCP compares the two.
 inline constexpr bool estimates_include_bus = MLX4_UCX_MINOR >= 14;
+// From 1.16, UCP compares the estimates of all protocols. Before, each threshold has a formula.
+inline constexpr bool ucp_estimates_protocols = MLX4_UCX_MINOR >= 16;
 
 // Times are in seconds, bandwidth in bytes a second.
 struct perf_estimate {

@@ -27,6 +27,11 @@ inline int launcher_size() {
     return first_number_in({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"});
 }
 
+inline int launcher_local_size() {
+    return first_number_in(
+        {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"});
+}
+
 // The same for all processes of one launch. Empty if the launcher gives none.
 inline std::string launcher_job() {
     const char* job = std::getenv("SLURM_JOB_ID");

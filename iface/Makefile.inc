@@ -26,6 +26,8 @@ iface_sources = \
 	iface/clock.cpp \
 	iface/clock.h \
 	iface/counters.h \
+	iface/estimates.cpp \
+	iface/estimates.h \
 	iface/event_dispatcher.cpp \
 	iface/event_dispatcher.h \
 	iface/failure.cpp \

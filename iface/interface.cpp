@@ -153,28 +153,11 @@ void interface::query_common(uct_iface_attr_t& attr) const noexcept {
 }
 
 abi::perf_estimate interface::estimate_perf(abi::ep_operation operation) const noexcept {
-    // UCX's nominal figures for the bus: telling the adapter, a CQE, and the adapter's fetch of a
-    // payload that is not inline.
-    constexpr double doorbell = 40e-9;
-    constexpr double completion = 20e-9;
-    constexpr double fetch = 350e-9;
-    using enum abi::raw::ep_operation;
-    const bool zcopy = operation == am_zcopy || operation == put_zcopy || operation == get_zcopy;
-    const bool bcopy = operation == am_bcopy || operation == put_bcopy || operation == get_bcopy;
-    const double bus = abi::estimates_include_bus ? 1 : 0;
-    // UCP takes a copied put or get to be as fast as the CPU, whatever the wire. With our own
-    // overhead that would beat zero-copy at every size, so these claim what rc_verbs does.
-    const bool is_rma = (zcopy || bcopy) && operation != am_zcopy && operation != am_bcopy;
-    const double up_to_stock = !is_rma ? 0 : bcopy ? 60e-9 : 55e-9;
     const double share =
         domain_.ports().is_further(port_.number()) ? shared_ports::share_of_further_port : 1;
-    return {.send_pre_overhead = costs_.overhead + bus * up_to_stock,
-            .send_post_overhead = bus * (doorbell + (zcopy ? completion : 0)),
-            .recv_overhead = costs_.overhead,
-            .bandwidth = {.dedicated = 0, .shared = share * port_.bandwidth(costs_.header_bytes)},
-            .latency = {.c = port_.latency() + costs_.extra_latency +
-                             bus * (zcopy || bcopy ? fetch : 0),
-                        .m = 0}};
+    return estimate(
+        operation, costs_,
+        {port_.latency() + costs_.extra_latency, share * port_.bandwidth(costs_.header_bytes)});
 }
 
 std::string interface::describe(const peer_name& peer) const {

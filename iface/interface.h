@@ -7,6 +7,7 @@
 #include "iface/attention.h"
 #include "iface/clock.h"
 #include "iface/counters.h"
+#include "iface/estimates.h"
 #include "iface/host_directory.h"
 #include "iface/settings.h"
 #include "iface/worker_events.h"
@@ -31,13 +32,6 @@ struct iface_request {
 
 // Thrown in place of an interface that must not be used, once a warning has said why.
 struct left_to_stock {};
-
-// What a transport costs, for UCP's choices. Seconds.
-struct transport_costs {
-    double overhead;
-    double extra_latency;
-    unsigned header_bytes;
-};
 
 struct peer_name {
     port_address port{};

@@ -37,7 +37,11 @@ channel_options options_of(const range_check& check, const ud_settings& settings
 
 ud_iface::ud_iface(const iface_request& request, const settings& chosen)
     : interface(request, chosen.ud.ib,
-                {.overhead = 50e-9, .extra_latency = 30e-9, .header_bytes = 24}),
+                {.overhead = 50e-9,
+                 .extra_latency = 30e-9,
+                 .header_bytes = 24,
+                 .stock_overhead = 105e-9,
+                 .stock_fragment = 4080}),
       max_message_(std::min(check().count_or("SEG_SIZE", chosen.ud.ib.seg_size, 256, 1U << 20),
                             mtu_bytes(local_port().address().mtu)) -
                    sizeof(packet_header)),

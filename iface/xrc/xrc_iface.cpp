@@ -8,9 +8,10 @@ namespace mlx4 {
 
 // It claims a higher overhead than RC, so that UCP takes RC in a job within RC's max_num_eps.
 xrc_iface::xrc_iface(const iface_request& request, const settings& chosen)
-    : reliable_iface(request, chosen.reliable,
-                     {.overhead = 25e-9, .extra_latency = 0, .header_bytes = 16},
-                     UCT_IFACE_FLAG_CONNECT_TO_IFACE),
+    : reliable_iface(
+          request, chosen.reliable,
+          {.overhead = 25e-9, .extra_latency = 0, .header_bytes = 16, .cache_misses = 1.1e-6},
+          UCT_IFACE_FLAG_CONNECT_TO_IFACE),
       domain_(request.domain.settings().xrc_domain),
       sessions_(*this, request.params, domain_,
                 check().count_or("RX_SMALL_QUEUE_LEN", chosen.rx_small_queue_len, 16,
