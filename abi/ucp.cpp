@@ -6,6 +6,7 @@
 #include "abi/library.h"
 
 #include <dlfcn.h>
+#include <ucp/api/ucp.h>
 
 #include <atomic>
 #include <cstring>
@@ -75,11 +76,10 @@ ucs_status_t handle_software_atomic(void* worker, void* data, size_t length, uns
     return status;
 }
 
-// From 1.19, UCP can drop a lane from an endpoint, but only with its strong fence. Either of these
-// two settings may turn that fence off.
-bool ucp_reconfigures_endpoints() noexcept {
+// Either of these two settings may turn UCP's strong fence off.
+bool has_strong_fence() noexcept {
     try {
-        return MLX4_UCX_MINOR >= 19 && !read_variable("FENCE_MODE") &&
+        return ucp_fence_can_flush && !read_variable("FENCE_MODE") &&
                !read_variable("PROTO_ENABLE");
     } catch (const std::bad_alloc&) {
         return false;
@@ -108,6 +108,10 @@ std::optional<ucp_worker> ucp_worker::behind(const uct_iface_params_t& params,
     ucp_worker worker;
     worker.handle_ = params.err_handler_arg;
     worker.flush_ = libucp.find<ucs_status_t(void*)>("ucp_worker_flush");
+    worker.start_flush_ = libucp.find<void*(void*, const void*)>("ucp_worker_flush_nbx");
+    worker.progress_ = libucp.find<unsigned(void*)>("ucp_worker_progress");
+    worker.request_status_ = libucp.find<ucs_status_t(void*)>("ucp_request_check_status");
+    worker.free_request_ = libucp.find<void(void*)>("ucp_request_free");
     worker.print_info_ = libucp.find<void(void*, FILE*)>("ucp_worker_print_info");
     if (worker.flush_ == nullptr || worker.print_info_ == nullptr) {
         return std::nullopt;
@@ -122,8 +126,10 @@ std::optional<ucp_worker> ucp_worker::behind(const uct_iface_params_t& params,
         (handler == handle_software_atomic ||
          reinterpret_cast<void*>(handler) == libucp.find<void>("ucp_atomic_req_handler")) &&
         static_cast<void*>(&static_cast<raw::ucp_worker*>(worker.handle_)->async) == lock.handle();
-    worker.survives_one_sided_lanes_ =
-        is_replaced(libucp, "ucp_wireup_msg_prepare") || ucp_reconfigures_endpoints();
+    worker.fences_by_flushing_ = has_strong_fence();
+    // From 1.19 UCP can drop a lane from an endpoint, but only with the strong fence.
+    worker.survives_one_sided_lanes_ = is_replaced(libucp, "ucp_wireup_msg_prepare") ||
+                                       (MLX4_UCX_MINOR >= 19 && worker.fences_by_flushing_);
     return worker;
 }
 
@@ -149,6 +155,20 @@ std::vector<ucp_worker::resource> ucp_worker::atomic_resources() const {
         }
     }
     return found;
+}
+
+void* ucp_worker::start_flush() const noexcept {
+    static constexpr ucp_request_param_t plain{};
+    return start_flush_(handle_, &plain);
+}
+
+void ucp_worker::finish(void* request) const noexcept {
+    if (UCS_PTR_IS_PTR(request)) {
+        while (request_status_(request) == UCS_INPROGRESS) {
+            progress_(handle_);
+        }
+        free_request_(request);
+    }
 }
 
 void ucp_worker::route_software_atomics(atomic_server server) const noexcept {

@@ -28,6 +28,9 @@ struct atomic_verdict {
 // `worker` is the ucp_worker_h that has received the request.
 using atomic_server = atomic_verdict (*)(void* worker, const software_atomic&) noexcept;
 
+// Whether ucp_worker_fence() flushes the worker, unless the user says otherwise.
+inline constexpr bool ucp_fence_can_flush = MLX4_UCX_MINOR >= 16;
+
 class ucp_worker {
 public:
     // One of the worker's interfaces.
@@ -50,6 +53,12 @@ public:
                              raw::ucp_worker_external_event_fd) != 0;
     }
     ucs_status_t flush() const noexcept { return flush_(handle_); }
+    // Makes no progress. Returns null if the worker is flushed, or else something for finish().
+    void* start_flush() const noexcept;
+    // Makes progress until that flush has ended.
+    void finish(void* request) const noexcept;
+    // Whether its fence is a flush because the user has left that choice to UCP.
+    bool fences_by_flushing() const noexcept { return fences_by_flushing_; }
 
     // The interfaces whose atomics the worker offers its peers. It chooses them only after it has
     // opened all its interfaces. Throws.
@@ -68,9 +77,14 @@ public:
 private:
     void* handle_ = nullptr;
     ucs_status_t (*flush_)(void*) = nullptr;
+    void* (*start_flush_)(void*, const void*) = nullptr;
+    unsigned (*progress_)(void*) = nullptr;
+    ucs_status_t (*request_status_)(void*) = nullptr;
+    void (*free_request_)(void*) = nullptr;
     void (*print_info_)(void*, FILE*) = nullptr;
     raw::ucp_am_handler* atomic_handler_ = nullptr;
     bool is_known_ = false;
+    bool fences_by_flushing_ = false;
     bool survives_one_sided_lanes_ = false;
 };
 

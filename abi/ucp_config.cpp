@@ -2,6 +2,10 @@
 // Finds a member of UCP's private settings through the table that describes them.
 #include "abi/ucp_config.h"
 
+#include "abi/config.h"
+
+#include <algorithm>
+#include <array>
 #include <string_view>
 
 namespace mlx4::abi {
@@ -24,6 +28,15 @@ ucs_config_allow_list_t* transport_list_in(void* ucp_config) noexcept {
         }
     }
     return nullptr;
+}
+
+bool allows_shared_memory() {
+    const std::string list = read_variable("TLS").value_or("all");
+    const auto has = [&](const char* word) { return list.find(word) != std::string::npos; };
+    return has("^") ? !has("sm") && !has("shm")
+                    : std::ranges::any_of(std::array{"all", "sm", "shm", "mm", "posix", "sysv",
+                                                     "xpmem", "cma", "knem"},
+                                          has);
 }
 
 } // namespace mlx4::abi

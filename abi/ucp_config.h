@@ -12,4 +12,7 @@ inline constexpr bool exclusion_ignores_aux = MLX4_UCX_MINOR < 15;
 // Null if UCP has not registered the table by which it reads its settings.
 ucs_config_allow_list_t* transport_list_in(void* ucp_config) noexcept;
 
+// False if UCX_TLS leaves no transport through shared memory. Throws.
+bool allows_shared_memory();
+
 } // namespace mlx4::abi

@@ -103,9 +103,10 @@ struct request_route {
 };
 
 struct request_flags {
-    bool signal = false;    // asks for a completion; without, the queue decides
-    bool fence = false;     // waits for the reads and atomics before it
-    bool solicited = false; // raises an event at a receiver that has asked only for those
+    bool signal = false;       // asks for a completion; without, the queue decides
+    bool fence = false;        // waits for the reads and atomics before it
+    bool before_flush = false; // is signalled while the queue expects a flush to follow
+    bool solicited = false;    // raises an event at a receiver that has asked only for those
 };
 
 // Where a datagram goes. path_cache makes them.

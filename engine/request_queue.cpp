@@ -31,6 +31,15 @@ request_queue::request_queue(ibv_qp* qp, unsigned signal_period, unsigned reserv
     }
 }
 
+// The fast path does not record the signals that expect_flush() adds, so the WQE is asked.
+bool request_queue::is_covered() noexcept {
+    const ctrl_seg& last = segment_at<ctrl_seg>(wq_.slot(head() - 1), 0);
+    if (unsignalled() > 0 && (last.srqn_flags.host() & ctrl_seg::signal) != 0) {
+        last_signal_ = head() - 1;
+    }
+    return unsignalled() == 0;
+}
+
 // Rule: the word that opens a later chunk is written last.
 void request_queue::post(const saved_request& request) noexcept {
     wq_.prepare(1);

@@ -32,9 +32,16 @@ public:
     unsigned outstanding() const noexcept { return wq_.outstanding(); }
     bool is_outstanding(uint16_t index) const noexcept { return wq_.is_outstanding(index); }
     unsigned room() const noexcept { return wq_.room(); }
-    // How many of the last requests no completion will cover.
+    // How many of the last requests, at most, no completion will cover.
     unsigned unsignalled() const noexcept {
         return static_cast<uint16_t>(head() - 1 - last_signal_);
+    }
+
+    // Whether a completion will cover all that is posted.
+    bool is_covered() noexcept;
+    // Has the requests that are flagged `before_flush` signalled, or no longer.
+    void expect_flush(bool expects) noexcept {
+        flush_signal_ = as_word(be32(expects ? ctrl_seg::signal : 0), be32(0));
     }
 
     // The fast path: try_claim(), write the request at next(), and post_claimed().
@@ -112,7 +119,8 @@ private:
                                    request_flags flags) noexcept {
         const be32 bits((flags.signal ? ctrl_seg::signal : 0) |
                         (flags.solicited ? ctrl_seg::solicited : 0));
-        const uint64_t words = std::bit_cast<uint64_t>(route) | as_word(bits, be32(0));
+        const uint64_t words = std::bit_cast<uint64_t>(route) | as_word(bits, be32(0)) |
+                               (flags.before_flush ? flush_signal_ : 0);
         std::memcpy(wqe + offsetof(ctrl_seg, srqn_flags), &words, sizeof words);
         send_wq::write_size(wqe, shape.units_ | (flags.fence ? ctrl_seg::fence : 0));
         if (flags.signal) {
@@ -133,6 +141,7 @@ private:
     }
 
     send_wq wq_;
+    uint64_t flush_signal_ = 0;
     int run_ = 0;
     uint16_t last_signal_ = UINT16_MAX;
     uint16_t unannounced_ = 0;

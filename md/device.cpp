@@ -107,6 +107,14 @@ auto explaining_shortage(const std::string& otherwise, Create&& create) {
 
 } // namespace
 
+bool is_only_rdma_device() noexcept {
+    int count = 0;
+    if (ibv_device** list = ibv_get_device_list(&count)) {
+        ibv_free_device_list(list);
+    }
+    return count == 1;
+}
+
 std::vector<std::string> mlx4_adapters() {
     std::vector<std::string> names;
     for_each_adapter([&](const ibv_device& adapter) { names.emplace_back(adapter.name); });

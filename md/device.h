@@ -19,6 +19,8 @@ namespace mlx4 {
 
 // The names of the node's mlx4 adapters. None if there is no RDMA support at all.
 std::vector<std::string> mlx4_adapters();
+// Whether the node has exactly one RDMA device, of whatever make.
+bool is_only_rdma_device() noexcept;
 
 inline constexpr unsigned every_right = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
                                         IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // What RC and XRC say to each other besides data. Control messages have three carriers:
 //
-//   a send on the QP    for those that keep their place among the endpoint's messages, and for all
-//                       of RC's that can wait for their receiver's progress
+//   a send on the QP    for those that keep their place among the endpoint's messages, and for RC's
+//                       grants
 //   the UD channel      for those that have no QP to take, or that the asynchronous thread answers
 //   a single datagram   for cumulative ones that are frequent, and that the next one repairs
 #pragma once
@@ -84,8 +84,9 @@ static_assert(wire_size<rc_ep_address> <= 63 && wire_size<xrc_iface_address> <= 
 namespace control {
 
 enum class kind : uint8_t {
-    // From an interface to an endpoint that sends to it. The first two are cumulative, so XRC may
-    // send them unreliably.
+    // From an interface to an endpoint that sends to it. The first two are cumulative, so they may
+    // be
+    // sent unreliably.
     grant,
     ring_room,
     ring_status,

@@ -14,6 +14,7 @@ void ring_writer::on_status(const control::ring_status& status) noexcept {
         address_ = status.address.host();
         rkey_ = status.rkey;
         segment_size_ = size / 2;
+        longest_ = eager_ring::longest_in(size);
         entered_ = read_ = 0;
         has_answered_ = false;
         state_ = state::offered;
@@ -53,9 +54,10 @@ control::kind ring_writer::take_answer() noexcept {
 void ring_writer::enter_next_segment() noexcept {
     MLX4_ASSERT(is_full());
     if (entered_ - read_ < 2) {
-        origin_ = address_ + uint64_t{segment_size_} * (entered_++ % 2) + eager_ring::least_room -
-                  eager_ring::lead;
-        room_ = segment_size_ - eager_ring::least_room;
+        const unsigned least_room = eager_ring::least_room(2 * segment_size_);
+        origin_ =
+            address_ + uint64_t{segment_size_} * (entered_++ % 2) + least_room - eager_ring::lead;
+        room_ = segment_size_ - least_room;
     }
 }
 

@@ -18,12 +18,14 @@
 #include "engine/barrier.h"
 #include "protocol/control.h"
 
+#include <algorithm>
 #include <atomic>
 
 namespace mlx4 {
 namespace eager_ring {
 
-inline constexpr unsigned max_message = 2047;
+// UCP's own header comes on top of 8 KiB.
+inline constexpr unsigned max_message = 8208;
 inline constexpr unsigned lead = sizeof(uint32_t);
 inline constexpr unsigned least_size = 8 << 10;
 inline constexpr unsigned most_size = 16 << 20;
@@ -32,7 +34,6 @@ inline constexpr unsigned most_size = 16 << 20;
 struct footer {
     static constexpr uint32_t valid = 1U << 31;
     static constexpr unsigned id_shift = 16;
-    static constexpr uint32_t variable_bits = immediate::id_mask << id_shift | max_message;
 
     uint32_t sends_before;
     uint32_t valid_id_length;
@@ -51,9 +52,21 @@ constexpr unsigned slot_size(unsigned length) noexcept {
     return (length + sizeof(footer) + 7) & ~7U;
 }
 
+// The bits of a length that the reader of a ring of `size` bytes accepts.
+constexpr unsigned length_mask(unsigned size) noexcept {
+    return std::clamp(std::bit_floor(size) / 8, least_size / 4, std::bit_ceil(max_message)) - 1;
+}
+
+// A small ring takes only shorter messages, so that a segment holds several.
+constexpr unsigned longest_in(unsigned size) noexcept {
+    return std::min(length_mask(size), max_message);
+}
+
 // Both ends leave a segment when less than this is left of it.
-inline constexpr unsigned least_room = slot_size(max_message) + 8;
-static_assert(least_room <= least_size / 2);
+constexpr unsigned least_room(unsigned size) noexcept {
+    return slot_size(length_mask(size)) + 8;
+}
+static_assert(least_room(least_size) <= least_size / 2);
 
 } // namespace eager_ring
 
@@ -70,8 +83,6 @@ public:
     bool owes_answer() const noexcept {
         return state_ == state::offered || state_ == state::recalled;
     }
-    // Whether it has left a segment of which the receiver has not said yet that it is free.
-    bool expects_room() const noexcept { return state_ == state::open && entered_ - read_ > 1; }
     bool is_full() const noexcept { return state_ == state::open && !has_room(); }
 
     void on_status(const control::ring_status& status) noexcept;
@@ -79,8 +90,9 @@ public:
     // Returns the answer that is owed. The caller must send it at once, marked behind_ring.
     control::kind take_answer() noexcept;
 
-    // For any message up to eager_ring::max_message.
+    // For any message up to longest().
     MLX4_INLINE bool has_room() const noexcept { return room_ >= 0; }
+    MLX4_INLINE unsigned longest() const noexcept { return longest_; }
     MLX4_INLINE void count_send() noexcept { ++sends_; }
     MLX4_INLINE be32 rkey() const noexcept { return rkey_; }
     MLX4_INLINE eager_ring::footer footer_for(uint8_t id, unsigned length) const noexcept {
@@ -107,6 +119,7 @@ private:
     uint64_t origin_ = 0; // where a write that leaves a room of 0 starts
     be32 rkey_{0};
     uint32_t sends_ = 0;
+    uint32_t longest_ = 0;
     uint64_t address_ = 0;
     uint32_t segment_size_ = 0;
     uint32_t serial_ = 0;
@@ -127,7 +140,11 @@ public:
     enum class head { empty, ready, behind_a_send, malformed };
 
     // `memory` is zeroed, and its size a multiple of 16.
-    explicit ring_reader(std::span<std::byte> memory) noexcept : memory_(memory) {
+    explicit ring_reader(std::span<std::byte> memory) noexcept
+        : invalid_bits_(~(eager_ring::footer::valid |
+                          immediate::id_mask << eager_ring::footer::id_shift |
+                          eager_ring::length_mask(memory.size()))),
+          memory_(memory) {
         enter_segment();
     }
 
@@ -146,7 +163,7 @@ public:
         const auto& last = *(reinterpret_cast<const footer*>(end) - 1);
         const uint32_t word = little_endian(engine::load_once(last.valid_id_length));
         const uint32_t ahead = little_endian(last.sends_before) - sends_;
-        if ((word & ~(footer::valid | footer::variable_bits)) != 0 || ahead != 0) [[unlikely]] {
+        if ((word & invalid_bits_) != 0 || ahead != 0) [[unlikely]] {
             constexpr uint32_t most_ahead = 1U << 24;
             return ahead - 1 < most_ahead ? head::behind_a_send : head::malformed;
         }
@@ -191,13 +208,14 @@ private:
         return memory_.data() + memory_.size() / 2 * (segments_read_ % 2 + 1);
     }
     void enter_segment() noexcept {
-        floor_ = segment_end() - memory_.size() / 2 + eager_ring::least_room;
+        floor_ = segment_end() - memory_.size() / 2 + eager_ring::least_room(memory_.size());
         top_.store(segment_end(), std::memory_order_relaxed);
     }
 
     std::atomic<std::byte*> top_{nullptr}; // the end of the next message's footer
     std::byte* floor_ = nullptr;
     uint32_t sends_ = 0;
+    uint32_t invalid_bits_; // of a footer's last word
     uint32_t segments_read_ = 0;
     uint64_t messages_ = 0;
     std::span<std::byte> memory_;

@@ -11,7 +11,7 @@
 namespace mlx4 {
 
 // The first byte of everything that goes to a peer. Its upper half marks it as ours.
-inline constexpr uint8_t wire_version = 0xc4;
+inline constexpr uint8_t wire_version = 0xc5;
 
 // With no padding there are no undefined bytes to leak, and every field is in network order.
 template <typename T>

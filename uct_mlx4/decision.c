@@ -108,9 +108,10 @@ static const char* start(void* binary, struct ucx_version version, struct transp
     entries->after_query_components = dlsym(binary, "uct_mlx4_after_query_components");
     entries->with_aliases = dlsym(binary, "uct_mlx4_with_aliases");
     entries->wireup_resources = dlsym(binary, "uct_mlx4_wireup_resources");
+    entries->fence = dlsym(binary, "uct_mlx4_fence");
     dlerror();
     return start_entry && entries->after_query_components && entries->with_aliases &&
-                   entries->wireup_resources
+                   entries->wireup_resources && entries->fence
                ? start_entry(version.major, version.minor)
                : "the binary for that version is from another release of uct-mlx4";
 }

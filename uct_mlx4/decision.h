@@ -14,6 +14,7 @@ struct transports {
     __typeof__(uct_mlx4_after_query_components)* after_query_components;
     __typeof__(uct_mlx4_with_aliases)* with_aliases;
     __typeof__(uct_mlx4_wireup_resources)* wireup_resources;
+    __typeof__(uct_mlx4_fence)* fence;
 };
 
 // The transports in the UCX whose LIBUCT_MARK is `libuct`, or null if that UCX is to be left alone.

@@ -56,7 +56,8 @@ struct libucp look_up_libucp(const void* caller) {
         .found = {.transports = transports_of(definition_for(caller, LIBUCT_MARK)),
                   .ucp_context_dev_tl_bitmap = definition_for(caller, "ucp_context_dev_tl_bitmap"),
                   .ucp_tl_bitmap_str = definition_for(caller, "ucp_tl_bitmap_str"),
-                  .ucp_wireup_msg_prepare = definition_for(caller, "ucp_wireup_msg_prepare")}};
+                  .ucp_wireup_msg_prepare = definition_for(caller, "ucp_wireup_msg_prepare"),
+                  .ucp_worker_fence = definition_for(caller, "ucp_worker_fence")}};
     dl_iterate_phdr(widen_to_segment, &fresh.code);
 
     const struct record* known = record_for(caller);
@@ -75,4 +76,18 @@ struct libucp look_up_libucp(const void* caller) {
 struct libucp libucp_of(const void* caller) {
     const struct record* known = record_for(caller);
     return known ? known->found : look_up_libucp(caller);
+}
+
+// Other users of UCT have records too, with no libucp or with the same one.
+const struct libucp* only_libucp(void) {
+    const struct libucp* only = NULL;
+    for (const struct record* each = newest; each != NULL; each = each->older) {
+        if (only == NULL || only->ucp_worker_fence == NULL) {
+            only = &each->found;
+        } else if (each->found.ucp_worker_fence != NULL &&
+                   each->found.ucp_worker_fence != only->ucp_worker_fence) {
+            return NULL;
+        }
+    }
+    return only != NULL && only->ucp_worker_fence != NULL ? only : NULL;
 }

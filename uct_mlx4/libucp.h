@@ -14,6 +14,7 @@ struct libucp {
     void* ucp_context_dev_tl_bitmap;
     void* ucp_tl_bitmap_str;
     void* ucp_wireup_msg_prepare;
+    void* ucp_worker_fence;
 };
 
 // Looks up the libucp that `caller` uses, and keeps the result for calls from the same library.
@@ -22,3 +23,6 @@ struct libucp look_up_libucp(const void* caller);
 
 // What was kept for the library that holds `caller`.
 struct libucp libucp_of(const void* caller);
+
+// For a caller outside libucp. Null unless exactly one libucp has ever started in this process.
+const struct libucp* only_libucp(void);

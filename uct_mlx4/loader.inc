@@ -12,6 +12,7 @@ libuct_mlx4_la_SOURCES = \
 	uct_mlx4/client_server.c \
 	uct_mlx4/decision.c \
 	uct_mlx4/decision.h \
+	uct_mlx4/fence.c \
 	uct_mlx4/launcher.c \
 	uct_mlx4/launcher.h \
 	uct_mlx4/libucp.c \

@@ -30,3 +30,8 @@ const void* uct_mlx4_wireup_resources(void* ep, uint8_t type, const void* tl_bit
                                       uint64_t scratch[2]) {
     return mlx4::worker_group::wireup_resources(ep, type, tl_bitmap, scratch);
 }
+
+int uct_mlx4_fence(void* worker, void* ucp_fence) {
+    return mlx4::worker_group::fence_worker(worker,
+                                            reinterpret_cast<ucs_status_t (*)(void*)>(ucp_fence));
+}

@@ -25,6 +25,9 @@ int uct_mlx4_with_aliases(void* ucp_config, int (*init)(void*), void* argument);
 const void* uct_mlx4_wireup_resources(void* ep, uint8_t type, const void* tl_bitmap,
                                       uint64_t scratch[2]);
 
+// Does what `ucp_fence`, which is ucp_worker_fence(), does for a ucp_worker_h.
+int uct_mlx4_fence(void* worker, void* ucp_fence);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Connects an RC endpoint's QP, and exchanges credits and the status of eager rings over it.
+// Connects an RC endpoint's QP, and exchanges credits over it.
 #include "ep/rc/own_qp.h"
 
 #include "engine/error.h"
@@ -51,6 +51,7 @@ ucs_status_t own_qp::connect(const abi::peer_address& peer) {
     engine::connect(own_queue_->qp(), to);
     ucs_debug("%s: QP 0x%x is connected to QP 0x%x", home_.name(), qpn_, to.remote_qpn);
 
+    own_queue_->is_local = home_.is_local(theirs.channel);
     peer_qpn_ = to.remote_qpn;
     counter_id_ = theirs.id.host();
     counter_ = {theirs.counter_address.host(), theirs.counter_rkey};
@@ -108,30 +109,21 @@ void own_qp::on_credit_request() noexcept {
     ep_.wake();
 }
 
-void own_qp::on_control_send(control::kind kind, std::span<const std::byte> bytes) noexcept {
-    if (kind == control::kind::grant) {
-        own_credits_.on_grant();
-        ep_.wake();
-    } else if (kind == control::kind::ring_status) {
-        const async_guard guard(home_.lock());
-        ep_.on_control(guard, ep_.peer().id.host(), kind, bytes);
-    }
-}
-
-void own_qp::send_status(const control::ring_status& status, bool) noexcept {
-    owed_status_ = status;
+void own_qp::on_grant() noexcept {
+    own_credits_.on_grant();
     ep_.wake();
 }
 
-// Only the peer's progress reads what comes over the QP, but its thread serves the channel.
-void own_qp::send_recall_urgently(lock_proof held, control::ring_status status) noexcept {
+link* own_qp::link_to_sender(lock_proof held) noexcept {
     try {
-        ep_.attach(held);
-        status.endpoint = be64(counter_id_);
-        ep_.send_control(held, control::kind::ring_status, status);
+        if (home_.control().is_possible() && ep_.peer().qpn != be32(0) && !has_left_) {
+            ep_.attach(held);
+        }
     } catch (const std::exception& refused) {
-        ucs_diag("%s: cannot recall an eager ring at once: %s", home_.name(), refused.what());
+        ucs_diag("%s: cannot reach a sender about its eager ring: %s", home_.name(),
+                 refused.what());
     }
+    return ep_.attached_link();
 }
 
 void own_qp::read_news(lock_proof) noexcept {
@@ -140,16 +132,13 @@ void own_qp::read_news(lock_proof) noexcept {
     }
 }
 
-// Neither of these needs a credit itself.
+// A grant needs no credit itself.
 bool own_qp::post_own_request(bool may_post) noexcept {
     if (!may_post) {
         return false;
     }
-    const bool grants = peer_credits_.owes_grant();
-    engine::saved_request request =
-        grants ? control_send({}, control::kind::grant)
-               : control_send({}, control::kind::ring_status, bytes_of(owed_status_.value()));
-    grants ? peer_credits_.on_grant_sent() : owed_status_.reset();
+    engine::saved_request request = control_send({}, control::kind::grant);
+    peer_credits_.on_grant_sent();
     post(request, nullptr, origin::transport);
     return true;
 }

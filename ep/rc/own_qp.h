@@ -13,7 +13,6 @@ class own_qp final : public qp_path<send_queue>, queue_user, rc_receiver {
 public:
     using iface_type = rc_iface;
     static constexpr bool connects_to_ep = true;
-    static constexpr bool replies_by_channel = false;
 
     own_qp(lock_proof held, connected_ep& ep, rc_iface& home, const uct_ep_params_t& params);
     ~own_qp() { drop_queue(); }
@@ -42,9 +41,7 @@ public:
         queue_->post(request, op, from);
     }
     static void on_sent(unsigned /*send_flags*/) noexcept {}
-    bool has_own_request() const noexcept {
-        return has_queue() && (peer_credits_.owes_grant() || owed_status_);
-    }
+    bool has_own_request() const noexcept { return has_queue() && peer_credits_.owes_grant(); }
     bool post_own_request(bool may_post) noexcept;
 
     void fence() noexcept override;
@@ -54,7 +51,7 @@ public:
     static constexpr bool has_backlog() noexcept { return false; }
     static constexpr bool delays_flush() noexcept { return false; }
 
-    // It expects no reply from the channel, and uses that only to recall a sleeper's eager ring.
+    // It has no messages of its own on the channel.
     static constexpr bool awaits_reply() noexcept { return false; }
     static constexpr bool awaits_peer() noexcept { return true; }
     static constexpr bool watches_peer() noexcept { return false; }
@@ -82,9 +79,9 @@ private:
     void on_queue_error(engine::completion entry) noexcept override;
 
     void on_credit_request() noexcept override;
-    void on_control_send(control::kind kind, std::span<const std::byte> bytes) noexcept override;
-    void send_status(const control::ring_status& status, bool only_room) noexcept override;
-    void send_recall_urgently(lock_proof held, control::ring_status status) noexcept override;
+    void on_grant() noexcept override;
+    link* link_to_sender(lock_proof held) noexcept override;
+    uint64_t sender_id() const noexcept override { return counter_id_; }
     void on_recall_unanswered(lock_proof held) noexcept override { ep_.request_probe(held); }
 
     rc_iface& home_;
@@ -94,7 +91,6 @@ private:
     uint32_t qpn_;
     rc_credit_sender own_credits_;
     rc_credit_receiver peer_credits_;
-    std::optional<control::ring_status> owed_status_; // of the peer's eager ring here
     std::atomic<bool> was_awaited_{false}; // somebody wanted to send before it was connected
     bool has_left_ = false;                // the peer has closed its interface; under the lock
 };

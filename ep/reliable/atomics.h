@@ -75,7 +75,7 @@ struct atomic {
                                   : nullptr;
         tx_op& landing = record != nullptr ? *record : tx.discard();
         slot.request.atomic(wanted, {address, key_of(rkey)}, landing.payload(), landing.lkey,
-                            poster(slot, {.op = record}));
+                            poster(slot, {.op = record, .before_flush = record == nullptr}));
         return fetched != nullptr ? UCS_INPROGRESS : UCS_OK;
     }
 };

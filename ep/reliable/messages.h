@@ -11,7 +11,6 @@ namespace mlx4::operation {
 
 inline constexpr size_t last_am_id = UCT_AM_ID_MAX - 1;
 static_assert(last_am_id == immediate::id_mask);
-static_assert(max_short_message <= eager_ring::max_message);
 
 MLX4_INLINE ucs_status_t check_am_id(const auto& verdict, uint8_t id) noexcept {
     return id <= last_am_id ? UCS_OK : verdict.refuse("active message id", id, last_am_id);
@@ -37,7 +36,7 @@ template <typename Slot>
 MLX4_INLINE void post_message(const Slot& slot, uint8_t id, unsigned length) noexcept {
     auto& ep = slot.ep;
     std::byte* const message = slot.iface.tx().next_buffer();
-    if (ep.ring().has_room() && length <= eager_ring::max_message) {
+    if (ep.ring().has_room() && length <= ep.ring().longest()) {
         const unsigned size = eager_ring::slot_size(length);
         ep.ring().write_footer(message + size, id, length);
         write_to_ring(slot, size, [&]() MLX4_INLINE_LAMBDA {

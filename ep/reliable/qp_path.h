@@ -104,12 +104,12 @@ protected:
 };
 
 // A send of the transport's own, for the peer's endpoint or session.
-inline engine::saved_request control_send(engine::request_route route, control::kind kind,
-                                          std::span<const std::byte> bytes = {}) noexcept {
+inline engine::saved_request control_send(engine::request_route route,
+                                          control::kind kind) noexcept {
     engine::saved_request request;
     request.route = route.with(control::immediate_of(kind));
     request.writer().copy<engine::transfer::send>(
-        bytes.data(), bytes.size(), [&](engine::request_shape shape) { request.shape = shape; });
+        &route, 0, [&](engine::request_shape shape) { request.shape = shape; });
     return request;
 }
 

@@ -57,8 +57,10 @@ void reliable_ep<Qp>::watch() noexcept {
 
 template <typename Qp>
 void reliable_ep<Qp>::leave_segment() noexcept {
-    ring_.leave_segment(Qp::replies_by_channel);
-    review_waits();
+    ring_.leave_segment(*this);
+    if (ring_.awaits_reply()) {
+        review_waits();
+    }
 }
 
 // Admission and waiting.
@@ -212,7 +214,9 @@ void reliable_ep<Qp>::on_control(lock_proof held, uint64_t sender, control::kind
         ring_.on_status(held, *this, *status);
     } else if (const auto word = read_wire<control::word>(bytes);
                word && kind == control::kind::ring_room) {
-        ring_.on_room(held, word->value.host());
+        if (!ring_.on_room(held, word->value.host())) {
+            return;
+        }
     } else {
         has_news = qp_.on_control(held, kind, bytes);
     }
@@ -425,7 +429,7 @@ ucs_status_t reliable_ep<Qp>::flush(unsigned flags, uct_completion_t* completion
         return UCS_INPROGRESS;
     }
     if (qp_.has_queue() && !qp_.is_idle()) {
-        qp_.queue().request_signal();
+        qp_.queue().start_flush();
     }
     if (flush != nullptr) {
         const async_guard guard(owner().lock());

@@ -13,10 +13,16 @@ class ring_path {
 public:
     MLX4_INLINE ring_writer& writer() noexcept { return writer_; }
 
-    // After a write that left no room. `polls`: word of more room comes over the channel.
-    void leave_segment(bool polls) noexcept {
+    // After a write that left no room. Word that the next segment is free has usually come long
+    // ago, and is fetched only now. Progress polls for it only if the ring is really full.
+    void leave_segment(connected_ep& ep) noexcept {
         writer_.enter_next_segment();
-        awaits_room_ = polls && writer_.expects_room();
+        if (writer_.is_full()) {
+            const async_guard guard(ep.owner().lock());
+            ep.owner().control().poll_in_operation();
+            take_room(guard);
+            awaits_room_ = is_stopped_;
+        }
     }
     bool awaits_reply() const noexcept { return awaits_room_; }
     // That word may be lost, so it is not polled for without end.
@@ -30,17 +36,19 @@ public:
             ep.state().gate().set(gate::ring_path, true);
         }
     }
-    void on_room(lock_proof, uint64_t serial_and_segments) noexcept { room_ = serial_and_segments; }
+    // In any thread. Returns whether the writer is stopped for want of it.
+    bool on_room(lock_proof, uint64_t serial_and_segments) noexcept {
+        room_ = serial_and_segments;
+        return is_stopped_;
+    }
 
-    void read_news(lock_proof, connected_ep& ep) noexcept {
+    void read_news(lock_proof held, connected_ep& ep) noexcept {
         ep.state().gate().set(gate::ring_path, false);
         if (const auto status = std::exchange(status_, std::nullopt)) {
             writer_.on_status(*status);
         }
-        if (const auto room = std::exchange(room_, std::nullopt)) {
-            writer_.on_room(*room >> 32, static_cast<uint32_t>(*room));
-        }
-        awaits_room_ &= writer_.expects_room();
+        take_room(held);
+        awaits_room_ &= is_stopped_;
     }
     // It refuses nothing: without the ring a message becomes a send.
     void admit(connected_ep& ep) noexcept {
@@ -68,12 +76,20 @@ public:
     }
 
 private:
+    void take_room(lock_proof) noexcept {
+        if (const auto room = std::exchange(room_, std::nullopt)) {
+            writer_.on_room(*room >> 32, static_cast<uint32_t>(*room));
+        }
+        is_stopped_ = writer_.is_full();
+    }
+
     ring_writer writer_;
     bool awaits_room_ = false;
 
     // Under the lock: what the receiver has said, and the writer has not been told yet.
     std::optional<control::ring_status> status_;
     std::optional<uint64_t> room_;
+    bool is_stopped_ = false; // the writer was full at the last take_room()
 };
 
 } // namespace mlx4

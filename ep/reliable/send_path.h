@@ -47,10 +47,11 @@ MLX4_INLINE ucs_status_t check_iov(const auto& verdict, iov_list list, size_t li
 
 // What goes with a request, besides what the operation has written.
 struct request_plan {
-    tx_op* op = nullptr;     // asks for a completion
-    tx_op* buffer = nullptr; // is freed with the queue's next completion
-    be32 immediate{0};       // of a send, beside what the QP path adds
-    unsigned length = 0;     // of a send that may be long
+    tx_op* op = nullptr;       // asks for a completion
+    tx_op* buffer = nullptr;   // is freed with the queue's next completion
+    be32 immediate{0};         // of a send, beside what the QP path adds
+    unsigned length = 0;       // of a send that may be long
+    bool before_flush = false; // a put or an atomic, whose user may flush next
 };
 
 MLX4_INLINE engine::request_route route_of(auto& ep, engine::request_shape shape,
@@ -86,8 +87,9 @@ struct queue_slot {
             queue.add_fetch(static_cast<uct_ep_t*>(&ep));
             iface.tx().on_fetch();
         }
-        queue.requests().post_claimed(request, shape, route_of(ep, shape, plan),
-                                      {.signal = plan.op != nullptr}, iface.blueflame());
+        queue.requests().post_claimed(
+            request, shape, route_of(ep, shape, plan),
+            {.signal = plan.op != nullptr, .before_flush = plan.before_flush}, iface.blueflame());
         ep.qp().on_posted(queue, request, ep);
     }
 };
@@ -108,6 +110,7 @@ struct saved_slot {
         }
         saved.shape = shape;
         saved.route = route_of(ep, shape, plan);
+        saved.flags.before_flush = plan.before_flush;
         saved.flags.signal =
             plan.op != nullptr || (plan.buffer != nullptr && !iface.tx().has_plenty_of_buffers());
         ep.qp().post(saved, plan.op != nullptr ? plan.op : plan.buffer, origin::user);

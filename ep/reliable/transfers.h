@@ -31,7 +31,8 @@ struct put_short {
     MLX4_INLINE static result run(const auto& slot, const void* data, unsigned length,
                                   uint64_t address, uct_rkey_t rkey) noexcept {
         slot.request.set_remote({address, key_of(rkey)});
-        slot.request.template copy<transfer::write>(data, length, poster(slot, {}));
+        slot.request.template copy<transfer::write>(data, length,
+                                                    poster(slot, {.before_flush = true}));
         return UCS_OK;
     }
 };
@@ -55,7 +56,7 @@ struct put_bcopy {
         slot.request.set_remote({address, key_of(rkey)});
         std::byte* const data = slot.iface.tx().next_buffer();
         const size_t length = pack(data, arg);
-        post_from_buffer<transfer::write>(slot, data, length, {});
+        post_from_buffer<transfer::write>(slot, data, length, {.before_flush = true});
         return static_cast<ssize_t>(length);
     }
 };

@@ -16,7 +16,6 @@ class shared_qp final : public qp_path<shared_queue>, connection_member {
 public:
     using iface_type = xrc_iface;
     static constexpr bool connects_to_ep = false;
-    static constexpr bool replies_by_channel = true;
 
     shared_qp(lock_proof held, connected_ep& ep, xrc_iface& home, const uct_ep_params_t& params);
     ~shared_qp();

@@ -54,7 +54,7 @@ void rc_iface::receive_flagged(engine::completion entry) noexcept {
     if (ep != nullptr && (flags & immediate::asks_for_credit) != 0) {
         ep->on_credit_request();
         rings().on_report(*ep, entry.qpn(), static_cast<uint16_t>(entry.immediate().host()),
-                          !is_control && entry.length() <= eager_ring::max_message);
+                          !is_control && entry.length() <= rings().longest_message());
     }
     if (!is_control) {
         rx_->deliver(*this, entry, id);
@@ -62,8 +62,8 @@ void rc_iface::receive_flagged(engine::completion entry) noexcept {
     }
     if (const auto kind = static_cast<control::kind>(id); kind == control::kind::ring_released) {
         rings().on_released(entry.qpn());
-    } else if (ep != nullptr) {
-        ep->on_control_send(kind, rx_->bytes_of(entry));
+    } else if (ep != nullptr && kind == control::kind::grant) {
+        ep->on_grant();
     }
     rx_->recycle(entry);
 }

@@ -7,11 +7,11 @@
 
 namespace mlx4 {
 
-// An endpoint, as the receiver of its peer's requests for credit and control messages.
+// An endpoint, as the receiver of its peer's requests for credit and of its grants.
 class rc_receiver : public ring_sender {
 public:
     virtual void on_credit_request() noexcept = 0;
-    virtual void on_control_send(control::kind kind, std::span<const std::byte> bytes) noexcept = 0;
+    virtual void on_grant() noexcept = 0;
 
 protected:
     ~rc_receiver() = default;

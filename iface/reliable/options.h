@@ -9,8 +9,9 @@
 
 namespace mlx4 {
 
-// A short message that does not fit into a WQE is copied. UCP's own header comes on top of 1 KiB.
-inline constexpr unsigned max_short_message = 1040;
+// A short message that does not fit into a WQE is copied, as a packed one is. But it saves UCP a
+// request, and so some hundred instructions.
+inline constexpr unsigned max_short_message = eager_ring::max_message;
 
 struct reliable_options {
     reliable_options(const interface& iface, const reliable_settings& settings,

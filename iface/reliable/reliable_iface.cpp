@@ -2,6 +2,7 @@
 // Activation, and all that progress does besides polling the CQ.
 #include "iface/reliable/reliable_iface.h"
 
+#include "abi/ucp_config.h"
 #include "engine/error.h"
 
 namespace mlx4 {
@@ -23,8 +24,8 @@ reliable_iface::reliable_iface(const iface_request& request, const reliable_sett
                                const transport_costs& costs, uint64_t connect_flag)
     : interface(request, settings.rc.ib, costs), options_(*this, settings, request.params),
       layout_(request.params, 0, std::max(options_.send.segment_size, max_short_message)),
-      turns_(attention_), endpoints_(attention_), rings_(*this, options_.rings),
-      control_(*this, endpoints_, options_.control),
+      turns_(attention_), endpoints_(attention_), control_(*this, endpoints_, options_.control),
+      rings_(*this, control_, options_.rings),
       ticker_(*this, [this](lock_proof held) { on_tick(held); }), connect_flag_(connect_flag),
       member_(*this, connect_flag == UCT_IFACE_FLAG_CONNECT_TO_IFACE) {}
 
@@ -71,6 +72,13 @@ connection_terms reliable_iface::terms() const noexcept {
             .runs_any_atomic =
                 control_.is_possible() && tested().masked_atomics && local_port().reaches_itself(),
             .has_other_ports = member_.has_other_ports()};
+}
+
+// Containers may share a port and memory under different host names.
+bool reliable_iface::is_local(const channel_address& peer) const {
+    static const bool may_share_memory = abi::allows_shared_memory();
+    return local_port().address().is_same_port(peer.port) ||
+           (may_share_memory && peer.host.host() == hash_of_host(host().substr(0, max_host_name)));
 }
 
 engine::connection reliable_iface::connection_to(const port_address& peer,
@@ -229,14 +237,22 @@ ucs_status_t reliable_iface::flush(unsigned, uct_completion_t* completion) noexc
         adopt_queues(guard);
         is_done &= !endpoints_.has_notified(guard);
     }
-    return (!has_adopted_queues_ || tx().flush_all()) && is_done ? UCS_OK : UCS_INPROGRESS;
+    const bool is_fence = is_done && member_.is_flushed_for_fence();
+    if (is_fence) {
+        fence_endpoints();
+    }
+    return (!has_adopted_queues_ || tx().flush_all(is_fence)) && is_done ? UCS_OK : UCS_INPROGRESS;
 }
 
-ucs_status_t reliable_iface::fence() noexcept {
+void reliable_iface::fence_endpoints() noexcept {
     if (has_adopted_queues_ || adopt_queues(async_guard(lock()))) {
         tx().fence_all();
     }
     ++fences_;
+}
+
+ucs_status_t reliable_iface::fence() noexcept {
+    fence_endpoints();
     return member_.fence();
 }
 

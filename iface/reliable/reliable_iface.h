@@ -24,6 +24,8 @@ public:
             member_.on_peer_with_several_ports();
         }
     }
+    // Whether UCP may reach this peer through shared memory too. Throws.
+    bool is_local(const channel_address& peer) const;
     // Throws if the peer cannot be reached.
     engine::connection connection_to(const port_address& peer, const connection_terms& terms,
                                      unsigned path) const;
@@ -126,6 +128,7 @@ private:
 
     void on_error(engine::completion entry) noexcept;
     void publish() noexcept;
+    void fence_endpoints() noexcept;
     unsigned attend() noexcept;
     unsigned attend_to_the_rest() noexcept;
     unsigned run_turns() noexcept;
@@ -143,8 +146,8 @@ private:
     bool has_adopted_queues_ = false; // the worker's thread has seen them, and reads the CQ
     bool has_seen_device_fail_ = false;
     unsigned fences_ = 0;
-    ring_set rings_;
     control_channel control_;
+    ring_set rings_;
 
     // Ticks, as the asynchronous thread counts them and as progress has last seen them.
     unsigned ticks_ = 0;

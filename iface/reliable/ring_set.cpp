@@ -9,8 +9,8 @@ namespace mlx4 {
 ring_set::ring::ring(const device& adapter, size_t bytes)
     : pages(adapter.place().map<std::byte>("an eager ring", bytes)), reader({pages.get(), bytes}) {}
 
-ring_set::ring_set(interface& iface, const ring_sizes& sizes)
-    : sizes_(sizes), policy_(sizes.most_rings), iface_(iface),
+ring_set::ring_set(interface& iface, control_channel& control, const ring_sizes& sizes)
+    : sizes_(sizes), policy_(sizes.most_rings), iface_(iface), control_(control),
       watch_(iface, [this](lock_proof held) { watch_for_sleeper(held); }) {}
 
 ring_set::~ring_set() {
@@ -65,9 +65,9 @@ unsigned ring_set::deliver(ring& source_ring, unsigned most) noexcept {
         }
         reader.consume(next);
         iface_.invoke_am(next.id, next.data, next.length, 0);
-        if (reader.leave_full_segment() && source_ring.sender != nullptr) [[unlikely]] {
+        if (reader.leave_full_segment()) [[unlikely]] {
             source_ring.status.segments_read = be32(reader.segments_read());
-            source_ring.sender->send_status(source_ring.status, true);
+            send_room(source_ring);
         }
     }
     return most;
@@ -95,8 +95,13 @@ void ring_set::on_report(ring_sender& sender, source from, unsigned messages,
     if (sizes_.most_rings == 0) {
         return;
     }
+    // A sender with a ring may be using the SRQ only because our word of room was lost.
+    const ring* const own = of(from);
+    if (own != nullptr) {
+        send_room(*own);
+    }
     const ring_policy::verdict verdict =
-        policy_.on_report(sender.history, messages, are_short && of(from) == nullptr, count_);
+        policy_.on_report(sender.history, messages, are_short && own == nullptr, count_);
     if (verdict.due.interval > 0) {
         review(verdict.due);
     }
@@ -105,15 +110,21 @@ void ring_set::on_report(ring_sender& sender, source from, unsigned messages,
     }
 }
 
-void ring_set::remind(source from) noexcept {
-    if (const ring* found = of(from); found != nullptr && found->sender != nullptr) {
-        found->sender->send_status(found->status, true);
+void ring_set::send_room(const ring& read) noexcept {
+    const async_guard guard(iface_.lock());
+    if (link* peer = read.sender != nullptr ? read.sender->link_to_sender(guard) : nullptr) {
+        control_.send_unreliably(
+            guard, *peer, control::kind::ring_room, read.status.endpoint.host(),
+            uint64_t{read.status.serial.host()} << 32 | read.status.segments_read.host());
     }
 }
 
 // A ring only adds speed, so without memory for one the sender simply goes on as it was.
 void ring_set::offer(ring_sender& sender, source from) noexcept {
-    if (spare_lockable_bytes() < sizes_.bytes) {
+    const async_guard guard(iface_.lock());
+    link* const peer =
+        spare_lockable_bytes() >= sizes_.bytes ? sender.link_to_sender(guard) : nullptr;
+    if (peer == nullptr) {
         return;
     }
     std::unique_ptr<ring> made;
@@ -130,6 +141,7 @@ void ring_set::offer(ring_sender& sender, source from) noexcept {
     ring& fresh = *made.release();
     fresh.from = from;
     fresh.sender = &sender;
+    fresh.status.endpoint = be64(sender.sender_id());
     fresh.status.address = be64(reinterpret_cast<uintptr_t>(fresh.reader.memory().data()));
     fresh.status.rkey = fresh.memory.key;
     fresh.status.size = be32(sizes_.bytes);
@@ -137,14 +149,13 @@ void ring_set::offer(ring_sender& sender, source from) noexcept {
     ucs_debug("%s: offering eager ring %u to sender 0x%x", iface_.name(), last_serial_, from);
     iface_.counters().rings_offered.add();
 
-    const async_guard guard(iface_.lock());
     if (cursor_ != nullptr) {
         fresh.next = std::exchange(cursor_->next, &fresh);
     }
     anchor_ = cursor_ = &fresh;
     ++count_;
     iface_.signal().set(attention::has_rings, true);
-    sender.send_status(fresh.status, false);
+    control_.send(guard, *peer, control::kind::ring_status, fresh.status, true);
 }
 
 void ring_set::recall(ring& unwanted) noexcept {
@@ -153,8 +164,9 @@ void ring_set::recall(ring& unwanted) noexcept {
         const async_guard guard(iface_.lock());
         unwanted.ticks_recalled = 1;
         unwanted.status.is_recalled = be32(1);
-        unwanted.recall = unwanted.status;
-        unwanted.sender->send_status(unwanted.status, false);
+        if (link* peer = unwanted.sender->link_to_sender(guard)) {
+            control_.send(guard, *peer, control::kind::ring_status, unwanted.status, true);
+        }
     }
 }
 
@@ -226,8 +238,7 @@ bool ring_set::prepare_to_sleep(lock_proof held) noexcept {
     bool has_message = false;
     find([&](ring& each) {
         recall(each);
-        if (each.ticks_of_sleep == 0) {
-            each.ticks_of_sleep = 1;
+        if (!std::exchange(each.has_sleeper, true)) {
             watching_ticks_ = ticks_of_watch;
         }
         has_message |= each.reader.has_landed();
@@ -241,18 +252,12 @@ bool ring_set::prepare_to_sleep(lock_proof held) noexcept {
 }
 
 void ring_set::tick(lock_proof held) noexcept {
-    constexpr unsigned ticks_for_progress = 2; // a sender that calls it has answered by then
     constexpr unsigned ticks_between_doubts = 50;
     watching_ticks_ -= watching_ticks_ > 0 ? 1 : 0;
     ring* at = anchor_;
     for (unsigned left = count_; left > 0; --left, at = at->next) {
-        if (at->sender == nullptr || at->ticks_recalled == 0) {
-            continue;
-        }
-        if (at->ticks_of_sleep > 0 && at->ticks_of_sleep++ == ticks_for_progress) {
-            at->sender->send_recall_urgently(held, at->recall);
-        }
-        if (++at->ticks_recalled % ticks_between_doubts == 0) {
+        if (at->sender != nullptr && at->ticks_recalled > 0 &&
+            ++at->ticks_recalled % ticks_between_doubts == 0) {
             at->sender->on_recall_unanswered(held);
         }
     }

@@ -5,7 +5,7 @@
 // thread looks at the rings for a user who sleeps.
 #pragma once
 
-#include "iface/interface.h"
+#include "iface/reliable/control_channel.h"
 #include "protocol/eager_ring.h"
 #include "protocol/ring_policy.h"
 
@@ -14,12 +14,11 @@ namespace mlx4 {
 // A sender, as its transport's receiving side knows it.
 class ring_sender {
 public:
-    // Tells it of its ring. If `only_room`, nothing but segments_read has changed.
-    virtual void send_status(const control::ring_status& status, bool only_room) noexcept = 0;
-    // The next two are about a recall that the sender has not answered, and may run in any thread.
-    // The receiver sleeps, so the sender's asynchronous thread has to hear of it.
-    virtual void send_recall_urgently(lock_proof, control::ring_status) noexcept {}
-    // It has not released its ring for seconds, and may be gone.
+    // The link over which it is told of its ring, or null if there can be none.
+    virtual link* link_to_sender(lock_proof) noexcept = 0;
+    // The id of its endpoint.
+    virtual uint64_t sender_id() const noexcept = 0;
+    // It has not released a recalled ring for seconds, and may be gone. In any thread.
     virtual void on_recall_unanswered(lock_proof) noexcept {}
 
     ring_policy::history history;
@@ -39,7 +38,7 @@ public:
     // Names a sender in its messages' CQEs: the QP's number for RC, the session's index for XRC.
     using source = uint32_t;
 
-    ring_set(interface& iface, const ring_sizes& sizes);
+    ring_set(interface& iface, control_channel& control, const ring_sizes& sizes);
     ~ring_set();
 
     // There must be a ring. Delivers from the first that has a message, and the next call starts
@@ -56,6 +55,7 @@ public:
         return 0;
     }
     bool empty() const noexcept { return cursor_ == nullptr; }
+    unsigned longest_message() const noexcept { return longest_message_; }
 
     // Call it before handling a send that is marked behind_ring: it delivers what came first.
     void on_send_behind_ring(source from) noexcept;
@@ -63,8 +63,6 @@ public:
     void on_released(source from) noexcept;
     // The sender has sent `messages` through the SRQ, which may earn it a ring.
     void on_report(ring_sender& sender, source from, unsigned messages, bool are_short) noexcept;
-    // Repeats the status, which may have been lost.
-    void remind(source from) noexcept;
 
     // The sender is gone. What it wrote is still delivered, among the sends that `cq` holds.
     void abandon(source from, const engine::cq_reader& cq) noexcept;
@@ -90,13 +88,11 @@ private:
         ring_sender* sender = nullptr;         // null once it is abandoned
         const engine::cq_reader* cq = nullptr; // from then on
         control::ring_status status{};
-        uint64_t reviewed = 0; // reader.messages() at the last review
-        uint64_t counted = 0;  // and at the last update of the counters
-        bool is_new = true;    // it has not had a whole interval between reviews to prove itself
-        // Under the lock.
-        control::ring_status recall{}; // the status that has recalled it
-        unsigned ticks_recalled = 0;   // from 1, since then
-        unsigned ticks_of_sleep = 0;   // from 1, since the user first wanted to sleep
+        uint64_t reviewed = 0;    // reader.messages() at the last review
+        uint64_t counted = 0;     // and at the last update of the counters
+        bool is_new = true;       // it has not had a whole interval between reviews to prove itself
+        bool has_sleeper = false; // the user has wanted to sleep since it was offered
+        unsigned ticks_recalled = 0; // from 1, under the lock
         registration memory;
     };
 
@@ -106,6 +102,7 @@ private:
     ring* find(auto&& matches) const noexcept;
     ring* of(source from) const noexcept;
     void offer(ring_sender& sender, source from) noexcept;
+    void send_room(const ring& read) noexcept;
     void recall(ring& unwanted) noexcept;
     void review(const ring_policy::review& due) noexcept;
     void remove(ring& ended) noexcept;
@@ -118,8 +115,10 @@ private:
     uint32_t last_serial_ = 0;
     unsigned watching_ticks_ = 0; // for which the fast watch may still run
     ring_sizes sizes_;
+    unsigned longest_message_ = eager_ring::longest_in(sizes_.bytes);
     ring_policy policy_;
     interface& iface_;
+    control_channel& control_;
     ticker watch_;
 };
 

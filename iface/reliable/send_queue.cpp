@@ -54,12 +54,15 @@ void send_queue::post(engine::saved_request& request, tx_op* op, origin from) no
     if (op != nullptr) {
         add_op(*op);
     }
+    if (requests_since_flush() > longest_signalled_batch) {
+        requests_.expect_flush(false);
+    }
     requests_.post(request);
     resources_.announce(*this);
 }
 
 void send_queue::request_signal() noexcept {
-    wants_signal_ = requests_.unsignalled() > 0;
+    wants_signal_ = !requests_.is_covered();
     if (!wants_signal_) {
         return;
     }
@@ -86,11 +89,21 @@ void send_queue::request_signal() noexcept {
 void send_queue::append_flush(tx_op& flush, uint16_t end) noexcept {
     flush.index = end - 1;
     ops_.push_back(flush);
+    start_flush();
+}
+
+// A program that has flushed a short batch is likely to do so again. Signalling each of its puts
+// then costs less than a NOP, which the adapter has to fetch.
+void send_queue::start_flush() noexcept {
+    if (const unsigned batch = requests_since_flush(); batch > 0) {
+        requests_.expect_flush(batch <= longest_signalled_batch);
+    }
     request_signal();
+    flushed_head_ = requests_.head();
 }
 
 bool send_queue::rest_if_unused() noexcept {
-    const bool is_unused = std::exchange(head_at_flush_, requests_.head()) == requests_.head();
+    const bool is_unused = std::exchange(idle_head_, requests_.head()) == requests_.head();
     if (is_unused) {
         requests_.end_run();
     }

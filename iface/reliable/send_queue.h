@@ -65,6 +65,8 @@ public:
     // Makes sure that a completion will cover all that is posted.
     void request_signal() noexcept;
     bool wants_signal() const noexcept { return wants_signal_; } // it had no room for its NOP
+    // The same for a user's flush.
+    void start_flush() noexcept;
     // Finishes `flush` when the requests before `end` have completed.
     void append_flush(tx_op& flush, uint16_t end) noexcept;
     // The index behind the user's last request.
@@ -80,6 +82,9 @@ public:
     // Returns whether this idle queue has had no request since the last call. If so it may leave
     // the list of busy queues: its next request goes through post(), which lists it again.
     bool rest_if_unused() noexcept;
+
+    // See reliable_iface::is_local().
+    bool is_local = false;
 
     failure failure_of(engine::completion entry) const noexcept {
         return {entry, requests_, qp()->qp_type};
@@ -100,13 +105,20 @@ protected:
     const void* fetcher_ = nullptr;
 
 private:
+    static constexpr unsigned longest_signalled_batch = 3;
+
+    unsigned requests_since_flush() const noexcept {
+        return static_cast<uint16_t>(requests_.head() - flushed_head_);
+    }
+
     uint16_t last_fetch_ = 0;
+    uint16_t flushed_head_ = 0; // the head after the last start_flush()
     fifo<tx_op> ops_;
     endpoint_queue waiters_;
 
     bool wants_signal_ = false;
     uint8_t ticks_stopped_ = 0;
-    uint16_t head_at_flush_ = 0;
+    uint16_t idle_head_ = 0; // the head at the last rest_if_unused()
     uint16_t own_begin_ = 0; // the last stretch of the transport's own requests
     uint16_t own_end_ = 0;
     queue_user* user_;

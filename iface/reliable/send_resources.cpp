@@ -186,12 +186,12 @@ void send_resources::fence_all() noexcept {
     }
 }
 
-bool send_resources::flush_all() noexcept {
+bool send_resources::flush_all(bool only_local) noexcept {
     bool is_flushed = true;
     busy_.for_each([&](send_queue& queue) {
-        if (!queue.is_flushed()) {
+        if ((queue.is_local || !only_local) && !queue.is_flushed()) {
             is_flushed = false;
-            queue.request_signal();
+            queue.start_flush();
         } else if (queue.is_idle() && queue.rest_if_unused()) {
             busy_.remove(queue);
         }

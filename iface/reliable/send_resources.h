@@ -136,7 +136,7 @@ public:
     // Fences each endpoint that has a fetch outstanding.
     void fence_all() noexcept;
     // True if every queue is flushed. Otherwise makes sure that they will be.
-    bool flush_all() noexcept;
+    bool flush_all(bool only_local) noexcept;
 
 private:
     static constexpr be32 no_qpn{UINT32_MAX};

@@ -42,9 +42,6 @@ public:
             slot.recycle(entry, recycled_);
         }
     }
-    std::span<const std::byte> bytes_of(engine::completion entry) const noexcept {
-        return {srq_.slot_of(entry).address(), entry.length()};
-    }
     void recycle(engine::completion entry) noexcept {
         srq_.slot_of(entry).recycle(entry, recycled_);
     }

@@ -67,6 +67,8 @@ worker_group::member::member(interface& iface, bool is_one_sided)
     worker_group& group = groups().by_worker.try_emplace(worker->handle(), *worker).first->second;
     group.members_.push_back(this);
     group_ = &group;
+    group.has_several_ports_ |=
+        iface.local_port().name() != group.members_.front()->iface_.local_port().name();
     worker->route_software_atomics(serve);
 }
 
@@ -74,24 +76,21 @@ worker_group::member::~member() {
     if (group_ != nullptr) {
         const std::lock_guard guard(groups().lock);
         std::erase(group_->members_, this);
-        group_->choice_.reset();
+        group_->has_chosen_ = false;
         if (group_->members_.empty()) {
             groups().by_worker.erase(group_->worker_.handle());
         }
     }
 }
 
-bool worker_group::member::has_other_ports() const noexcept {
-    return group_ != nullptr && std::ranges::any_of(group_->members_, [&](const member* each) {
-               return each->iface_.local_port().name() != iface_.local_port().name();
-           });
-}
-
 // Should there be no memory to ask UCP, the answer is "none", and the next call asks again.
 const worker_group::choice& worker_group::atomics_choice() noexcept {
     static constexpr choice none{};
+    if (has_chosen_) [[likely]] {
+        return choice_;
+    }
     const async_guard guard(members_.front()->iface_.lock());
-    if (!choice_) {
+    if (!has_chosen_) {
         abi::at_c_boundary("mlx4: ask UCP for its atomics device", [&] {
             choice found;
             for (const abi::ucp_worker::resource& resource : worker_.atomic_resources()) {
@@ -103,10 +102,11 @@ const worker_group::choice& worker_group::atomics_choice() noexcept {
                 }
             }
             choice_ = found;
+            has_chosen_ = true;
             return UCS_OK;
         });
     }
-    return choice_ ? *choice_ : none;
+    return has_chosen_ ? choice_ : none;
 }
 
 // Runs one of UCP's software atomics. If the worker has not chosen our atomics, UCP runs it.
@@ -129,19 +129,53 @@ const void* worker_group::wireup_resources(void* ep, uint8_t type, const void* r
     return index ? abi::with_resource(resources, *index, scratch) : resources;
 }
 
-// Before 1.16, UCP's fence only fences each interface. That orders the operations to a peer only if
-// they all use one endpoint. Otherwise this flushes the worker: when several interfaces are in use,
-// when a peer has several ports, or when XRC carries the puts and shared memory the software
-// atomics, which on stock would both be messages.
+const worker_group::member* worker_group::first_in_use() const noexcept {
+    const auto first =
+        std::ranges::find_if(members_, [](const member* each) { return each->is_used_.load(); });
+    return first != members_.end() ? *first : nullptr;
+}
+
+// Fencing an interface orders the operations to a peer only if they all use one endpoint. That is
+// not so when several interfaces are in use, when a peer has several ports, or when XRC carries the
+// puts and shared memory the software atomics, which on stock would both be messages.
+bool worker_group::has_several_ways(const member& first) noexcept {
+    return std::ranges::any_of(
+               members_, [&](const member* each) { return each != &first && each->is_used_; }) ||
+           first.has_peer_with_several_ports_ ||
+           (first.is_one_sided_ && atomics_choice().server == nullptr);
+}
+
+// Before 1.16, UCP's fence only fences each interface. The first of ours in use adds what is
+// missing.
 ucs_status_t worker_group::fence(const member& caller) noexcept {
-    const auto is_used = [](const member* each) { return each->is_used_.load(); };
-    if (*std::ranges::find_if(members_, is_used) != &caller) {
-        return UCS_OK; // the first interface in use does it for all
+    return first_in_use() == &caller && has_several_ways(caller) ? worker_.flush() : UCS_OK;
+}
+
+// From 1.16, UCP's fence is a flush, and so costs a round trip. Where one endpoint carries all that
+// is for a peer on another node, this has UCP flush its other interfaces and ours only fence.
+//
+// UCX_FENCE_MODE=ep_based would be no cure. After one fence it fences every later operation, which
+// keeps gets from overlapping, and it keeps UCP from reconfiguring an endpoint.
+ucs_status_t worker_group::fence_worker(void* worker, ucs_status_t (*ucp_fence)(void*)) noexcept {
+    if (!abi::ucp_fence_can_flush) {
+        return ucp_fence(worker);
     }
-    const bool has_several_ways = std::ranges::count_if(members_, is_used) > 1 ||
-                                  caller.has_peer_with_several_ports_ ||
-                                  (caller.is_one_sided_ && atomics_choice().server == nullptr);
-    return has_several_ways ? worker_.flush() : UCS_OK;
+    worker_group* const group = group_of(worker);
+    const member* const first = group != nullptr ? group->first_in_use() : nullptr;
+    if (first == nullptr || !group->worker_.fences_by_flushing() || !group->is_only_adapter_ ||
+        group->has_several_ports_ || group->has_several_ways(*first)) {
+        return ucp_fence(worker);
+    }
+    // Starting a flush makes no progress, so no other flush can take this answer for its own.
+    group->fencing_thread_ = std::this_thread::get_id();
+    void* const request = group->worker_.start_flush();
+    group->fencing_thread_ = std::thread::id();
+    if (request == nullptr) {
+        return UCS_OK;
+    }
+    const ucs_status_t status = ucp_fence(worker);
+    group->worker_.finish(request);
+    return status;
 }
 
 } // namespace mlx4

@@ -12,6 +12,8 @@
 
 #include "iface/interface.h"
 
+#include <thread>
+
 namespace mlx4 {
 
 class worker_group {
@@ -32,12 +34,20 @@ public:
         void mark_used() noexcept { is_used_ = true; }
 
         // Whether the worker has an interface on another port too.
-        bool has_other_ports() const noexcept;
+        bool has_other_ports() const noexcept {
+            return group_ != nullptr && group_->has_several_ports_;
+        }
         void on_peer_with_several_ports() noexcept { has_peer_with_several_ports_ = true; }
 
         // The part of an interface's fence that orders it with the others. It may call progress.
         MLX4_INLINE ucs_status_t fence() noexcept {
             return group_ != nullptr && is_used_ ? group_->fence(*this) : UCS_OK;
+        }
+
+        // Whether the present call of the interface's flush stands for a fence: see fence_worker().
+        bool is_flushed_for_fence() const noexcept {
+            return group_ != nullptr &&
+                   group_->fencing_thread_.load() == std::this_thread::get_id();
         }
 
     private:
@@ -56,6 +66,9 @@ public:
     static const void* wireup_resources(void* ep, uint8_t type, const void* resources,
                                         uint64_t* scratch) noexcept;
 
+    // For the loader, in place of ucp_worker_fence(), which is `ucp_fence`.
+    static ucs_status_t fence_worker(void* worker, ucs_status_t (*ucp_fence)(void*)) noexcept;
+
     explicit worker_group(const abi::ucp_worker& worker) noexcept : worker_(worker) {}
 
 private:
@@ -66,11 +79,17 @@ private:
 
     static abi::atomic_verdict serve(void* worker, const abi::software_atomic& request) noexcept;
     const choice& atomics_choice() noexcept;
+    const member* first_in_use() const noexcept;
+    bool has_several_ways(const member& first) noexcept;
     ucs_status_t fence(const member& caller) noexcept;
 
     abi::ucp_worker worker_;
     std::vector<member*> members_; // changes only while the worker is created or destroyed
-    std::optional<choice> choice_; // under the worker's lock
+    choice choice_;                // written once, under the worker's lock
+    std::atomic<bool> has_chosen_{false};
+    bool has_several_ports_ = false;
+    const bool is_only_adapter_ = is_only_rdma_device();
+    std::atomic<std::thread::id> fencing_thread_;
 };
 
 } // namespace mlx4

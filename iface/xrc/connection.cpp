@@ -35,7 +35,8 @@ std::shared_ptr<xrc_connection> xrc_connection::to(lock_proof, reliable_iface& h
 
 xrc_connection::xrc_connection(reliable_iface& home, table& known, const xrc_iface_address& peer)
     : iface_(home), known_(known), destination_(destination_of(home, peer)),
-      path_(home.connection_to(peer.channel.port, peer.terms, 0)) {
+      path_(home.connection_to(peer.channel.port, peer.terms, 0)),
+      is_local_(home.is_local(peer.channel)) {
     // Whatever RNR_RETRY_COUNT says: a large buffer may be missing until its receiver adds more.
     constexpr uint8_t for_ever = 7;
     path_.rnr_retries = for_ever;
@@ -90,6 +91,7 @@ std::optional<control::open> xrc_connection::request_for(lock_proof held, connec
     }
     if (!queue_) {
         queue_ = iface_.tx().create_queue<shared_queue>(held, static_cast<queue_user&>(*this));
+        queue_->is_local = is_local_;
         path_.send_psn = random_number() & engine::number_mask;
     }
     if (!setup_.may_ask(&member, protocol_now())) {

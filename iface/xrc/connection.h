@@ -86,6 +86,7 @@ private:
     table& known_;
     destination destination_;
     engine::connection path_;
+    bool is_local_;
     std::unique_ptr<shared_queue> queue_;
     target_setup setup_;
     bool was_stalled_ = false; // stop_stalled() has stopped queue_

@@ -73,26 +73,7 @@ void xrc_session::replenish(lock_proof held) noexcept {
 }
 
 void xrc_session::report_to_rings() noexcept {
-    // A sender with an eager ring may be using the SRQ only because our word of room was lost.
-    if (may_have_ring_) {
-        iface_.rings().remind(name_.index);
-    }
     iface_.rings().on_report(*this, name_.index, std::exchange(unreported_, 0), true);
-}
-
-void xrc_session::send_status(const control::ring_status& status, bool only_room) noexcept {
-    const async_guard guard(iface_.lock());
-    may_have_ring_ = true;
-    link* const peer = attached_link();
-    if (peer != nullptr && only_room) {
-        iface_.control().send_unreliably(guard, *peer, control::kind::ring_room, name_.endpoint,
-                                         uint64_t{status.serial.host()} << 32 |
-                                             status.segments_read.host());
-    } else if (peer != nullptr) {
-        control::ring_status addressed = status;
-        addressed.endpoint = be64(name_.endpoint);
-        iface_.control().send(guard, *peer, control::kind::ring_status, addressed, true);
-    }
 }
 
 void xrc_session::on_link_lost(const link&, link_loss loss, bool) noexcept {
@@ -112,7 +93,7 @@ MLX4_INLINE void xrc_session::deliver(engine::completion entry, srq_feeder& from
     const uint8_t id = flags & immediate::id_mask;
     --slot_.until_due;
     long_messages_ += &from == &srqs_.large() ? 1 : 0;
-    too_long_for_ring_ += entry.length() > eager_ring::max_message ? 1 : 0;
+    too_long_for_ring_ += entry.length() > iface_.rings().longest_message() ? 1 : 0;
     if ((flags & immediate::behind_ring) != 0) {
         iface_.rings().on_send_behind_ring(name_.index);
     }
@@ -122,7 +103,6 @@ MLX4_INLINE void xrc_session::deliver(engine::completion entry, srq_feeder& from
     }
     if (static_cast<control::kind>(id) == control::kind::ring_released) {
         iface_.rings().on_released(name_.index);
-        may_have_ring_ = false;
     }
     from.recycle(entry);
 }

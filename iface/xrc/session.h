@@ -106,7 +106,8 @@ private:
     void start_period(lock_proof, unsigned at_most) noexcept;
     void grant_reliably(lock_proof held) noexcept;
 
-    void send_status(const control::ring_status& status, bool only_room) noexcept override;
+    link* link_to_sender(lock_proof) noexcept override { return attached_link(); }
+    uint64_t sender_id() const noexcept override { return name_.endpoint; }
     void on_link_lost(const link& gone, link_loss loss, bool lost_data) noexcept override;
     bool awaits_peer() const noexcept override { return false; }
 
@@ -121,7 +122,6 @@ private:
     unsigned long_messages_ = 0;     // since the session began
     unsigned too_long_for_ring_ = 0; // messages, in this period
     unsigned unreported_ = 0;        // the others, which the ring policy has not heard of
-    bool may_have_ring_ = false;
     bool has_gap_ = false;
     std::list<early_message> early_; // all from one SRQ
 

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Jobs that show the order of operations, shortages, and ranks that compute."""
 
+import re
+
 import pytest
 from harness import SOURCE, run
 from harness.jobs import OURS, RC, STOCK_RC, XRC, assert_quiet, run_over
-from harness.stack import DEBIAN, OLDEST_AND_NEWEST, stack_of
+from harness.stack import DEBIAN, NEWEST, OLDEST_AND_NEWEST, stack_of
 
 ours = pytest.mark.parametrize("transport", OURS, ids=str)
 connected = pytest.mark.parametrize("transport", [RC, XRC], ids=str)
@@ -16,8 +18,8 @@ def program(name, stack=DEBIAN):
     return stack.compile(f"tests/cases/{name}.cpp")
 
 
-def run_case(transport, name, *arguments, ranks=2, sim=(), **options):
-    result = run_over(transport, ranks, [program(name), *arguments],
+def run_case(transport, name, *arguments, ranks=2, sim=(), stack=DEBIAN, **options):
+    result = run_over(transport, ranks, [program(name, stack), *arguments], stack=stack,
                       launcher="oshrun" if name.startswith("shmem") else "mpirun",
                       sim=[*ON_SEPARATE_NODES, *sim], timeout=60, **options)
     assert "all checks passed" in result.stdout, str(result)
@@ -34,6 +36,48 @@ def test_accumulate_calls_keep_their_order(transport):
                          ids=["plain", "jitter"])
 def test_an_atomic_leaves_without_its_senders_next_call_and_behind_its_data(transport, sim):
     run_case(transport, "shmem_post_then_spin", sim=sim)
+
+
+@connected
+@pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
+@pytest.mark.parametrize("ranks_a_node", [pytest.param(2, marks=pytest.mark.ci), 16,
+                                          pytest.param(28, marks=pytest.mark.full)])
+def test_a_message_of_up_to_8_kib_is_one_request_and_hardly_a_cqe(transport, version, ranks_a_node):
+    result = run_case(transport, "mpi_one_request", stack=stack_of(version),
+                      env={"UCX_NUM_PPN": ranks_a_node})
+    rows = re.findall(r"(\S+) requests, (\S+) CQEs", result.stdout)
+    assert len(rows) == 36
+    assert all(float(requests) < 1.1 and float(cqes) <= 0.25 for requests, cqes in rows), \
+        result.stdout
+
+
+def fence_costs(transport, version, *, ranks=2, sim=(), **env):
+    """The send completions of a fence, and the requests of a put and a quiet."""
+    result = run_case(transport, "shmem_fence", transport.counter, stack=stack_of(version),
+                      ranks=ranks, sim=sim, env=env)
+    return [float(figure) for figure in re.findall(r"^(\S+) \w+ a \w+$", result.stdout, re.M)]
+
+
+@connected
+@pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
+def test_a_fence_needs_no_completion_and_a_quiet_no_request(transport, version):
+    cqes, requests = fence_costs(transport, version, sim=["--jitter", 7])
+    assert 0 < cqes < 0.2 and 1 <= requests < 1.05
+
+
+@pytest.mark.ci
+@connected
+def test_a_fence_orders_the_adapters_atomics_with_puts_through_shared_memory(transport):
+    """The emulator's nodes share this machine's memory, so that holds for both peers."""
+    fence_costs(transport, NEWEST, ranks=3, sim=["--ranks-per-node", 2, "--jitter", 7],
+                UCX_TLS=transport.tls + ",sm")
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("sim, env", [([], {"UCX_FENCE_MODE": "strong"}),
+                                      (["--set", "adapters=2"], {})], ids=["asked", "two cards"])
+def test_a_fence_stays_a_flush(sim, env):
+    assert fence_costs(RC, NEWEST, sim=sim, **env)[0] >= 1
 
 
 @connected

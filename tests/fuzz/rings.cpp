@@ -11,7 +11,7 @@ namespace eager_ring = mlx4::eager_ring;
 
 // A message's slot that the reader accepts, if `sends_before` is right.
 bytes ring_slot(uint32_t sends_before, input& from) {
-    const unsigned length = below(eager_ring::max_message + 1, from);
+    const unsigned length = below(eager_ring::longest_in(eager_ring::least_size) + 1, from);
     const eager_ring::footer footer{
         eager_ring::little_endian(sends_before),
         eager_ring::little_endian(eager_ring::footer::valid |

@@ -31,3 +31,7 @@ const void* uct_mlx4_wireup_resources(void* ep, uint8_t type, const void* tl_bit
 #endif
     return scratch;
 }
+
+int uct_mlx4_fence(void* worker, void* ucp_fence) {
+    return ((int8_t(*)(void*))ucp_fence)(worker);
+}

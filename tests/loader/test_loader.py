@@ -38,7 +38,7 @@ def test_transports_export_only_their_entries():
     assert {name for name in exported(transports_of(DEBIAN))
             if not name.startswith(("operator new", "operator delete"))} == {
         "uct_mlx4_start", "uct_mlx4_after_query_components", "uct_mlx4_with_aliases",
-        "uct_mlx4_wireup_resources"}
+        "uct_mlx4_wireup_resources", "uct_mlx4_fence"}
 
 
 def test_loaders_files_have_no_circle_of_includes():

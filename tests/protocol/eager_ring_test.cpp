@@ -123,7 +123,7 @@ TEST(eager_ring, gives_each_message_whole_and_in_order_with_the_sends_under_any_
     for (unsigned seed = 0; seed < 20; ++seed) {
         std::mt19937 random(seed);
         ring_pair link;
-        const unsigned longest = seed % 2 == 0 ? eager_ring::max_message : 100;
+        const unsigned longest = seed % 2 == 0 ? eager_ring::longest_in(link.memory.size()) : 100;
         for (int step = 0; step < 12'000 && !HasFailure(); ++step) {
             const unsigned what = random() % 16;
             what < 3    ? link.send(random() % (longest + 1), random() % 8 != 0)

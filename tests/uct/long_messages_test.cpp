@@ -13,7 +13,7 @@ using enum rank::activity;
 
 class growing_srq : public traffic {
 protected:
-    static constexpr size_t long_size = 8000;
+    static constexpr size_t long_size = 8256; // too long for an eager ring
 
     void open(size_t senders, size_t per_rank, const settings& chosen = {}) {
         receiver = &add(new_node(), chosen);

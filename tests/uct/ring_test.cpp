@@ -54,12 +54,23 @@ MLX4_ON_RC_AND_XRC(rings);
 
 TEST_P(rings, carry_each_short_length_with_hardly_a_cqe) {
     flow& sender = open();
-    const int64_t cqes = counter("cqes");
     const size_t longest = sender.source.attr.cap.am.max_short;
-    for (size_t length = 8; length <= longest; ++length) {
-        ASSERT_TRUE(takes_ring(sender, length)) << length;
+    for (const auto [first, last, messages_per_cqe] : {std::array<size_t, 3>{8, 1040, 15},
+                                                       {1041, longest - 500, 5},
+                                                       {longest - 499, longest, 4}}) {
+        const int64_t cqes = counter("cqes");
+        for (size_t length = first; length <= last; ++length) {
+            ASSERT_TRUE(takes_ring(sender, length)) << length;
+        }
+        EXPECT_LT(counter("cqes") - cqes, last / messages_per_cqe - first / messages_per_cqe);
     }
-    EXPECT_LT(counter("cqes") - cqes, longest / 15);
+}
+
+TEST_P(rings, that_are_small_leave_longer_messages_to_the_srq) {
+    flow& sender = open({{"RC_MLX4_EAGER_RING_SIZE", "8k"}, {"XRC_MLX4_EAGER_RING_SIZE", "8k"}});
+    EXPECT_TRUE(takes_ring(sender, 2047));
+    settle();
+    EXPECT_FALSE(takes_ring(sender, 2048));
 }
 
 TEST_P(rings, are_not_offered_if_the_setting_says_so) {
@@ -73,7 +84,7 @@ TEST_P(rings, keep_the_order_with_every_other_path_while_writes_land_in_pieces) 
     for (uint64_t seed = 1; seed <= 4; ++seed) {
         mlx4sim_jitter(seed);
         const uint64_t before = ring_messages(*receiver);
-        ASSERT_TRUE(all_deliver(600, every_kind_of_length(sender.source))) << seed;
+        ASSERT_TRUE(all_deliver(1500, every_kind_of_length(sender.source))) << seed;
         EXPECT_GT(ring_messages(*receiver) - before, 20U) << seed;
     }
 }
@@ -123,7 +134,7 @@ TEST_P(rings, deliver_what_was_flushed_though_the_sender_is_gone) {
     for (const bool is_killed : {false, true}) {
         flow& sender = open();
         receiver->doing = rank::activity::computing;
-        for (const size_t length : {16, 4000, 16, 16}) {
+        for (const size_t length : {16, 8256, 16, 16}) {
             ASSERT_TRUE(sender.try_send(length));
         }
         ASSERT_EQ(flush(sender.ep), UCS_OK);
@@ -258,7 +269,7 @@ TEST_P(xrc_rings, lose_and_repeat_nothing_when_a_neighbours_bad_key_forces_a_rep
     ASSERT_EQ(uct_ep_put_short(doomed, &word, sizeof word, revoked.address(), revoked.key()),
               UCS_OK);
     const uint64_t before = ring_messages(*receiver);
-    for (const size_t length : {16, 500, 4000, 16}) {
+    for (const size_t length : {16, 500, 8256, 16}) {
         ASSERT_TRUE(sender.try_send(length));
     }
     ASSERT_TRUE(all_arrive());
@@ -274,7 +285,7 @@ TEST_P(xrc_rings, deliver_what_lies_behind_long_messages_though_the_sender_is_go
         flow& sender = open();
         receiver->doing = rank::activity::computing;
         for (int i = 0; i < 10; ++i) {
-            ASSERT_TRUE(sender.try_send(4000) && sender.try_send(16));
+            ASSERT_TRUE(sender.try_send(8256) && sender.try_send(16));
         }
         ASSERT_EQ(flush(sender.ep), UCS_OK);
         leaves ? remove(sender.source) : sender.source.destroy(sender.ep);

@@ -90,7 +90,8 @@ MLX4_ON_RC_AND_XRC(inherited);
 TEST_P(inherited, queue_length_of_0_means_the_default) {
     const int64_t usual = pinned_for_a_burst({});
     EXPECT_GT(usual, 2 * pinned_for_a_burst({{"IB_RX_QUEUE_LEN", "256"}}));
-    EXPECT_EQ(pinned_for_a_burst({{"IB_RX_QUEUE_LEN", "0"}}), usual);
+    // How many steps the SRQ grows in is chance, and each is rounded to a page.
+    EXPECT_LT(std::abs(pinned_for_a_burst({{"IB_RX_QUEUE_LEN", "0"}}) - usual), usual / 100);
 }
 
 class job_size : public cluster {};

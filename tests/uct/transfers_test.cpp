@@ -28,6 +28,28 @@ protected:
 };
 MLX4_ON_RC_AND_XRC(transfers);
 
+TEST_P(transfers, short_batches_are_flushed_without_a_nop_and_long_ones_without_a_cqe_each) {
+    open();
+    const char* const requests = is("rc_mlx4") ? "rc_wqes" : "xrc_wqes";
+    constexpr int rounds = 50;
+    for (const int batch : {1, 100, 3, 2, 20}) {
+        const int64_t requests_before = counter(requests, origin->node);
+        const int64_t cqes_before = counter("send_cqes", origin->node);
+        for (int round = 0; round < rounds; ++round) {
+            for (int i = 0; i < batch; ++i) {
+                ASSERT_EQ(put(ep, 0, pattern(round + i)), UCS_OK);
+            }
+            ASSERT_EQ(flush(ep), UCS_OK);
+            ASSERT_EQ(remote->read(0, 8), pattern(round + batch - 1));
+        }
+        if (batch <= 3) {
+            EXPECT_LE(counter(requests, origin->node) - requests_before, rounds * batch + 2);
+        } else {
+            EXPECT_LT(counter("send_cqes", origin->node) - cqes_before, rounds * batch / 8);
+        }
+    }
+}
+
 TEST_P(transfers, flush_waits_for_no_resend_where_a_nop_would) {
     const int node = new_node({"defect=lazy-ack"});
     origin = &add(node, {{"RC_TIMEOUT", "1s"}});

@@ -526,7 +526,7 @@ TEST_P(xrc, delivers_in_order_the_messages_that_outlive_their_session) {
     inject("cut", node);
     std::vector<bytes> sent;
     for (uint64_t i = 0; i < 14; ++i) {
-        ASSERT_EQ(send_packed(ep, sent.emplace_back(pattern(i, i % 2 == 0 ? 8 : 4000))), UCS_OK);
+        ASSERT_EQ(send_packed(ep, sent.emplace_back(pattern(i, i % 2 == 0 ? 8 : 8256))), UCS_OK);
     }
     from.destroy(ep);
     run_for(2500ms);
