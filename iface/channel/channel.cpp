@@ -66,6 +66,9 @@ void channel::cancel(link_user& user, ucs_status_t status) noexcept {
     };
     for_packets_of(user, packets_.draining(), let_go);
     if (const traffic* flow = traffic_of(user)) {
+        if (holds_memory_of(user)) {
+            queue_.request_signal(flow->owner.destination());
+        }
         // Later packets follow a canceled one in sequence, so it still goes out, but empty. A
         // fragment keeps its data, since the receiver must not get a message with a hole in it.
         for_packets_of(user, flow->sent.packets(), [&](packet& item) {

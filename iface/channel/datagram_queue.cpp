@@ -33,7 +33,7 @@ datagram_queue::datagram_queue(interface& iface, engine::blueflame& reg,
 void datagram_queue::start_qp() {
     const port& local = iface_.local_port();
     engine::bind_to_port(qp_.get(), local.number(), local.pkey_index(), qkey_);
-    sends_ = engine::request_queue(qp_.get(), signal_period);
+    sends_ = engine::request_queue(qp_.get(), signal_period, reserve);
     publish();
     engine::make_ready(qp_.get());
 }
@@ -62,17 +62,25 @@ void datagram_queue::send_copy(const engine::datagram_address& to, std::span<con
     send_padded(to, padded.data(), bytes.size(), flags);
 }
 
-uint32_t datagram_queue::send_gathered(const engine::datagram_address& to, packet& item,
-                                       bool is_urgent) noexcept {
-    const uint32_t post = retired_ + sends_.outstanding();
+void datagram_queue::send_gathered(const engine::datagram_address& to, packet& item,
+                                   bool is_urgent) noexcept {
+    item.last_post = retired_ + sends_.outstanding();
+    item.flags |= item.is(packet::posted) ? packet::reposted : packet::posted;
     const uint32_t length = sizeof item.header + item.length;
-    sends_.post_now({.signal = true, .solicited = is_urgent}, blueflame_,
+    sends_.post_now({.signal = item.is(packet::reposted), .solicited = is_urgent}, blueflame_,
                     [&](engine::request_writer request) MLX4_INLINE_LAMBDA {
                         request.set_destination(to);
                         return request.gathered_datagram({&item.header, length, item.lkey},
                                                          {item.user_pieces(), item.pieces});
                     });
-    return post;
+}
+
+// The receiver ignores a datagram that is too short for a header. The queue's last slot is kept
+// for this one.
+void datagram_queue::request_signal(const engine::datagram_address& to) noexcept {
+    if (!sends_.is_covered()) {
+        send_copy(to, bytes_of(uint64_t{0}), {.signal = true});
+    }
 }
 
 bool datagram_queue::await(uint32_t post) const noexcept {

@@ -32,7 +32,7 @@ public:
     receive_pool& buffers() noexcept { return buffers_; }
 
     // Sending. There must be room.
-    MLX4_INLINE bool has_room() noexcept { return sends_.is_in_run() || sends_.room() > 0; }
+    MLX4_INLINE bool has_room() noexcept { return sends_.is_in_run() || sends_.room() > reserve; }
 
     // Inline. `bytes` must be followed by engine::padding.
     MLX4_INLINE void send_padded(const engine::datagram_address& to, const void* bytes,
@@ -62,11 +62,13 @@ public:
         item.flags |= packet::gathered;
         item.last_post = retired_ - 1; // a post that is done, until it is sent
     }
-    // Always signalled. Returns the number of the post.
-    uint32_t send_gathered(const engine::datagram_address& to, packet& item,
-                           bool is_urgent) noexcept;
+    // Sets the packet's last_post. A first post asks for no completion, since the packet's
+    // acknowledgement shows that the adapter has read it.
+    void send_gathered(const engine::datagram_address& to, packet& item, bool is_urgent) noexcept;
 
     bool is_done(uint32_t post) const noexcept { return precedes(post, retired_); }
+    // Makes sure that a completion will cover all posts so far. `to` may be any peer.
+    void request_signal(const engine::datagram_address& to) noexcept;
     bool await(uint32_t post) const noexcept;
     // Waits until the adapter has sent the last copy that was signalled, and so all before it.
     void drain() const noexcept;
@@ -91,8 +93,8 @@ public:
     // Whether a received buffer can be kept, and enough be left to hear acknowledgements.
     bool can_spare_a_buffer() noexcept { return is_well_stocked() || buffers_.ensure_free(); }
     MLX4_INLINE bool is_well_stocked() const noexcept {
-        constexpr unsigned reserve = 2;
-        return receives_.posted() > reserve;
+        constexpr unsigned least = 2;
+        return receives_.posted() > least;
     }
 
     // Posts buffers in place of those that were kept, and tells the adapter of all that changed.
@@ -117,6 +119,8 @@ public:
     void restart();
 
 private:
+    static constexpr unsigned reserve = 1; // slots, for request_signal()
+
     void start_qp();
     void top_up(unsigned wanted) noexcept;
 

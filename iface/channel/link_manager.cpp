@@ -252,6 +252,10 @@ void link_manager::lose(link& peer, link_loss loss) noexcept {
     fifo<packet> unacknowledged;
     if (traffic* flow = peer.busy()) {
         flow->sent.abandon(unacknowledged);
+        if (!has_ended() &&
+            unacknowledged.find([](const packet& item) { return item.is(packet::posted); })) {
+            queue.request_signal(peer.destination()); // or they could drain for ever
+        }
         flow->received.clear([&](receive_buffer& buffer) { queue.buffers().put(buffer); });
         if (flow->partial != nullptr) {
             queue.buffers().put(*std::exchange(flow->partial, nullptr));

@@ -20,7 +20,7 @@ MLX4_INLINE void link_sender::transmit(traffic& flow, packet& item, bool is_urge
         queue.send_padded(to.destination(), &item.header, sizeof item.header + item.length,
                           {.solicited = is_urgent});
     } else {
-        item.last_post = queue.send_gathered(to.destination(), item, is_urgent);
+        queue.send_gathered(to.destination(), item, is_urgent);
     }
 }
 
@@ -120,7 +120,7 @@ void link_sender::transmit_unsent(traffic& flow) noexcept {
 }
 
 void link_sender::on_acknowledgement(traffic& flow, uint32_t ack) noexcept {
-    if (!flow.sent.acknowledge(ack, [&](packet& item) { packets.finish(item, UCS_OK); })) {
+    if (!flow.sent.acknowledge(ack, [&](packet& item) { packets.on_acknowledged(item); })) {
         return;
     }
     flow.timer.on_progress();

@@ -20,6 +20,8 @@ struct alignas(16) packet : pool_element<packet> {
         gathered = 4,     // the adapter fetches it, since it does not fit into a WQE
         only_flushes = 8, // its loss is no loss of data
         completes = 16,   // it may have a `completion`
+        posted = 32,      // it is gathered, and has been given to the adapter
+        reposted = 64, // more than once, so its acknowledgement may come before the adapter is done
     };
 
     bool is(flag which) const noexcept { return (flags & which) != 0; }

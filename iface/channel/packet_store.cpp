@@ -66,7 +66,7 @@ bool packet_store::is_with_adapter(const packet& item) const noexcept {
 }
 
 // Completions keep their order, so that a flush never passes what it covers.
-void packet_store::finish_flagged(packet& item, ucs_status_t status) noexcept {
+void packet_store::finish(packet& item, ucs_status_t status) noexcept {
     item.status = status;
     if (is_with_adapter(item) || (item.completion != nullptr && !draining_.empty())) {
         draining_.push_back(item);

@@ -31,15 +31,16 @@ public:
     // Whether there is one of every kind. If not, the client hears when one is freed.
     bool has_packets() noexcept;
 
-    // The packet is acknowledged or lost. Calls its completion and frees it, once the adapter has
-    // let go of it.
-    MLX4_INLINE void finish(packet& item, ucs_status_t status) noexcept {
+    // These call the packet's completion and free it, once the adapter has let go of it.
+    MLX4_INLINE void on_acknowledged(packet& item) noexcept {
         if (item.flags == 0) [[likely]] {
             small_.put(item);
-        } else {
-            finish_flagged(item, status);
+            return;
         }
+        item.flags &= item.is(packet::reposted) ? UINT8_MAX : ~packet::gathered;
+        finish(item, UCS_OK);
     }
+    void finish(packet& item, ucs_status_t status) noexcept;
     // For a packet that was never sent.
     void release(packet& item) noexcept;
 
@@ -56,7 +57,6 @@ private:
         return pool == packet::large ? *large_ : *zero_copy_;
     }
     bool is_with_adapter(const packet& item) const noexcept;
-    void finish_flagged(packet& item, ucs_status_t status) noexcept;
     void complete(packet& item) noexcept;
 
     buffer_pool<packet> small_;

@@ -42,6 +42,17 @@ protected:
 };
 MLX4_ON(ud, "ud_mlx4");
 
+TEST_P(ud, asks_for_no_completion_of_each_long_message) {
+    open({{"UD_MAX_WINDOW", "32"}}); // so that no burst is dropped, for a resend does ask
+    constexpr unsigned messages = 640;
+    for (const size_t length : {256, 1000, 4000}) {
+        const int64_t before = counter("send_cqes", sender->node);
+        stream(ep, messages, length);
+        ASSERT_EQ(flush(ep), UCS_OK);
+        EXPECT_LT(counter("send_cqes", sender->node) - before, messages / 16) << length;
+    }
+}
+
 // Sequence numbers start just before they wrap, so this and every other test crosses the wrap.
 TEST_P(ud, delivers_once_and_in_order_through_loss_duplication_and_reordering) {
     sender = &add(0);
