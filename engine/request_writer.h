@@ -40,6 +40,17 @@ public:
     MLX4_INLINE void copy(const void* data, unsigned length, auto&& post) const noexcept {
         copy_behind<Kind, 0>(data, length, post);
     }
+    // The same for a few bytes whose number is known at compile time.
+    template <transfer Kind>
+    MLX4_INLINE request_shape copy_fixed(const auto& bytes) const noexcept {
+        constexpr unsigned offset = payload_offset(Kind);
+        constexpr unsigned length =
+            std::is_empty_v<std::remove_cvref_t<decltype(bytes)>> ? 0 : sizeof bytes;
+        static_assert(length <= inline_capacity(offset, wqe_chunk));
+        segment_at<be32>(wqe_, offset) = be32(inline_flag | length);
+        std::memcpy(wqe_ + offset + inline_header, &bytes, length);
+        return {static_cast<opcode>(Kind), units_for(offset + inline_header + length), 1};
+    }
     // A send of one word and such bytes.
     MLX4_INLINE void send_short(uint64_t first, const void* rest, unsigned length,
                                 auto&& post) const noexcept {

@@ -113,8 +113,7 @@ private:
     void post_write(bool signal) {
         post(signal, [&](request_writer request, auto&& done) {
             request.set_remote(word(1));
-            result() = test_word;
-            request.copy<transfer::write>(&result(), sizeof test_word, done);
+            done(request.copy_fixed<transfer::write>(test_word));
         });
     }
     void post_nop() {

@@ -8,6 +8,8 @@
 #include "ep/reliable/connected_ep.h"
 #include "protocol/credit_balance.h"
 
+#include <variant>
+
 namespace mlx4 {
 
 // The first thing that could refuse an operation.
@@ -108,8 +110,7 @@ inline engine::saved_request control_send(engine::request_route route,
                                           control::kind kind) noexcept {
     engine::saved_request request;
     request.route = route.with(control::immediate_of(kind));
-    request.writer().copy<engine::transfer::send>(
-        &route, 0, [&](engine::request_shape shape) { request.shape = shape; });
+    request.shape = request.writer().copy_fixed<engine::transfer::send>(std::monostate());
     return request;
 }
 

@@ -337,7 +337,7 @@ bool reliable_ep<Qp>::write_order_count() noexcept {
     const auto write = [&](const auto& slot) MLX4_INLINE_LAMBDA {
         const uint32_t count = eager_ring::little_endian(channel_.next_count());
         slot.request.set_remote(qp_.counter());
-        slot.request.template copy<engine::transfer::write>(&count, sizeof count, poster(slot, {}));
+        slot.post(slot.request.template copy_fixed<engine::transfer::write>(count), {});
     };
     if (!state_.has(gate::unconnected | gate::qp_path) &&
         try_claim<op_class::transfer>(*this, owner(), qp_.queue())) [[likely]] {

@@ -125,12 +125,10 @@ void shared_qp::watch(lock_proof held) noexcept {
 // if the peer were dead and another process had its SRQ's number.
 void shared_qp::probe() noexcept {
     if (has_room_for_probe()) {
-        constexpr uint32_t zero = 0;
         engine::saved_request request;
         request.route = route_of_transfer();
         request.writer().set_remote({probe_address(), counter_.key});
-        request.writer().copy<engine::transfer::write>(
-            &zero, sizeof zero, [&](engine::request_shape shape) { request.shape = shape; });
+        request.shape = request.writer().copy_fixed<engine::transfer::write>(uint32_t{0});
         queue_->post_for(&ep_, request, nullptr, origin::transport);
     }
 }
