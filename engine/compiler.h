@@ -2,8 +2,14 @@
 // Tells the compiler which code is the data path and which is not.
 #pragma once
 
+// Without optimisation GCC would keep the dead branches of what it inlines, and warn of them.
+#ifdef __OPTIMIZE__
 #define MLX4_INLINE [[gnu::always_inline]] inline
 #define MLX4_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define MLX4_INLINE inline
+#define MLX4_INLINE_LAMBDA
+#endif
 // GCC must not rearrange the arguments either, or a jump to the function would first shuffle them.
 #if __has_cpp_attribute(gnu::noipa)
 #define MLX4_NOINLINE [[gnu::noipa]]
