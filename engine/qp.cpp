@@ -4,6 +4,9 @@
 
 #include "engine/error.h"
 
+#include <rdma/ib_user_verbs.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -41,9 +44,50 @@ void check_sizes(const ibv_device_attr& limits, const qp_spec& spec) {
                 vendor.max_inl_recv_sz);
 }
 
+// Gives every slot to the host, and makes all its later chunks invalid to a prefetch. Every driver
+// does this before a QP leaves RESET.
+void invalidate_send_queue(ibv_qp* qp) {
+    const mlx4dv_qp layout = layout_of(qp);
+    const size_t stride = size_t{1} << layout.sq.wqe_shift;
+    std::byte* slot = static_cast<std::byte*>(layout.buf.buf) + layout.sq.offset;
+    for (unsigned left = layout.sq.wqe_cnt; left > 0; --left, slot += stride) {
+        segment_at<ctrl_seg>(slot, 0).owner_opcode = be32(ctrl_seg::owner);
+        for (size_t offset = wqe_chunk; offset < stride; offset += wqe_chunk) {
+            segment_at<be32>(slot, offset) = be32(chunk_stamp);
+        }
+    }
+}
+
+// ibv_modify_qp() for the step to INIT, as a command of the kernel's stable interface. libmlx4
+// would first query the port, which is a firmware command, and the device. It needs the answers
+// only for checksum offload in ibv_post_send().
+int move_to_init(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
+    struct {
+        ib_uverbs_cmd_hdr header;
+        ib_uverbs_modify_qp body;
+    } command{};
+    command.header.command = IB_USER_VERBS_CMD_MODIFY_QP;
+    command.header.in_words = sizeof command / sizeof(uint32_t);
+    command.body.qp_handle = qp->handle;
+    command.body.attr_mask = mask;
+    command.body.qp_state = IBV_QPS_INIT;
+    command.body.port_num = attr->port_num;
+    command.body.pkey_index = attr->pkey_index;
+    command.body.qkey = attr->qkey;
+    command.body.qp_access_flags = attr->qp_access_flags;
+    if (write(qp->context->cmd_fd, &command, sizeof command) < 0) {
+        // The kernel takes no write() from a process whose credentials have changed since it opened
+        // the adapter. libibverbs has ioctl() for that.
+        return errno == EACCES ? ibv_modify_qp(qp, attr, mask) : errno;
+    }
+    qp->state = IBV_QPS_INIT;
+    return 0;
+}
+
 void modify(ibv_qp* qp, ibv_qp_attr attr, ibv_qp_state state, int mask, const char* name) {
     attr.qp_state = state;
-    if (int err = ibv_modify_qp(qp, &attr, mask | IBV_QP_STATE)) {
+    const auto move = state == IBV_QPS_INIT ? move_to_init : ibv_modify_qp;
+    if (int err = move(qp, &attr, mask | IBV_QP_STATE)) {
         fail(err, "cannot move QP 0x%x to %s: %s", qp->qp_num, name, std::strerror(err));
     }
 }
@@ -120,6 +164,9 @@ void bind_to_port(ibv_qp* qp, uint8_t port, uint16_t pkey_index, uint32_t qkey) 
     int mask = IBV_QP_PORT;
     if (qp->qp_type != IBV_QPT_RAW_PACKET) {
         mask |= IBV_QP_PKEY_INDEX | (qp->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+    }
+    if (qp->qp_type != IBV_QPT_XRC_RECV) {
+        invalidate_send_queue(qp);
     }
     modify(qp, attr, IBV_QPS_INIT, mask, "INIT");
 }

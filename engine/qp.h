@@ -50,7 +50,7 @@ struct connection {
     uint8_t rnr_retries = 7; // 7 is for ever
 };
 
-// RESET to INIT. Only a UD QP uses `qkey`.
+// RESET to INIT, which leaves no valid WQE in the send queue. Only a UD QP uses `qkey`.
 void bind_to_port(ibv_qp* qp, uint8_t port, uint16_t pkey_index, uint32_t qkey = 0);
 // INIT to RTS, for the connected types.
 void connect(ibv_qp* qp, const connection& to);

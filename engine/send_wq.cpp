@@ -21,13 +21,11 @@ void send_wq::restart() noexcept {
     next_ = base_;
     lap_counter_ = 0;
     tail_ = 0;
-    // libmlx4 has set the owner bits, but at the largest stride it stamps nothing.
-    stamped_ = 0;
-    unstamped_.fill(slots_);
+    stamped_ = slots_; // by bind_to_port()
+    unstamped_ = {};
     for (unsigned index = 0; index < slots_; ++index) {
         segment_at<ctrl_seg>(slot(index), 0).qpn_size = qpn_;
     }
-    stamp(slots_);
 }
 
 void send_wq::turn_lap() noexcept {

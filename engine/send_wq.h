@@ -19,10 +19,10 @@ namespace mlx4::engine {
 class send_wq {
 public:
     send_wq() = default;
-    // The QP must have left RESET, which is when libmlx4 writes to its WQEs for the last time.
+    // The QP must have left RESET through bind_to_port().
     explicit send_wq(ibv_qp* qp);
 
-    // Starts over, after the QP went through RESET to INIT.
+    // Starts over, after the QP went through RESET and bind_to_port().
     void restart() noexcept;
 
     unsigned stride() const noexcept { return 1U << stride_shift_; }

@@ -132,7 +132,7 @@ void twins::build() {
     stock_shape.sq_sig_all = shape.signal_all ? 1 : 0;
     stock = own(ibv_create_qp_ex(a.ctx, &stock_shape), ibv_destroy_qp);
     caps = stock_shape.cap;
-    bind_to_port(stock, 1, 0, rig::qkey);
+    rig::initialise(stock); // through libmlx4, which then knows what it may offload
     if (connectionless()) {
         return connect_datagrams();
     }

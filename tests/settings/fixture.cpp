@@ -68,9 +68,11 @@ decltype(ucs_async_add_timer) __real_ucs_async_add_timer;
 
 int __wrap_ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
     using uct_test::last_calls;
-    if (attr->qp_state == IBV_QPS_INIT) {
-        last_calls.init = *attr;
-    } else if ((mask & IBV_QP_AV) != 0) {
+    if (attr->qp_state == IBV_QPS_RTR) { // the step to INIT does not pass through libibverbs
+        ibv_qp_init_attr unused{};
+        ibv_query_qp(qp, &last_calls.init, IBV_QP_PKEY_INDEX | IBV_QP_PORT, &unused);
+    }
+    if ((mask & IBV_QP_AV) != 0) {
         last_calls.receive = *attr;
     } else if ((mask & IBV_QP_RETRY_CNT) != 0) {
         last_calls.send = *attr;
