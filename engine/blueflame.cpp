@@ -14,8 +14,12 @@ constexpr unsigned register_bytes = 2 * blueflame_half;
 
 } // namespace
 
-blueflame_page::blueflame_page(ibv_context* context) {
-    const auto libmlx4 = find_libmlx4_blueflame(context);
+blueflame_page::blueflame_page(ibv_context* context)
+    : blueflame_page(completion_queue(context, 1)) {}
+
+blueflame_page::blueflame_page(const completion_queue& any) {
+    const ibv_context* context = any.get()->context;
+    const auto libmlx4 = find_libmlx4_blueflame(any);
     if (libmlx4 && (libmlx4->page == nullptr || libmlx4->half_bytes != blueflame_half)) {
         return;
     }

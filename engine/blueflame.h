@@ -11,6 +11,8 @@
 
 namespace mlx4::engine {
 
+class completion_queue;
+
 inline constexpr unsigned blueflame_half = 256; // and so the largest WQE that can be pushed
 
 // One register: two halves, used in turn, by one writer at a time. It may be absent.
@@ -49,7 +51,9 @@ private:
 // writer, so none needs a lock; a writer that finds none left rings doorbells.
 class blueflame_page {
 public:
+    // Finding the page takes a CQ of its context. The first form creates one for a moment.
     explicit blueflame_page(ibv_context* context);
+    explicit blueflame_page(const completion_queue& any);
     ~blueflame_page();
     blueflame_page(const blueflame_page&) = delete;
     blueflame_page& operator=(const blueflame_page&) = delete;

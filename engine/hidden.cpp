@@ -2,7 +2,6 @@
 // Reads and verifies libmlx4's private fields.
 #include "engine/hidden.h"
 
-#include "engine/cq.h"
 #include "engine/error.h"
 
 #include <unistd.h>
@@ -32,14 +31,6 @@ Tail read_behind(const Public* object) noexcept {
     return tail;
 }
 
-bool is_ethernet(ibv_context* context, uint8_t port) {
-    ibv_port_attr attr{};
-    if (int err = ibv_query_port(context, port, &attr)) {
-        fail_to("query a port", err);
-    }
-    return attr.link_layer == IBV_LINK_LAYER_ETHERNET;
-}
-
 bool describes(const address_vector& av, const ibv_ah_attr& path, bool ethernet) noexcept {
     constexpr uint32_t port_mask = 3;
     const bool global = (av.grh_path_bits & address_vector::grh_present) != 0;
@@ -50,12 +41,10 @@ bool describes(const address_vector& av, const ibv_ah_attr& path, bool ethernet)
 
 } // namespace
 
-std::optional<libmlx4_blueflame> find_libmlx4_blueflame(ibv_context* context) {
-    // Only a CQ or a QP tells the doorbell page's address, which is the value to check against.
-    const completion_queue probe(context, 1);
-    const auto tail = read_behind<context_tail>(context);
+std::optional<libmlx4_blueflame> find_libmlx4_blueflame(const completion_queue& cq) {
+    const auto tail = read_behind<context_tail>(cq.get()->context);
     const auto page = reinterpret_cast<uintptr_t>(tail.blueflame_page);
-    if (tail.uar != probe.layout().cq_uar || tail.uar_mmap_offset != 0 ||
+    if (tail.uar != cq.layout().cq_uar || tail.uar_mmap_offset != 0 ||
         page % sysconf(_SC_PAGESIZE) != 0) {
         return std::nullopt;
     }
@@ -63,7 +52,7 @@ std::optional<libmlx4_blueflame> find_libmlx4_blueflame(ibv_context* context) {
 }
 
 datagram_seg make_datagram_seg(ibv_pd* pd, const ibv_ah_attr& path, uint32_t qpn, uint32_t qkey) {
-    const bool ethernet = path.is_global != 0 && is_ethernet(pd->context, path.port_num);
+    const bool ethernet = path.is_global != 0 && path.dlid == 0; // RoCE has no LIDs
     ibv_ah_attr attr = path;
     const ah_ptr ah(ibv_create_ah(pd, &attr));
     if (!ah) {

@@ -3,6 +3,7 @@
 // ABI, so each value is checked against something known before it is trusted.
 #pragma once
 
+#include "engine/cq.h"
 #include "engine/wqe.h"
 
 #include <infiniband/verbs.h>
@@ -16,8 +17,9 @@ struct libmlx4_blueflame {
     unsigned half_bytes;
 };
 
+// For the context of `cq`, which tells the doorbell page's address, the value to check against.
 // Empty if libmlx4's context does not have the expected layout.
-std::optional<libmlx4_blueflame> find_libmlx4_blueflame(ibv_context* context);
+std::optional<libmlx4_blueflame> find_libmlx4_blueflame(const completion_queue& cq);
 
 // The segment that sends a datagram along `path`, with the PD's number and, for RoCE, the resolved
 // MAC address and VLAN. Throws ENOTSUP if libmlx4's address handle is not as expected.

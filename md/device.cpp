@@ -165,28 +165,59 @@ device::queue_allocator::~queue_allocator() {
 
 device::device(const char* name, bool use_blueflame)
     : own_context_(open_context(name)), own_pd_(allocate_pd(own_context_.get())),
-      pd_(own_pd_.get()), queue_memory_(context()) {
-    start(use_blueflame, nullptr);
+      pd_(own_pd_.get()), queue_memory_(context()), may_use_blueflame_(use_blueflame) {
+    start(nullptr);
 }
 
 device::device(const abi::stock_domain& stock, bool use_blueflame)
-    : pd_(stock.pd()), queue_memory_(context()) {
-    start(use_blueflame, &stock);
+    : pd_(stock.pd()), queue_memory_(context()), may_use_blueflame_(use_blueflame) {
+    start(&stock);
 }
 
 // Takes over the adapter's events last, so that stock still reads them if an earlier step throws.
-void device::start(bool use_blueflame, const abi::stock_domain* stock) {
+void device::start(const abi::stock_domain* stock) {
     if (int err = ibv_query_device(context(), &limits_)) {
         fail_to("query the adapter", err);
-    }
-    if (use_blueflame) {
-        explaining_shortage("the adapter is out of CQs", [&] { blueflame_.emplace(context()); });
     }
     events_.emplace(context(), stock);
 }
 
+device::port_facts& device::current_facts(const std::lock_guard<std::mutex>&) const {
+    if (const unsigned events = events_->port_events(); events != facts_.events) {
+        facts_ = {.events = events, .ports = {}, .gids = {}};
+    }
+    return facts_;
+}
+
+ibv_port_attr device::query_port(uint8_t port) const {
+    const std::lock_guard guard(facts_lock_);
+    auto& known = current_facts(guard).ports;
+    if (const auto found = known.find(port); found != known.end()) {
+        return found->second;
+    }
+    ibv_port_attr attr{};
+    if (int err = ibv_query_port(context(), port, &attr)) {
+        fail(err, "cannot query port %d: %s", port, std::strerror(err));
+    }
+    return known[port] = attr;
+}
+
+int device::query_gid(uint8_t port, unsigned index, ibv_gid_entry& entry) const {
+    const std::lock_guard guard(facts_lock_);
+    auto& known = current_facts(guard).gids;
+    if (const auto found = known.find({port, index}); found != known.end()) {
+        entry = found->second;
+        return 0;
+    }
+    const int refusal = ibv_query_gid_ex(context(), port, index, &entry, 0);
+    if (refusal == 0) {
+        known[{port, index}] = entry;
+    }
+    return refusal;
+}
+
 engine::blueflame device::borrow_blueflame() noexcept {
-    if (!has_blueflame()) {
+    if (!blueflame_ || !blueflame_->present()) {
         return {};
     }
     const engine::blueflame reg = blueflame_->borrow();
@@ -229,9 +260,13 @@ registration device::register_memory(void* address, size_t length, unsigned acce
 }
 
 engine::completion_queue device::create_cq(unsigned entries, ibv_comp_channel* channel) const {
-    return explaining_shortage(
+    engine::completion_queue cq = explaining_shortage(
         format("the adapter is out of CQs (it has %d) or of MTT space", limits_.max_cq),
         [&] { return engine::completion_queue(context(), entries, channel); });
+    if (may_use_blueflame_) {
+        std::call_once(first_cq_, [&] { blueflame_.emplace(cq); });
+    }
+    return cq;
 }
 
 engine::shared_receive_queue device::create_srq(engine::srq_spec spec) const {

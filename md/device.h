@@ -11,6 +11,8 @@
 #include "md/locality.h"
 #include "md/pinning.h"
 
+#include <map>
+#include <mutex>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -49,9 +51,15 @@ public:
     const device_events& events() const noexcept { return *events_; }
 
     bool has_xrc() const noexcept { return (limits_.device_cap_flags & IBV_DEVICE_XRC) != 0; }
-    bool has_blueflame() const noexcept { return blueflame_ && blueflame_->present(); }
+    bool may_use_blueflame() const noexcept { return may_use_blueflame_; }
 
-    // Once all BlueFlame registers are lent, the result is empty, and its user writes doorbells.
+    // What the kernel says of a port, and of an entry of its GID table. The answers are remembered
+    // until the next port event. The first throws; the second returns an errno value.
+    ibv_port_attr query_port(uint8_t port) const;
+    int query_gid(uint8_t port, unsigned index, ibv_gid_entry& entry) const;
+
+    // The caller must have created a CQ. Once all BlueFlame registers are lent, the result is
+    // empty, and its user writes doorbells.
     engine::blueflame borrow_blueflame() noexcept;
     void give_back(engine::blueflame& reg) noexcept;
 
@@ -78,7 +86,14 @@ private:
         std::unordered_map<void*, pinned_bytes> queues;
     };
 
-    void start(bool use_blueflame, const abi::stock_domain* stock);
+    struct port_facts {
+        unsigned events = 0; // how many port events there had been when these were read
+        std::map<uint8_t, ibv_port_attr> ports;
+        std::map<std::pair<uint8_t, unsigned>, ibv_gid_entry> gids;
+    };
+
+    void start(const abi::stock_domain* stock);
+    port_facts& current_facts(const std::lock_guard<std::mutex>& held) const;
     std::string out_of_qps(ibv_qp_type type) const;
 
     // These two are empty if the context is stock's.
@@ -87,7 +102,11 @@ private:
     ibv_pd* pd_;
     queue_allocator queue_memory_;
     ibv_device_attr limits_{};
-    std::optional<engine::blueflame_page> blueflame_;
+    const bool may_use_blueflame_;
+    mutable std::once_flag first_cq_; // which is needed to find the BlueFlame page
+    mutable std::optional<engine::blueflame_page> blueflame_;
+    mutable std::mutex facts_lock_;
+    mutable port_facts facts_;
     std::optional<device_events> events_;
 };
 

@@ -91,6 +91,7 @@ void device_events::report_port_event(const ibv_async_event& event) noexcept {
     const char* name = ibv_get_device_name(context_->device);
     const int port = event.element.port_num;
     const unsigned bit = 1U << port;
+    ++port_events_;
     if (event.event_type == IBV_EVENT_PORT_ERR && (used_ports_ & ~ports_said_down_ & bit) != 0) {
         ports_said_down_ |= bit;
         ucs_warn("%s:%d: the port went down; its traffic waits, and fails if it stays down", name,

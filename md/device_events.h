@@ -42,6 +42,7 @@ public:
     // Whether the adapter has failed or was removed. It then completes nothing, not even with
     // errors.
     bool device_failed() const noexcept { return failed_.load(std::memory_order_relaxed); }
+    unsigned port_events() const noexcept { return port_events_; }
     unsigned pkey_table_changes() const noexcept { return pkey_table_changes_; }
 
     // From now on, a warning is logged when this port goes down or comes back.
@@ -64,6 +65,7 @@ private:
     ibv_context* context_;
     std::optional<abi::stock_domain> stock_;
     std::atomic<bool> failed_{false};
+    std::atomic<unsigned> port_events_{0};
     std::atomic<unsigned> pkey_table_changes_{0};
     std::atomic<unsigned> used_ports_{0}; // a bit for each
     unsigned ports_said_down_ = 0;

@@ -32,7 +32,7 @@ std::vector<gid_entry> candidate_gids(const device& adapter, uint8_t port_number
     std::vector<gid_entry> entries;
     for (unsigned index = first; index <= last; ++index) {
         ibv_gid_entry entry{};
-        if (ibv_query_gid_ex(adapter.context(), port_number, index, &entry, 0) == 0 &&
+        if (adapter.query_gid(port_number, index, entry) == 0 &&
             (ethernet || entry.gid.global.interface_id != 0)) {
             entries.push_back({index, std::to_array(entry.gid.raw),
                                entry.gid_type == IBV_GID_TYPE_ROCE_V2, entry.ndev_ifindex});

@@ -52,14 +52,6 @@ unsigned lanes_of(const ibv_port_attr& attr) noexcept {
     }
 }
 
-ibv_port_attr query_port(const device& adapter, uint8_t number) {
-    ibv_port_attr attr{};
-    if (int err = ibv_query_port(adapter.context(), number, &attr)) {
-        fail(err, "cannot query port %d: %s", number, std::strerror(err));
-    }
-    return attr;
-}
-
 uint8_t service_level(unsigned long wanted, bool ethernet, const range_check& check) {
     constexpr unsigned most_levels = 16;
     constexpr unsigned most_priorities = 8;
@@ -90,7 +82,7 @@ double bus_bandwidth_of(const device& adapter, const md_settings& domain) {
 std::vector<uint8_t> usable_ports(const device& adapter, const md_settings& domain) {
     std::vector<uint8_t> numbers;
     for (uint8_t number = 1; number <= adapter.limits().phys_port_cnt; ++number) {
-        const ibv_port_attr attr = query_port(adapter, number);
+        const ibv_port_attr attr = adapter.query_port(number);
         if (attr.state == IBV_PORT_ACTIVE && is_on_allowed_subnet(adapter, number, attr, domain)) {
             numbers.push_back(number);
         }
@@ -101,7 +93,7 @@ std::vector<uint8_t> usable_ports(const device& adapter, const md_settings& doma
 port::port(const device& adapter, uint8_t number, const md_settings& domain,
            const port_settings& settings, const range_check& check)
     : device_(adapter), number_(number), name_(format("%s:%d", adapter.name(), number)),
-      attr_(query_port(adapter, number)),
+      attr_(adapter.query_port(number)),
       traffic_class_(check.count_or("TRAFFIC_CLASS", settings.traffic_class, 0, 255, 0)),
       hop_limit_(check.count_or("HOP_LIMIT", settings.hop_limit, 0, 255)),
       bus_bandwidth_(bus_bandwidth_of(adapter, domain)) {

@@ -140,7 +140,7 @@ bool blueflame_fails(std::optional<probe>& qp, device& adapter, const port& thro
 bool has_unknown_address_vector(const device& adapter, const ibv_gid_entry& entry) {
     ibv_ah_attr path{};
     path.port_num = entry.port_num;
-    path.dlid = 1;
+    path.dlid = entry.gid_type == IBV_GID_TYPE_IB ? 1 : 0;
     path.is_global = 1;
     path.grh.hop_limit = 1;
     path.grh.sgid_index = entry.gid_index;
@@ -213,7 +213,7 @@ self_test_result tested_capabilities(device& adapter, const port& through) {
     static std::mutex lock;
     // Never destroyed: when a child of fork() exits, it may lack the heap's registered pages.
     static auto& results = *new std::map<std::tuple<uint64_t, bool, bool>, self_test_result>;
-    const std::tuple key(adapter.limits().node_guid, adapter.has_blueflame(),
+    const std::tuple key(adapter.limits().node_guid, adapter.may_use_blueflame(),
                          through.reaches_itself());
     const std::lock_guard guard(lock);
     if (const auto known = results.find(key); known != results.end()) {
@@ -241,7 +241,7 @@ bool can_address_datagrams(const device& adapter, uint8_t port_number, unsigned 
     const bool is_named = gid_index != setting_auto;
     for (unsigned long index = is_named ? gid_index : 0; index <= UINT8_MAX; ++index) {
         ibv_gid_entry entry{};
-        const int refusal = ibv_query_gid_ex(adapter.context(), port_number, index, &entry, 0);
+        const int refusal = adapter.query_gid(port_number, index, entry);
         if (refusal == ENODATA && !is_named) {
             continue; // an empty entry
         }
