@@ -16,11 +16,19 @@ constexpr size_t round_up(size_t value, size_t step) noexcept {
 pool_memory::pool_memory(const device& adapter, const pool_geometry& geometry) noexcept
     : device_(adapter), geometry_(geometry) {}
 
-pool_memory::fresh_elements pool_memory::add_chunk(unsigned wanted, need why) {
+pool_memory::fresh_elements pool_memory::add_chunk(unsigned wanted, need why, unsigned most) {
     const std::lock_guard guard(growing_);
     const size_t stride = round_up(geometry_.element_size, geometry_.alignment);
     const unsigned allowed = geometry_.max_count - count_;
-    wanted = std::min(wanted > 0 ? wanted : std::min(count_.load(), geometry_.max_growth), allowed);
+    const size_t slack = geometry_.alignment - 1;
+    wanted = wanted > 0 ? wanted : std::min(count_.load(), geometry_.max_growth);
+    // Stock's pools grow by many megabytes, and so are wholly in huge pages. Our steps are too
+    // small for that, so a pool that has reached the size of a huge page takes at least a whole
+    // one.
+    const unsigned per_huge_page = (huge_page_size - slack) / stride;
+    const bool is_huge = count_ * stride >= huge_page_size && per_huge_page <= most &&
+                         prefers_huge_pages(geometry_.methods);
+    wanted = std::min(is_huge ? std::max(wanted, per_huge_page) : wanted, allowed);
     if (why == need::speed && geometry_.is_registered) {
         wanted = std::min<size_t>(wanted, spare_lockable_bytes() / stride);
     }
@@ -28,9 +36,9 @@ pool_memory::fresh_elements pool_memory::add_chunk(unsigned wanted, need why) {
         return {};
     }
     chunks_.reserve(chunks_.size() + 1);
-    chunk fresh{device_.place().map<std::byte>(
-                    geometry_.name, wanted * stride + geometry_.alignment - 1, geometry_.methods),
-                {}};
+    const size_t least_bytes =
+        is_huge && wanted == per_huge_page ? huge_page_size : wanted * stride + slack;
+    chunk fresh{device_.place().map<std::byte>(geometry_.name, least_bytes, geometry_.methods), {}};
     const size_t bytes = fresh.pages.get_deleter().bytes;
     if (geometry_.is_registered) {
         fresh.memory = device_.register_memory(fresh.pages.get(), bytes, IBV_ACCESS_LOCAL_WRITE);
@@ -49,14 +57,22 @@ pool_memory::fresh_elements pool_memory::add_chunk(unsigned wanted, need why) {
     return elements;
 }
 
-pool_memory::fresh_elements pool_memory::try_add_chunk(unsigned wanted) noexcept {
+pool_memory::fresh_elements pool_memory::add_first_chunk() {
+    const size_t stride = round_up(geometry_.element_size, geometry_.alignment);
+    const bool may_wish = geometry_.first_wish > geometry_.first_count &&
+                          geometry_.first_wish * stride <= spare_lockable_bytes();
+    const fresh_elements fresh = may_wish ? try_add_chunk(geometry_.first_wish) : fresh_elements{};
+    return fresh.count > 0 ? fresh : add_chunk(geometry_.first_count, need::liveness);
+}
+
+pool_memory::fresh_elements pool_memory::try_add_chunk(unsigned wanted, unsigned most) noexcept {
     // A refused registration is a system call, too dear to repeat for each message.
     constexpr std::chrono::milliseconds pause(10);
     if (is_at_limit() || protocol_now() < next_attempt_.load()) {
         return {};
     }
     try {
-        if (const fresh_elements fresh = add_chunk(wanted, need::speed); fresh.count > 0) {
+        if (const fresh_elements fresh = add_chunk(wanted, need::speed, most); fresh.count > 0) {
             return fresh;
         }
     } catch (const std::exception& refused) {

@@ -26,7 +26,9 @@ struct pool_geometry {
     size_t alignment = 64; // of the element's address plus align_offset
     size_t align_offset = 0;
     unsigned first_count = 1;
+    unsigned first_wish = 0; // instead of first_count, if that much memory can be spared
     unsigned max_growth = 256;
+    bool rounds_up_growth = true; // beyond max_growth, to a huge page
     unsigned max_count = UINT_MAX;
     bool is_registered = true;
     counter* refusals = nullptr;                   // counts the times that it could not grow
@@ -41,6 +43,7 @@ class pool_memory {
 public:
     pool_memory(const device& adapter, const pool_geometry& geometry) noexcept;
 
+    unsigned size() const noexcept { return count_; }
     // Whether it has as many elements as the user's setting allows.
     bool is_at_limit() const noexcept { return count_ == geometry_.max_count; }
 
@@ -52,11 +55,17 @@ protected:
         be32 lkey{0};
     };
 
-    // About `wanted` elements, or with 0 as many as it has, within the limits. Throws if the
-    // memory is refused.
-    fresh_elements add_chunk(unsigned wanted, need why);
+    // About `wanted` elements, or with 0 as many as it has, within the limits. The chunk may be
+    // rounded up to a huge page, unless that holds more than `most`. Throws if the memory is
+    // refused.
+    fresh_elements add_chunk(unsigned wanted, need why, unsigned most = 0);
     // The same for speed alone. Empty if it is refused, or was a moment ago.
-    fresh_elements try_add_chunk(unsigned wanted) noexcept;
+    fresh_elements try_add_chunk(unsigned wanted, unsigned most = 0) noexcept;
+    fresh_elements add_first_chunk();
+    // For the pool's own free list, when that is empty.
+    fresh_elements try_add_own_chunk() noexcept {
+        return try_add_chunk(0, geometry_.rounds_up_growth ? UINT_MAX : 0);
+    }
 
 private:
     struct chunk {
@@ -79,7 +88,7 @@ public:
     // Allocates the first chunk, so that a user who waits for an element always gets one.
     buffer_pool(const device& adapter, const pool_geometry& geometry)
         : pool_memory(adapter, geometry) {
-        free_ = chain_of(add_chunk(geometry.first_count, need::liveness));
+        free_ = chain_of(add_first_chunk());
     }
 
     MLX4_INLINE bool has_free() const noexcept { return free_ != nullptr; }
@@ -104,14 +113,15 @@ public:
     }
 
     // New elements, linked by `next`, for a thread that must not touch the free list. There may be
-    // fewer or a few more than `wanted`. Only for liveness does a refusal throw.
-    T* take_new(unsigned wanted, need why) {
-        return chain_of(why == need::speed ? try_add_chunk(wanted) : add_chunk(wanted, why));
+    // fewer or a few more than `wanted`, and for speed up to `most`. Only for liveness does a
+    // refusal throw.
+    T* take_new(unsigned wanted, need why, unsigned most = 0) {
+        return chain_of(why == need::speed ? try_add_chunk(wanted, most) : add_chunk(wanted, why));
     }
 
 private:
     MLX4_COLD bool grow() noexcept {
-        free_ = chain_of(try_add_chunk(0));
+        free_ = chain_of(try_add_own_chunk());
         return has_free();
     }
 

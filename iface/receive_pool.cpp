@@ -20,16 +20,19 @@ unsigned most_kept_of(const receive_layout& layout, unsigned max_count) noexcept
                                  : std::clamp<size_t>(most_bytes / layout.payload_size, 1, 256);
 }
 
-pool_geometry geometry_of(const receive_layout& layout, unsigned first_count, unsigned max_count,
-                          interface& iface) {
+pool_geometry geometry_of(const receive_layout& layout, unsigned first_count,
+                          std::optional<unsigned> srq_stock, unsigned max_count, interface& iface) {
     constexpr size_t bytes_at_a_time = 256 << 10; // to replace buffers that handlers keep
     return {.name = "receive buffers",
             .element_size = layout.payload_offset + layout.payload_size,
             .alignment = std::max(layout.alignment.alignment, word),
             .align_offset = layout.alignment.offset,
             .first_count = first_count,
+            .first_wish = srq_stock.value_or(0) + 1,
             .max_growth = static_cast<unsigned>(
                 std::clamp<size_t>(bytes_at_a_time / layout.payload_size, 1, 256)),
+            // An SRQ's pool grows by itself only to replace kept buffers, which are few.
+            .rounds_up_growth = !srq_stock,
             .max_count = max_count,
             .refusals = &iface.counters().refused_registrations,
             .methods = iface.alloc_methods()};
@@ -56,9 +59,11 @@ receive_layout receive_layout::never_kept(uct_iface_params_t params, size_t payl
 }
 
 receive_pool::receive_pool(interface& iface, const receive_layout& layout, unsigned first_count,
-                           unsigned max_count, abi::async_context* lock)
+                           unsigned max_count, abi::async_context* lock,
+                           std::optional<unsigned> srq_stock)
     : uct_recv_desc_t{release},
-      buffer_pool(iface.adapter(), geometry_of(layout, first_count + 1, max_count, iface)),
+      buffer_pool(iface.adapter(),
+                  geometry_of(layout, first_count + 1, srq_stock, max_count, iface)),
       headroom_(layout.headroom), payload_offset_(layout.payload_offset),
       most_kept_(most_kept_of(layout, max_count)), lock_(lock), attention_(iface.signal()) {}
 

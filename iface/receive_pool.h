@@ -33,9 +33,10 @@ struct receive_layout {
 class receive_pool : uct_recv_desc_t, public buffer_pool<receive_buffer> {
 public:
     // A release takes `lock`, if one is given, and raises the interface's signal if a buffer was
-    // missed.
+    // missed. An SRQ's pool gives `srq_stock`: how many buffers it would like from the start.
     receive_pool(interface& iface, const receive_layout& layout, unsigned first_count,
-                 unsigned max_count, abi::async_context* lock);
+                 unsigned max_count, abi::async_context* lock,
+                 std::optional<unsigned> srq_stock = std::nullopt);
 
     MLX4_INLINE std::byte* payload_of(receive_buffer& buffer) const noexcept {
         return reinterpret_cast<std::byte*>(&buffer) + payload_offset_;

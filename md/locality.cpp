@@ -12,7 +12,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <filesystem>
 #include <limits>
@@ -69,6 +71,13 @@ size_t round_to_pages(size_t bytes) noexcept {
     return (bytes + page - 1) / page * page;
 }
 
+bool prefers_huge_pages(std::span<const uct_alloc_method_t> methods) noexcept {
+    const auto first = std::ranges::find_if(
+        methods, [](uct_alloc_method_t method) { return method != UCT_ALLOC_METHOD_MD; });
+    return first != methods.end() &&
+           (*first == UCT_ALLOC_METHOD_HUGE || *first == UCT_ALLOC_METHOD_THP);
+}
+
 double pcie_link::bandwidth() const noexcept {
     if (gigatransfers <= 0 || lanes == 0) {
         return std::numeric_limits<double>::infinity();
@@ -119,16 +128,32 @@ void* locality::map_pages(size_t bytes, int mmap_flags) const noexcept {
     return pages;
 }
 
+// The kernel gives a huge page only to an aligned range, and mmap() need not return one.
+void* locality::map_transparent_huge_pages(size_t bytes) const noexcept {
+    auto* const padded = static_cast<std::byte*>(map_pages(bytes + huge_page_size));
+    if (padded == nullptr) {
+        return nullptr;
+    }
+    const size_t lead = -reinterpret_cast<uintptr_t>(padded) % huge_page_size;
+    if (lead > 0) {
+        munmap(padded, lead);
+    }
+    std::byte* const pages = padded + lead;
+    munmap(pages + bytes, huge_page_size - lead);
+    madvise(pages, bytes, MADV_HUGEPAGE); // a kernel without them refuses, which does no harm
+    return pages;
+}
+
 // uct_mem_alloc() will not do here. It takes transparent huge pages from the heap, and rounds them
 // up to nearly twice the size, all of which we would pin.
 mapped_pages<void> locality::map_or_fail(const char* purpose, size_t bytes,
                                          std::span<const uct_alloc_method_t> methods) const {
-    constexpr int huge_shift = 21;
-    constexpr size_t huge_page = size_t{1} << huge_shift;
+    constexpr int huge_shift = std::countr_zero(huge_page_size);
     bool wants_thp = false;
-    for (const uct_alloc_method_t method : methods.first(bytes >= huge_page ? methods.size() : 0)) {
+    for (const uct_alloc_method_t method :
+         methods.first(bytes >= huge_page_size ? methods.size() : 0)) {
         if (method == UCT_ALLOC_METHOD_HUGE) {
-            const size_t rounded = (bytes + huge_page - 1) / huge_page * huge_page;
+            const size_t rounded = (bytes + huge_page_size - 1) / huge_page_size * huge_page_size;
             if (void* pages = map_pages(rounded, MAP_HUGETLB | huge_shift << MAP_HUGE_SHIFT)) {
                 return {pages, page_unmapper{rounded}};
             }
@@ -137,12 +162,9 @@ mapped_pages<void> locality::map_or_fail(const char* purpose, size_t bytes,
             break;
         }
     }
-    void* pages = map_pages(bytes);
+    void* pages = wants_thp ? map_transparent_huge_pages(bytes) : map_pages(bytes);
     if (pages == nullptr) {
         fail(ENOMEM, "cannot allocate %zu bytes for %s: %m", bytes, purpose);
-    }
-    if (wants_thp) {
-        madvise(pages, bytes, MADV_HUGEPAGE); // a kernel without them refuses, which does no harm
     }
     return {pages, page_unmapper{bytes}};
 }

@@ -33,6 +33,11 @@ using mapped_pages = std::unique_ptr<T, page_unmapper>;
 
 size_t round_to_pages(size_t bytes) noexcept;
 
+inline constexpr size_t huge_page_size = size_t{2} << 20;
+
+// Whether these values of the setting ALLOC try huge pages before plain ones.
+bool prefers_huge_pages(std::span<const uct_alloc_method_t> methods) noexcept;
+
 class locality {
 public:
     explicit locality(ibv_device* device);
@@ -60,6 +65,7 @@ public:
     }
 
 private:
+    void* map_transparent_huge_pages(size_t bytes) const noexcept;
     mapped_pages<void> map_or_fail(const char* purpose, size_t bytes,
                                    std::span<const uct_alloc_method_t> methods) const;
 

@@ -24,10 +24,11 @@ void rc_iface::activate(lock_proof held) {
     reliable_iface::activate(held, options().receive.max_posted, [&] {
         constexpr unsigned usual_window = 512;
         control().open(held, nullptr);
+        const unsigned window =
+            options().credit_window != 0 ? options().credit_window : usual_window;
         rx_.emplace(*this, layout(), options().receive,
-                    engine::srq_spec{.context = static_cast<event_listener*>(&grower_)});
-        const unsigned window = options().credit_window;
-        rx_->grow_to(window != 0 ? window : usual_window, need::speed);
+                    engine::srq_spec{.context = static_cast<event_listener*>(&grower_)}, window);
+        rx_->grow_to(window, need::speed); // as far as it can, if memory is short
         grower_.attach(*rx_, cq());
         grower_.allow(UINT_MAX);
     });

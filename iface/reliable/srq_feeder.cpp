@@ -20,10 +20,12 @@ engine::srq_spec with_depth(engine::srq_spec spec, unsigned depth) noexcept {
 
 // The SRQ holds one spare buffer, which is not posted.
 srq_feeder::srq_feeder(interface& iface, const receive_layout& layout, const receive_sizes& sizes,
-                       engine::srq_spec where)
-    : pool_(iface, layout, std::min(first_stock, sizes.max_posted) + 1, sizes.max_buffers, nullptr),
-      missing_(std::min(first_stock, sizes.max_posted)), max_posted_(sizes.max_posted),
-      payload_size_(layout.payload_size), is_xrc_(where.domain != nullptr),
+                       engine::srq_spec where, unsigned wish)
+    : pool_(iface, layout, std::min(first_stock, sizes.max_posted) + 1, sizes.max_buffers, nullptr,
+            std::min(wish, sizes.max_posted) + 1),
+      missing_(std::min(std::max(first_stock, std::min(wish, pool_.size() - 2)), sizes.max_posted)),
+      max_posted_(sizes.max_posted), payload_size_(layout.payload_size),
+      is_xrc_(where.domain != nullptr),
       srq_(iface.adapter().create_srq(with_depth(where, sizes.max_posted))) {
     srq_.set_spare(memory_of(pool_.take()));
     restock();
@@ -75,7 +77,7 @@ void srq_feeder::restock() noexcept {
     pool_.update_am_flags();
 }
 
-void srq_feeder::grow_to(unsigned wanted, need why) {
+void srq_feeder::grow_to(unsigned wanted, need why, bool may_round_up) {
     const std::lock_guard guard(growing_);
     const unsigned room = max_posted_ - missing_ - stock();
     if (wanted <= stock() || room == 0) {
@@ -83,7 +85,8 @@ void srq_feeder::grow_to(unsigned wanted, need why) {
     }
     engine::srq_chain fresh;
     unsigned added = 0;
-    for (receive_buffer* buffer = pool_.take_new(std::min(wanted - stock(), room), why);
+    for (receive_buffer* buffer =
+             pool_.take_new(std::min(wanted - stock(), room), why, may_round_up ? room : 0);
          buffer != nullptr && added < room; ++added) {
         add_to(fresh, *std::exchange(buffer, buffer->next));
     }

@@ -18,9 +18,10 @@ struct receive_sizes {
 
 class srq_feeder {
 public:
-    // Starts with a few buffers. `where` names the XRC domain and the CQ, or neither.
+    // Starts with a few buffers, or with `wish` if memory allows, which saves a registration.
+    // `where` names the XRC domain and the CQ, or neither.
     srq_feeder(interface& iface, const receive_layout& layout, const receive_sizes& sizes,
-               engine::srq_spec where);
+               engine::srq_spec where, unsigned wish = 0);
 
     ibv_srq* srq() const noexcept { return srq_.get(); }
     uint32_t srqn() const noexcept { return srq_.number(); }
@@ -60,8 +61,8 @@ public:
     unsigned stock() const noexcept { return stock_.load(std::memory_order_relaxed); }
     bool is_full() const noexcept { return stock() + missing_ >= max_posted_; }
     // Posts new buffers until there are at least `wanted`, as far as the limits allow. Only for
-    // liveness does a lack of memory throw.
-    void grow_to(unsigned wanted, need why);
+    // liveness does a lack of memory throw. With `may_round_up`, a large pool grows by a huge page.
+    void grow_to(unsigned wanted, need why, bool may_round_up = false);
     void arm_limit(unsigned limit) { srq_.arm_limit(limit); }
 
 private:

@@ -51,7 +51,7 @@ bool srq_grower::grow_past(unsigned used) noexcept {
     if (before >= allowed_) {
         return false;
     }
-    feeder_->grow_to(std::min(used + headroom, allowed_.load()), need::speed);
+    feeder_->grow_to(std::min(used + headroom, allowed_.load()), need::speed, true);
     const bool has_grown = feeder_->stock() > before;
     iface_.counters().refused_srq_growths.add(has_grown ? 0 : 1);
     return has_grown;

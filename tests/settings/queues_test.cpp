@@ -40,13 +40,19 @@ protected:
         return counter(name, node) - before;
     }
 
-    // The size of the mappings for which this process has asked for transparent huge pages.
+    // How much of this process's memory can get transparent huge pages: it has asked for them, and
+    // is aligned to them.
     static size_t huge_kibibytes() {
         std::ifstream mappings("/proc/self/smaps");
         size_t total = 0;
         size_t size = 0;
         for (std::string line; std::getline(mappings, line);) {
-            size = line.starts_with("Size:") ? std::stoul(line.substr(5)) : size;
+            if (const size_t dash = line.find('-'); dash < line.find(' ')) { // "start-end rights"
+                constexpr size_t huge_page = 2 << 20;
+                const size_t first = (std::stoul(line, nullptr, 16) + huge_page - 1) / huge_page;
+                const size_t end = std::stoul(line.substr(dash + 1), nullptr, 16) / huge_page;
+                size = end > first ? (end - first) * huge_page / 1024 : 0;
+            }
             total += line.starts_with("VmFlags:") && line.find(" hg") != bytes::npos ? size : 0;
         }
         return total;
@@ -187,6 +193,30 @@ TEST_P(queues, ALLOC) {
     EXPECT_EQ(huge_kibibytes_with("mmap,thp"), of_others);
     EXPECT_EQ(huge_kibibytes_with("heap,thp"), of_others);
     EXPECT_GE(huge_kibibytes_with("md,thp"), of_others + 2048);
+
+    // Buffers of the usual size, in pools that grow step by step. Bursts fill the sender's
+    // buffers, and then those of a receiver that computes.
+    open(with("thp", {{"IB_TX_QUEUE_LEN", "4096"},
+                      {"RC_FC_WND_SIZE", "4096"},
+                      {"UD_MAX_WINDOW", "4096"},
+                      {"MLX4_EAGER_RINGS", "0"}}));
+    for (int more = 0; more < 3; ++more) {
+        add_flow(*sender, *receiver);
+    }
+    EXPECT_TRUE(all_deliver(1, {copied_length}));
+    const int64_t pinned_at_first = counter("pinned_bytes", MLX4SIM_ALL);
+    const auto huge_at_first = static_cast<int64_t>(huge_kibibytes());
+    for (flow& each : flows_) {
+        each.burst(1000, copied_length);
+    }
+    receiver->doing = rank::activity::computing;
+    settle();
+    receiver->doing = rank::activity::running;
+    EXPECT_TRUE(delivers(*messages, is("ud_mlx4") ? 8000 : 1, copied_length)); // UD starts slowly
+    const int64_t growth = (counter("pinned_bytes", MLX4SIM_ALL) - pinned_at_first) / 1024;
+    const int64_t huge_growth = static_cast<int64_t>(huge_kibibytes()) - huge_at_first;
+    EXPECT_GT(growth, 8 * 1024);
+    EXPECT_GT(huge_growth, growth * 2 / 3) << "all but the first 2 MiB of each pool";
 }
 
 // The manual says that it has no effect. It is there so that stock's value is no error.

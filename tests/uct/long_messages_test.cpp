@@ -70,7 +70,8 @@ TEST_P(growing_srq, grows_by_what_is_unread_and_a_headroom) {
         EXPECT_EQ(each.burst(100, 3000), 100U);
     }
     ASSERT_TRUE(soon([&] { return are_senders_flushed(); }));
-    EXPECT_LE(counter("pinned_bytes", receiver->node) - before, 1200 * 8448);
+    EXPECT_LE(counter("pinned_bytes", receiver->node) - before, 1200 * 8448 + (2 << 20))
+        << "the last step may be rounded up to a huge page";
     EXPECT_EQ(refused_growths(), 0U);
     receiver->doing = running;
     EXPECT_TRUE(all_arrive());
