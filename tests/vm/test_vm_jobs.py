@@ -151,3 +151,10 @@ def test_after_a_catastrophic_error_the_driver_restarts_the_adapter():
     assert re.search("kernel: .*Internal error detected.*was reset successfully", result.stderr,
                      re.S)
     assert "is working here" in result.stdout
+
+
+@pytest.mark.ci
+def test_a_connection_takes_three_firmware_commands():
+    result = in_guest([DEBIAN.compile("tests/md/ucp_connection_commands.cpp")],
+                      env={"UCX_TLS": RC.tls})
+    assert result.stdout == "3 commands\n"
