@@ -13,7 +13,15 @@ struct ucp_am_handler {
     uct_am_callback_t cb;
 };
 
+inline constexpr unsigned ucp_am_id_eager_first = 3;
 inline constexpr unsigned ucp_am_id_atomic_req = 20;
+
+// The header of the first fragment of a tagged message that is sent eagerly.
+struct [[gnu::packed]] ucp_eager_first_hdr {
+    uint64_t super; // the tag
+    size_t total_len;
+    uint64_t msg_id;
+};
 
 // The header of a software atomic. One operand follows it, or for a compare-swap the expected value
 // and then the new one.

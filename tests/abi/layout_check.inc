@@ -4,6 +4,7 @@
 extern "C" {
 #include <ucp/core/ucp_worker.h>
 #include <ucp/rma/rma.h>
+#include <ucp/tag/eager.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/async/async.h>
 #include <uct/base/uct_iface.h>
@@ -123,6 +124,9 @@ VALUE(ib_no_atomic_key >> 32, UCT_IB_INVALID_MKEY)
 // UCP.
 namespace raw = mlx4::abi::raw;
 AT(raw::ucp_am_handler, cb, ucp_am_handler_t, cb)
+VALUE(ucp_am_id_eager_first, UCP_AM_ID_EAGER_FIRST)
+SIZE(raw::ucp_eager_first_hdr, ucp_eager_first_hdr_t)
+AT(raw::ucp_eager_first_hdr, total_len, ucp_eager_first_hdr_t, total_len)
 VALUE(ucp_am_id_atomic_req, UCP_AM_ID_ATOMIC_REQ)
 PAIR(atomic, ucp_atomic_req_hdr, ucp_atomic_req_hdr_t)
 SIZE(ucp_atomic_req_hdr, ucp_atomic_req_hdr_t)

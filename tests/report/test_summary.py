@@ -88,6 +88,16 @@ def test_advice_fits_the_figure(tmp_path, transport, figure, cure):
     assert advice.startswith("advice") and cure in advice.split(" -> ")[1]
 
 
+@pytest.mark.parametrize("get_bytes, is_advised", [(0, True), (1 << 30, False)])
+def test_long_copied_messages_get_advice_if_they_are_a_tenth_of_the_bytes(tmp_path, get_bytes,
+                                                                          is_advised):
+    write_reports(tmp_path, hosts=4, everywhere={
+        "long_copied_messages": 400, "long_copied_bytes": 400 << 16, "bytes_sent": 400 << 16,
+        "get_bytes": get_bytes})
+    assert ["UCX_RNDV_SEND_NBR_THRESH=32k" in line for line in findings_in(tmp_path)] == \
+        [True] * is_advised
+
+
 def test_missing_and_damaged_reports_are_named(tmp_path):
     write_reports(tmp_path, hosts=4)
     (tmp_path / "n1.1.json").write_text('{"host": "n1", "jo')

@@ -108,6 +108,19 @@ void advise_on_lane(const lane& where, const figures& f, std::vector<advice>& al
                 cure);
         }
     }
+    // A rendezvous saves the copies only where it can read the sender's buffer, which UD cannot.
+    // We cannot see which sends were blocking, and before UCX 1.16 others may be copied too.
+    if (f[long_copied_messages] >= 100 && where.first != "ud_mlx4" &&
+        percent(f[long_copied_bytes], f[bytes_sent] + f[put_bytes] + f[get_bytes]) >= 10) {
+        say(format("%" PRIu64 " messages of %u KiB or more (%s) were copied at both ends",
+                   f[long_copied_messages], long_message >> 10,
+                   describe_bytes(f[long_copied_bytes]).c_str()),
+            format(
+                "set UCX_RNDV_SEND_NBR_THRESH=%uk for blocking sends, or if this advice remains, "
+                "UCX_RNDV_THRESH=%uk for all; such a send then waits for its receive, so a "
+                "program whose ranks all send before they receive will hang",
+                long_message >> 10, long_message >> 10));
+    }
     if (f[refused_srq_growths] > 0) {
         say(std::string("receive buffers ran low and no more could be added, which delays the "
                         "senders") +
@@ -137,6 +150,8 @@ const std::array<const char*, figure_count> figure_names =
                    "messages_received",
                    "bytes_received",
                    "ring_messages",
+                   "long_copied_messages",
+                   "long_copied_bytes",
                    "puts",
                    "put_bytes",
                    "gets",

@@ -16,7 +16,9 @@ enum class figure : uint8_t {
     bytes_sent,
     messages_received,
     bytes_received,
-    ring_messages, // of those received
+    ring_messages,        // of those received
+    long_copied_messages, // UCP's tagged messages of `long_message` bytes or more, sent by copying
+    long_copied_bytes,
     puts,
     put_bytes,
     gets,
@@ -38,6 +40,9 @@ enum class figure : uint8_t {
     qps,
 };
 inline constexpr size_t figure_count = static_cast<size_t>(figure::qps) + 1;
+
+// From this length on, copying a message at both ends costs more than a rendezvous.
+inline constexpr unsigned long_message = 32 << 10;
 
 // Their names in JSON, in the same order.
 extern const std::array<const char*, figure_count> figure_names;

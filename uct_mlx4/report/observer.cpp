@@ -2,6 +2,7 @@
 // Wraps the interface's table of operations, and its table of handlers for active messages.
 #include "uct_mlx4/report/observer.h"
 
+#include "abi/raw_ucp.h"
 #include "uct_mlx4/report/process_report.h"
 
 #include <algorithm>
@@ -11,6 +12,7 @@ namespace mlx4::report {
 namespace {
 
 using iov_list = std::span<const uct_iov_t>;
+using eager_header = abi::raw::ucp_eager_first_hdr;
 
 size_t length_of(iov_list iovs) noexcept {
     size_t length = 0;
@@ -68,17 +70,18 @@ private:
         void* arg;
     };
 
-    // Keeps a copy of what a bcopy message's callback packs, for the trace.
+    // Keeps a copy of what a bcopy message's callback packs, or of its first `most` bytes.
     struct packer {
         uct_pack_callback_t callback;
         void* arg;
+        size_t most;
         std::string copy;
 
         static size_t pack(void* to, void* self) noexcept {
             auto& user = *static_cast<packer*>(self);
             const size_t length = user.callback(to, user.arg);
-            abi::at_c_boundary("mlx4: trace a message", [&] {
-                user.copy.assign(static_cast<char*>(to), length);
+            abi::at_c_boundary("mlx4: observe a message", [&] {
+                user.copy.assign(static_cast<char*>(to), std::min(length, user.most));
                 return UCS_OK;
             });
             return length;
@@ -101,6 +104,16 @@ private:
             add(bytes, length);
         }
         return result;
+    }
+
+    // UCP sends a long eager message in fragments, and the first tells the length of the whole.
+    void count_if_long(const std::string& first_fragment) noexcept {
+        eager_header header{};
+        first_fragment.copy(reinterpret_cast<char*>(&header), sizeof header);
+        if (header.total_len >= long_message) {
+            add(figure::long_copied_messages);
+            add(figure::long_copied_bytes, header.total_len);
+        }
     }
 
     void trace(uct_am_trace_type_t type, uint8_t id, const void* data, size_t length) noexcept {
@@ -214,12 +227,18 @@ private:
         ops.ep_am_bcopy = [](uct_ep_h ep, uint8_t id, uct_pack_callback_t pack, void* arg,
                              unsigned flags) {
             observer& self = of(ep->iface);
-            packer traced{pack, arg, {}};
+            const bool is_first_fragment =
+                id == abi::raw::ucp_am_id_eager_first && self.iface_.ucp();
+            packer packed{pack, arg, is_tracing() ? SIZE_MAX : sizeof(eager_header), {}};
             const ssize_t length =
-                is_tracing() ? self.inner_.ep_am_bcopy(ep, id, packer::pack, &traced, flags)
-                             : self.inner_.ep_am_bcopy(ep, id, pack, arg, flags);
-            if (is_tracing() && std::ssize(traced.copy) == length) {
-                self.trace(UCT_AM_TRACE_TYPE_SEND, id, traced.copy.data(), length);
+                is_tracing() || is_first_fragment
+                    ? self.inner_.ep_am_bcopy(ep, id, packer::pack, &packed, flags)
+                    : self.inner_.ep_am_bcopy(ep, id, pack, arg, flags);
+            if (is_tracing() && std::ssize(packed.copy) == length) {
+                self.trace(UCT_AM_TRACE_TYPE_SEND, id, packed.copy.data(), length);
+            }
+            if (is_first_fragment && length >= 0) {
+                self.count_if_long(packed.copy);
             }
             return self.count(length, figure::messages_sent, figure::bytes_sent, length);
         };
