@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from harness import SOURCE, run, sim_settings
-from harness.jobs import OURS, RC, assert_quiet, run_over
+from harness.jobs import OURS, RC, XRC, assert_quiet, run_over
+from harness.layouts import LARGE_JOB
 from harness.perftest import free_port
 from harness.stack import DEBIAN, NEWEST, conda_stack
 
@@ -106,6 +107,19 @@ def test_ours_are_preferred_on_the_far_card_too_where_ucp_adds_its_distance():
 @pytest.mark.parametrize("version", STACKS)
 def test_large_messages_use_both_ports(version):
     result, _ = run_ring("port2=ib", version=version)
+    assert min(bytes_sent(result, 0, 1), bytes_sent(result, 0, 2)) > 2 << 20
+
+
+# UCP divides a port's bandwidth among a node's ranks, which must not cost the second rail. A slot
+# of PCIe 3 x8 is faster than a QDR link.
+@pytest.mark.ci
+@pytest.mark.parametrize("ranks_per_node", [2, 16, 28])
+@pytest.mark.parametrize("size, chosen", [({}, RC), (LARGE_JOB, XRC)], ids=["small", "large"])
+def test_full_nodes_use_both_ports_too(size, chosen, ranks_per_node):
+    # Open MPI tells UCP the number of ranks that it sees, unless the environment has a value.
+    result, lanes = run_ring("port2=ib link_speed=qdr pcie_gen=3 pcie_width=8",
+                             {**BETWEEN_NODES, **size, "UCX_NUM_PPN": ranks_per_node}, NEWEST)
+    assert lanes == {f"{chosen}/mlx4_0:1", f"{chosen}/mlx4_0:2"}
     assert min(bytes_sent(result, 0, 1), bytes_sent(result, 0, 2)) > 2 << 20
 
 
