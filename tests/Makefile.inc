@@ -9,9 +9,13 @@ EXTRA_DIST += \
 	$(srcdir)/tests/layouts/*.cpp \
 	$(srcdir)/tests/layouts/*.h \
 	$(srcdir)/tests/loader/*.c \
+	$(srcdir)/tests/md/*.cpp \
 	tests/abi/layout_check.inc \
 	tests/open_descriptors.h \
 	tests/parity/melt.lammps \
+	tests/parity/water.mdp \
+	tests/parity/water.nwchem \
+	tests/parity/water.top \
 	tests/ucp_suite/our_transports.cpp \
 	tests/ucp_suite/suite.mk \
 	tests/ucx_suite/suite.mk

@@ -15,7 +15,7 @@ packages_for() {
     full) echo rpm cpio iproute2 slurmctld slurmd slurm-client ;;
     ci) echo git environment-modules clang libstdc++-12-dev-{arm64,ppc64el}-cross ;;
     parity) echo lammps python3-mpi4py python3-numpy libcoarrays-openmpi-dev scalapack-mpi-test \
-        mpich libmpich-dev ;;
+        mpich libmpich-dev gromacs python3-h5py-mpi nwchem-openmpi ;;
     bench) echo libbenchmark-dev valgrind python3-pytest perftest ;;
     lint) echo git clang-format clang-tidy shellcheck flake8 mypy ;;
     esac
