@@ -46,6 +46,9 @@ struct atomic {
         if (ep.state().has(gate::has_pending)) [[unlikely]] {
             ep.clear_way_for_atomic();
         }
+        if (fetched == nullptr && ep.drops_posted_atomic()) [[unlikely]] {
+            return UCS_OK;
+        }
         const atomic_way way = ep.way_of(wanted);
         if (way == atomic_way::target ||
             (way == atomic_way::adapter && ep.diverts_atomic(fetched != nullptr))) {

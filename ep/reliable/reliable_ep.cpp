@@ -380,7 +380,7 @@ ucs_status_t reliable_ep<Qp>::send_to_target(const engine::atomic_operation& wan
     channel_.poll(unanswered_before_polling);
     if (state_.has(unusual) || attached_link() == nullptr || link_news_.lost_data) [[unlikely]] {
         if (const ucs_status_t status = open_channel(guard)) {
-            return status;
+            return result == nullptr && drops_posted_atomic() ? UCS_OK : status;
         }
     }
     if (!channel_.has_room() || (result != nullptr && !tx.records().ensure_free()) ||

@@ -54,6 +54,12 @@ public:
         ring_.admit(*this);
         return ring().has_room();
     }
+    // UCP 1.13 aborts if an endpoint fails while such an atomic is queued. So one that comes just
+    // before the error handler is lost with the peer, as it is on stock.
+    bool drops_posted_atomic() noexcept {
+        fail_if_peer_gone();
+        return state_.current() == ep_state::phase::failing && owner().ucp();
+    }
     // Before an atomic that finds requests pending.
     void clear_way_for_atomic() noexcept;
     // Whether an atomic for the adapter has to take the channel: behind earlier ones, or for want

@@ -55,7 +55,9 @@ struct plan {
 
     unsigned ranks() const { return 3 + seed % 3; }
     // UCX 1.13 aborts if an endpoint fails while it has queued an atomic that fetches nothing.
-    bool must_fetch() const { return kills && UCP_API_VERSION < UCP_VERSION(1, 14); }
+    bool must_fetch() const {
+        return kills && queued_atomics && UCP_API_VERSION < UCP_VERSION(1, 14);
+    }
     // Otherwise all endpoints are connected at the start, and stay.
     bool closes() const { return seed % 2 == 0; }
     // Rank 0 never sleeps, and so keeps the others busy. Successive seeds turn the rest.
