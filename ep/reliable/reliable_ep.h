@@ -82,7 +82,7 @@ public:
     ucs_status_t check() noexcept;
     ucs_status_t invalidate() noexcept;
     void destroy() noexcept;
-    ucs_status_t connect_to_ep(const abi::peer_address& peer) requires Qp::connects_to_ep {
+    ucs_status_t connect_to_ep(const auto& peer) requires Qp::connects_to_ep {
         return qp_.connect(peer);
     }
     bool is_connected(const abi::peer_address& peer) noexcept { return qp_.is_connected(peer); }
