@@ -86,7 +86,8 @@ void send_xrc_control(rogue& peer, input& from) {
     using kinds = control::kind;
     const auto its_open = last_heard<control::open>(peer, kinds::open);
     const auto its_opened = last_heard<control::opened>(peer, kinds::opened);
-    const auto kind = static_cast<kinds>(below(static_cast<unsigned>(kinds::ring_released) + 1, from));
+    const auto kind =
+        static_cast<kinds>(below(static_cast<unsigned>(kinds::ring_released) + 1, from));
     const be64 endpoint =
         control::goes_to_endpoint(kind) ? its_open.endpoint : be64(below(4, from));
     const be32 number(from.ConsumeIntegral<uint8_t>());

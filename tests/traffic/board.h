@@ -58,6 +58,8 @@ struct plan {
     bool must_fetch() const {
         return kills && queued_atomics && UCP_API_VERSION < UCP_VERSION(1, 14);
     }
+    // From 1.16, UCP has no atomics on an endpoint that handles failures, over any transport.
+    bool has_atomics() const { return !kills || UCP_API_VERSION < UCP_VERSION(1, 16); }
     // Otherwise all endpoints are connected at the start, and stay.
     bool closes() const { return seed % 2 == 0; }
     // Rank 0 never sleeps, and so keeps the others busy. Successive seeds turn the rest.
@@ -118,6 +120,7 @@ struct board {
     std::array<window, most_ranks> windows;
 
     void count(event what) { ++events.at(static_cast<size_t>(what)); }
+    bool has_seen(event what) const { return events.at(static_cast<size_t>(what)) > 0; }
 };
 
 // The board is mapped twice. UCX is given the windows of `registered` alone, so that a race

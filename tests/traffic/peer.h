@@ -62,7 +62,7 @@ public:
 
     // Adds to the words that all ranks share.
     void contend() {
-        for (size_t left = 1 + dice_.below(12); left > 0; --left) {
+        for (size_t left = plan_.has_atomics() ? 1 + dice_.below(12) : 0; left > 0; --left) {
             if (dice_.one_in(2)) {
                 ++entry_.added32.at(from_);
                 add<uint32_t>(&remote_.counter32, nullptr);
@@ -82,10 +82,10 @@ public:
                                                    address_of(place.data), key_, &plain))) {
             check(back == written, "get what was put");
         }
-        if (uint32_t old = 0; add(&place.flag32, &old)) {
+        if (uint32_t old = 0; plan_.has_atomics() && add(&place.flag32, &old)) {
             check(old == flags32_[0]++, "fetch a 32-bit word");
         }
-        if (uint64_t old = 0; add(&place.flag64, &old)) {
+        if (uint64_t old = 0; plan_.has_atomics() && add(&place.flag64, &old)) {
             check(old == flags64_[0]++, "fetch a 64-bit word");
         }
         board_.count(event::fetch);
@@ -227,7 +227,7 @@ private:
     posted post(size_t step) {
         const window::place& remote = remote_.places[from_][step];
         const window::place& seen = watched_.places[from_][step];
-        switch (const auto what = static_cast<kind>(dice_.below(4))) {
+        switch (const auto what = static_cast<kind>(dice_.below(plan_.has_atomics() ? 4 : 2))) {
         case kind::put:
             return {what, [&seen, data = put(step)] {
                         return data == std::string_view(seen.data, data.size());

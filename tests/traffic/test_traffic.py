@@ -69,11 +69,9 @@ def test_with_a_seed_from_the_commit(tmp_path, transport, offset, mode):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("transport, seed, mode", [
-    *((each, seed, "calm") for each in OURS for seed in (1, 2)), (RC, 6, "kills"),
-    (XRC, 6, "kills")], ids=str)
+@pytest.mark.parametrize("seed, mode", [(1, "calm"), (2, "calm"), (6, "kills")])
+@pytest.mark.parametrize("transport", OURS, ids=str)
 def test_on_the_newest_ucx(tmp_path, transport, seed, mode):
-    """With error handling on, that UCP has no atomics over any UD transport."""
     run_traffic(tmp_path, transport, seed, mode, stack=stack_of(NEWEST))
 
 

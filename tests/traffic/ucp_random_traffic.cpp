@@ -191,7 +191,12 @@ public:
             watch_until([&] { return steady_clock::now() > moment; });
             kill(1 + luck.below(plan_.ranks() - 1));
         }
-        watch_until([&] { return steady_clock::now() > start + length; });
+        // On a busy machine it takes longer for each thing to happen once.
+        watch_until([&] {
+            const bool has_all =
+                board_.has_seen(event::sleep) && board_.has_seen(event::computation);
+            return steady_clock::now() > start + length + (has_all ? 0s : patience_);
+        });
         for (rank_entry& entry : board_.ranks) {
             entry.waits_since = steady_clock::now();
         }
