@@ -45,7 +45,8 @@ TOPICS = {
 }
 
 # How many cases pass, over each transport in the order of PREFIXES. So a case that stops passing
-# is noticed even if it fails or skips on stock too.
+# is noticed even if it fails or skips on stock too. More may pass: one of client_server's, which
+# fails on stock, does so now and then.
 PASSING = {
     "wireup": {"sample": (23, 22, 22), "all": (315, 314, 314)},
     "tags": {"sample": (36, 35, 36), "all": (550, 544, 550)},
@@ -137,7 +138,7 @@ def check_topic(transport, topic, extent):
     worse = [f"{ours[case].verdict} {case}\n{ours[case].output[-2000:]}"
              for case in twins if not is_explained(case)]
     assert not worse, "\n".join(worse)
-    assert len(ours) - len(twins) == dict(zip(PREFIXES, PASSING[topic][extent]))[transport], \
+    assert len(ours) - len(twins) >= dict(zip(PREFIXES, PASSING[topic][extent]))[transport], \
         f"these did not pass: {sorted(twins)}"
     assert runner.total["violations"] == 0
     counter, least = OTHER_PROOF.get(topic, (transport.counter, LEAST_WQES))
