@@ -6,8 +6,8 @@
 #include "abi/library.h"
 
 #include <dlfcn.h>
-#include <ucp/api/ucp.h>
 
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <memory>
@@ -158,7 +158,7 @@ std::vector<ucp_worker::resource> ucp_worker::atomic_resources() const {
 }
 
 void* ucp_worker::start_flush() const noexcept {
-    static constexpr ucp_request_param_t plain{};
+    static constexpr std::array<uint64_t, 32> plain{}; // a ucp_request_param_t with no field set
     return start_flush_(handle_, &plain);
 }
 
