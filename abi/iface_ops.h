@@ -23,6 +23,8 @@ using ep_operation = raw::ep_operation;
 inline constexpr bool estimates_include_bus = MLX4_UCX_MINOR >= 14;
 // From 1.16, UCP compares the estimates of all protocols. Before, each threshold has a formula.
 inline constexpr bool ucp_estimates_protocols = MLX4_UCX_MINOR >= 16;
+// The first two of those versions count the latency of a message in fragments twice.
+inline constexpr bool ucp_counts_latency_twice = ucp_estimates_protocols && MLX4_UCX_MINOR < 18;
 
 // Times are in seconds, bandwidth in bytes a second.
 struct perf_estimate {

@@ -22,6 +22,8 @@ constexpr double fetch = bus * 350e-9;
 // acknowledgement.
 constexpr double receive = 650e-9;
 constexpr double acknowledgement = 350e-9;
+// Where UCP counts that wait twice, the messages of a rendezvous must claim as much again.
+constexpr double second_count = abi::ucp_counts_latency_twice ? 470e-9 : 0;
 
 // A rendezvous puts three more packets on the wire, which is 2% of 8 KiB. UCP does not count them,
 // and gives it a bonus of 1% instead. Without this, every message would take it on a busy node.
@@ -84,9 +86,10 @@ abi::perf_estimate estimate(abi::ep_operation operation, const transport_costs& 
         perf.send_pre_overhead = costs.stock_overhead + (bcopy ? buffer : 0);
         perf.send_post_overhead += zcopy ? completion : 0;
         perf.recv_overhead = costs.stock_overhead;
-        perf.latency.c += fetch + (operation == am_bcopy   ? receive + costs.cache_misses
-                                   : operation == am_zcopy ? receive + acknowledgement
-                                                           : 0);
+        perf.latency.c +=
+            fetch + (operation == am_bcopy   ? receive + second_count + costs.cache_misses
+                     : operation == am_zcopy ? receive + acknowledgement
+                                             : 0);
     }
     return perf;
 }

@@ -35,13 +35,14 @@ def first(ranges, pattern):
     return next((start for start, name in ranges if re.search(pattern, name)), math.inf)
 
 
-def check_thresholds(version, ours, stock, ranks, ranks_a_node):
+def check_thresholds(version, ours, stock, ranks, ranks_a_node, most=1.2):
+    """On RC, the threshold may be `most` times stock's."""
     found = protocols(version, ours, ranks, ranks_a_node)
     for kind, theirs in protocols(version, stock, ranks, ranks_a_node).items():
         rendezvous, stocks = (first(each, "rndv|rendezvous") for each in (found[kind], theirs))
         assert rendezvous >= stocks, (kind, found, theirs)
         if (ours, stock) == (RC, STOCK_RC):
-            assert rendezvous <= max(1.2 * stocks, LONGEST_SHORT + 64), (kind, found, theirs)
+            assert rendezvous <= max(most * stocks, LONGEST_SHORT + 64), (kind, found, theirs)
         if ours != UD:
             assert first(found[kind], "^(?!.*short)") > LONGEST_SHORT, (kind, found)
 
@@ -58,4 +59,5 @@ def test_8_kib_are_short_and_rendezvous_starts_no_sooner_than_on_stock(version, 
 @pytest.mark.parametrize("version", conda_versions()[:-1])
 @pytest.mark.parametrize("ours, stock, ranks", JOBS, ids=str)
 def test_the_same_on_every_ucx(version, ours, stock, ranks):
-    check_thresholds(version, ours, stock, ranks, 8)
+    """UCP 1.19 copies eager fragments, and these share their estimate with a rendezvous's."""
+    check_thresholds(version, ours, stock, ranks, 8, 1.3 if version == "1.19" else 1.2)
