@@ -37,8 +37,10 @@ uint64_t guid_of_adapter_on(int node) {
 #pragma GCC visibility push(default)
 extern "C" {
 
+// The step to RTR also stands for that to INIT, which the plug-in takes without libibverbs.
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
-    return passed_on<&ibv_modify_qp>(__func__, qp, 1)(qp, attr, attr_mask);
+    const int steps = attr->qp_state == IBV_QPS_INIT ? 0 : attr->qp_state == IBV_QPS_RTR ? 2 : 1;
+    return passed_on<&ibv_modify_qp>(__func__, qp, steps)(qp, attr, attr_mask);
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr* init_attr) {
