@@ -34,7 +34,9 @@ ANY_CPU = {"UCX_BCOPY_BW": "5800MBs", "UCX_BUILTIN_MEMCPY_MIN": "inf",
            "UCX_IB_PREFER_NEAREST_DEVICE": "n", "UCX_TOPO_PRIO": "default",
            "UCX_WARN_UNUSED_ENV_VARS": "n",
            "GLIBC_TUNABLES": "glibc.cpu.x86_rep_movsb_threshold=0x7fffffff"}
-OVER_OPENIB = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "openib,self", "OMPI_MCA_osc": "rdma",
+# Open MPI unloads the library of UCX's memory hook, and may then crash at exit.
+OVER_OPENIB = {"OMPI_MCA_opal_common_ucx_opal_mem_hooks": 0,
+               "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "openib,self", "OMPI_MCA_osc": "rdma",
                "OMPI_MCA_btl_openib_allow_ib": "1"}
 OVER_UCX = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_btl": "self", "OMPI_MCA_osc": "ucx",
             "UCX_TLS": "^sm,tcp", "UCX_UD_TIMEOUT": f"{TIMEOUT}s"}
