@@ -38,18 +38,33 @@ nodist_libchecked_la_SOURCES = $(nodist_libplugin_la_SOURCES)
 libchecked_la_CPPFLAGS = $(AM_CPPFLAGS) $(checked_cppflags)
 libchecked_la_LIBADD = $(libplugin_la_LIBADD)
 
+# Both again, on the verbs engine.
+verbs_cppflags = -DMLX4_VERBS_ENGINE
+noinst_LTLIBRARIES += libengine_verbs.la libplugin_verbs.la
+nodist_libengine_verbs_la_SOURCES = verbs_engine_unit.cpp
+libengine_verbs_la_LIBADD = $(PLAIN_VERBS_LIBS)
+nodist_libplugin_verbs_la_SOURCES = $(nodist_libplugin_la_SOURCES)
+libplugin_verbs_la_CPPFLAGS = $(AM_CPPFLAGS) $(verbs_cppflags)
+libplugin_verbs_la_LIBADD = libengine_verbs.la $(UCX_LIBS) -ldl
+check_LTLIBRARIES += libchecked_verbs.la
+nodist_libchecked_verbs_la_SOURCES = $(nodist_libplugin_la_SOURCES)
+libchecked_verbs_la_CPPFLAGS = $(libplugin_verbs_la_CPPFLAGS) $(checked_cppflags)
+libchecked_verbs_la_LIBADD = $(libplugin_verbs_la_LIBADD)
+
 # Their sources are compiled as three units. That parses the headers three times and not fifty,
 # which counts when there is one build for each UCX version.
 write_unit = printf '%s\n' $$sources | sed -n 's/.*\.cpp$$/%:include "&"/p' >$@
 engine_unit.cpp: Makefile
-	$(AM_V_GEN)sources='$(engine_sources)'; $(write_unit)
+	$(AM_V_GEN)sources='$(engine_sources) $(native_engine_sources)'; $(write_unit)
+verbs_engine_unit.cpp: Makefile
+	$(AM_V_GEN)sources='$(engine_sources) $(verbs_engine_sources)'; $(write_unit)
 iface_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(abi_sources) $(protocol_sources) $(md_sources) $(iface_sources)'; $(write_unit)
 ep_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(ep_sources) $(component_sources)'; $(write_unit)
-CLEANFILES += engine_unit.cpp iface_unit.cpp ep_unit.cpp
+CLEANFILES += engine_unit.cpp verbs_engine_unit.cpp iface_unit.cpp ep_unit.cpp
 EXTRA_DIST += $(engine_sources) $(abi_sources) $(md_sources) $(iface_sources) $(ep_sources) \
-	$(protocol_sources) $(component_sources)
+	$(protocol_sources) $(component_sources) $(native_engine_sources) $(verbs_engine_sources)
 
 include base/Makefile.inc
 include engine/Makefile.inc
@@ -70,6 +85,7 @@ include tests/engine/Makefile.inc
 include tests/protocol/Makefile.inc
 include tests/uct/Makefile.inc
 include tests/model/Makefile.inc
+include tests/verbs/Makefile.inc
 include tests/settings/Makefile.inc
 include tests/traffic/Makefile.inc
 include tests/fuzz/Makefile.inc

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "engine/compiler.h"
-#include "engine/cqe.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <cstdint>
 
 namespace mlx4::engine {
 
@@ -83,19 +84,6 @@ private:
     }
 
     node<branch> root_{};
-};
-
-// The owners of all that completes on one CQ. An XRC receive belongs to its SRQ, since the target
-// QP that its CQE names is nobody's.
-template <typename Owner>
-struct completion_routes {
-    owner_table<Owner> qps;
-    owner_table<Owner> xrc_srqs;
-
-    // Null for an unknown queue; report that with describe().
-    Owner* owner_of(const cqe& entry) const noexcept {
-        return entry.is_xrc_receive() ? xrc_srqs.find(entry.srqn()) : qps.find(entry.qpn());
-    }
 };
 
 } // namespace mlx4::engine

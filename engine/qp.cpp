@@ -2,10 +2,8 @@
 // QP creation with its size checks, and the attributes that each transition takes.
 #include "engine/qp.h"
 
+#include "engine/adapter.h"
 #include "engine/error.h"
-
-#include <rdma/ib_user_verbs.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,75 +11,11 @@
 namespace mlx4::engine {
 namespace {
 
-// Where the payload of the type's longest header starts.
-unsigned payload_offset(ibv_qp_type type) noexcept {
-    switch (type) {
-    case IBV_QPT_UD:
-        return sizeof(ctrl_seg) + sizeof(datagram_seg);
-    case IBV_QPT_RAW_PACKET:
-        return sizeof(ctrl_seg);
-    default:
-        return sizeof(ctrl_seg) + sizeof(remote_seg);
-    }
-}
-
 void check_sizes(const ibv_device_attr& limits, const qp_spec& spec) {
     check_limit("send queue length", spec.send_depth, "max_qp_wr", limits.max_qp_wr);
     check_limit("receive queue length", spec.receive_depth, "max_qp_wr", limits.max_qp_wr);
     check_limit("gather list length", spec.send_segments, "max_sge", limits.max_sge);
     check_limit("scatter list length", spec.receive_segments, "max_sge", limits.max_sge);
-    check_limit("inline size", spec.inline_bytes, "largest inline payload",
-                inline_capacity(payload_offset(spec.type), max_wqe_bytes));
-    if (spec.inline_receive_bytes == 0) {
-        return;
-    }
-    if (spec.receive_depth == 0) {
-        fail(EINVAL, "inline receive needs a receive queue of the QP's own");
-    }
-    mlx4dv_context vendor{};
-    mlx4dv_query_device(spec.pd->context, &vendor);
-    check_limit("inline receive size", spec.inline_receive_bytes, "max_inl_recv_sz",
-                vendor.max_inl_recv_sz);
-}
-
-// Gives every slot to the host, and makes all its later chunks invalid to a prefetch. Every driver
-// does this before a QP leaves RESET.
-void invalidate_send_queue(ibv_qp* qp) {
-    const mlx4dv_qp layout = layout_of(qp);
-    const size_t stride = size_t{1} << layout.sq.wqe_shift;
-    std::byte* slot = static_cast<std::byte*>(layout.buf.buf) + layout.sq.offset;
-    for (unsigned left = layout.sq.wqe_cnt; left > 0; --left, slot += stride) {
-        segment_at<ctrl_seg>(slot, 0).owner_opcode = be32(ctrl_seg::owner);
-        for (size_t offset = wqe_chunk; offset < stride; offset += wqe_chunk) {
-            segment_at<be32>(slot, offset) = be32(chunk_stamp);
-        }
-    }
-}
-
-// ibv_modify_qp() for the step to INIT, as a command of the kernel's stable interface. libmlx4
-// would first query the port, which is a firmware command, and the device. It needs the answers
-// only for checksum offload in ibv_post_send().
-int move_to_init(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
-    struct {
-        ib_uverbs_cmd_hdr header;
-        ib_uverbs_modify_qp body;
-    } command{};
-    command.header.command = IB_USER_VERBS_CMD_MODIFY_QP;
-    command.header.in_words = sizeof command / sizeof(uint32_t);
-    command.body.qp_handle = qp->handle;
-    command.body.attr_mask = mask;
-    command.body.qp_state = IBV_QPS_INIT;
-    command.body.port_num = attr->port_num;
-    command.body.pkey_index = attr->pkey_index;
-    command.body.qkey = attr->qkey;
-    command.body.qp_access_flags = attr->qp_access_flags;
-    if (write(qp->context->cmd_fd, &command, sizeof command) < 0) {
-        // The kernel takes no write() from a process whose credentials have changed since it opened
-        // the adapter. libibverbs has ioctl() for that.
-        return errno == EACCES ? ibv_modify_qp(qp, attr, mask) : errno;
-    }
-    qp->state = IBV_QPS_INIT;
-    return 0;
 }
 
 void modify(ibv_qp* qp, ibv_qp_attr attr, ibv_qp_state state, int mask, const char* name) {
@@ -93,16 +27,6 @@ void modify(ibv_qp* qp, ibv_qp_attr attr, ibv_qp_state state, int mask, const ch
 }
 
 } // namespace
-
-int close_xrcd(ibv_xrcd* xrcd) noexcept {
-    return ibv_close_xrcd(xrcd);
-}
-
-void check_limit(const char* what, size_t wanted, const char* limit_name, size_t limit) {
-    if (wanted > limit) {
-        fail(EINVAL, "%s %zu is above the adapter's %s, %zu", what, wanted, limit_name, limit);
-    }
-}
 
 qp_ptr create_qp(const ibv_device_attr& limits, const qp_spec& spec) {
     check_sizes(limits, spec);
@@ -119,10 +43,7 @@ qp_ptr create_qp(const ibv_device_attr& limits, const qp_spec& spec) {
                 .max_inline_data = spec.inline_bytes};
     attr.comp_mask = IBV_QP_INIT_ATTR_PD;
     attr.pd = spec.pd;
-    mlx4dv_qp_init_attr vendor{.comp_mask = MLX4DV_QP_INIT_ATTR_MASK_INL_RECV,
-                               .inl_recv_sz = spec.inline_receive_bytes};
-    qp_ptr qp(spec.inline_receive_bytes > 0 ? mlx4dv_create_qp(spec.pd->context, &attr, &vendor)
-                                            : ibv_create_qp_ex(spec.pd->context, &attr));
+    qp_ptr qp(new_qp(spec, attr));
     if (!qp) {
         fail_to("create a QP", errno);
     }
@@ -164,9 +85,6 @@ void bind_to_port(ibv_qp* qp, uint8_t port, uint16_t pkey_index, uint32_t qkey) 
     int mask = IBV_QP_PORT;
     if (qp->qp_type != IBV_QPT_RAW_PACKET) {
         mask |= IBV_QP_PKEY_INDEX | (qp->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-    }
-    if (qp->qp_type != IBV_QPT_XRC_RECV) {
-        invalidate_send_queue(qp);
     }
     modify(qp, attr, IBV_QPS_INIT, mask, "INIT");
 }
@@ -227,16 +145,6 @@ uint8_t encode_rnr_delay(double seconds) noexcept {
         }
     }
     return 0;
-}
-
-mlx4dv_qp layout_of(ibv_qp* qp) {
-    mlx4dv_qp layout{};
-    mlx4dv_obj object{};
-    object.qp = {.in = qp, .out = &layout};
-    if (int err = mlx4dv_init_obj(&object, MLX4DV_OBJ_QP)) {
-        fail_to("locate a QP's work queues", err);
-    }
-    return layout;
 }
 
 } // namespace mlx4::engine

@@ -2,17 +2,11 @@
 // Creates QPs and moves them through their states.
 #pragma once
 
-#include "engine/verbs.h"
-#include "engine/wqe.h"
+#include "engine/objects.h"
 
-#include <infiniband/mlx4dv.h>
+#include <array>
 
 namespace mlx4::engine {
-
-// Slots that stay unused beyond the head, because the adapter prefetches them.
-constexpr unsigned headroom_for(unsigned stride) noexcept {
-    return prefetch_bytes / stride + 1;
-}
 
 struct qp_spec {
     ibv_qp_type type = IBV_QPT_RC;
@@ -35,6 +29,14 @@ qp_ptr create_qp(const ibv_device_attr& limits, const qp_spec& spec);
 qp_ptr create_xrc_target(ibv_xrcd* domain);
 // Another handle on a target QP, which lives until the last one is closed. Null if it is gone.
 qp_ptr open_xrc_target(ibv_xrcd* domain, uint32_t qpn);
+
+// What tells one path from another.
+using path_key = std::pair<std::array<uint8_t, 16>, std::array<uint16_t, 8>>;
+inline path_key key_of(const ibv_ah_attr& path) noexcept {
+    return {std::to_array(path.grh.dgid.raw),
+            {path.dlid, path.port_num, path.sl, path.src_path_bits, path.is_global,
+             path.grh.sgid_index, path.grh.hop_limit, path.grh.traffic_class}};
+}
 
 struct connection {
     ibv_ah_attr path{};
@@ -62,10 +64,5 @@ int force_state(ibv_qp* qp, ibv_qp_state state) noexcept;
 // The smallest codes that wait at least `seconds`. An infinite timeout disables the timer.
 uint8_t encode_timeout(double seconds) noexcept;
 uint8_t encode_rnr_delay(double seconds) noexcept;
-
-mlx4dv_qp layout_of(ibv_qp* qp);
-
-// Throws EINVAL if `wanted` is above `limit`.
-void check_limit(const char* what, size_t wanted, const char* limit_name, size_t limit);
 
 } // namespace mlx4::engine

@@ -2,7 +2,7 @@
 // Why an endpoint failed, as its user is told.
 #pragma once
 
-#include "engine/request_queue.h"
+#include "engine/engine.h"
 #include "iface/channel/link.h"
 
 namespace mlx4 {

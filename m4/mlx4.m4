@@ -86,6 +86,7 @@ AC_DEFUN([MLX4_CHECK_VERBS], [
     AS_IF([test -z "$with_verbs" && test -f "$with_ucx/include/infiniband/verbs.h"],
         [with_verbs=$with_ucx])
     MLX4_FLAGS_FOR_PREFIX([VERBS], [$with_verbs])
+    AC_SUBST([PLAIN_VERBS_LIBS], ["$VERBS_LIBS -libverbs"])
     VERBS_LIBS="$VERBS_LIBS -lmlx4 -libverbs"
     MLX4_TRY_LINK([VERBS], [#include <infiniband/mlx4dv.h>],
         [return mlx4dv_init_obj(0, 0) + ibv_fork_init();],

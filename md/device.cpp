@@ -6,7 +6,6 @@
 
 #include <sys/mman.h>
 
-#include <filesystem>
 #include <functional>
 
 namespace mlx4 {
@@ -19,19 +18,12 @@ thread_local size_t last_queue_bytes = 0;
 // Our QPs that need no qp_context get this one, since a null context marks an event as stock's.
 last_wqe_watch unwatched;
 
-// By its driver, as the loader decides: see uct_mlx4/node.c.
-bool is_mlx4(const ibv_device& adapter) {
-    std::error_code no_driver;
-    const std::string link = std::string(adapter.ibdev_path) + "/device/driver";
-    return std::filesystem::read_symlink(link, no_driver).filename() == "mlx4_core";
-}
-
-// Calls `visit` with each mlx4 adapter, which can be opened only meanwhile.
+// Calls `visit` with each adapter that the engine drives, which can be opened only meanwhile.
 void for_each_adapter(const std::function<void(ibv_device&)>& visit) {
     const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list(
         ibv_get_device_list(nullptr), ibv_free_device_list);
     for (ibv_device** each = list.get(); each != nullptr && *each != nullptr; ++each) {
-        if (is_mlx4(**each)) {
+        if (engine::can_drive(**each)) {
             visit(**each);
         }
     }
@@ -72,7 +64,7 @@ engine::context_ptr open_context(const char* name) {
         }
     });
     if (!context) {
-        fail(ENODEV, "there is no mlx4 adapter of that name");
+        fail(ENODEV, "there is no adapter of that name for the %s engine", engine::name);
     }
     return context;
 }
@@ -115,7 +107,7 @@ bool is_only_rdma_device() noexcept {
     return count == 1;
 }
 
-std::vector<std::string> mlx4_adapters() {
+std::vector<std::string> driven_adapters() {
     std::vector<std::string> names;
     for_each_adapter([&](const ibv_device& adapter) { names.emplace_back(adapter.name); });
     return names;
@@ -152,15 +144,13 @@ void device::queue_allocator::release(void* queue, void* self) noexcept {
 
 device::queue_allocator::queue_allocator(ibv_context* served)
     : context(served), place(served->device) {
-    mlx4dv_ctx_allocators ours{allocate, release, this};
-    if (int err = mlx4dv_set_context_attr(context, MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &ours)) {
+    if (int err = engine::offer_queue_memory(context, {allocate, release, this})) {
         fail_to("give libmlx4 an allocator", err);
     }
 }
 
 device::queue_allocator::~queue_allocator() {
-    mlx4dv_ctx_allocators none{};
-    mlx4dv_set_context_attr(context, MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, &none);
+    engine::offer_queue_memory(context, {});
 }
 
 device::device(const char* name, bool use_blueflame)
@@ -179,6 +169,7 @@ void device::start(const abi::stock_domain* stock) {
     if (int err = ibv_query_device(context(), &limits_)) {
         fail_to("query the adapter", err);
     }
+    features_ = engine::features_of(*context()->device, limits_);
     events_.emplace(context(), stock);
 }
 
@@ -280,7 +271,7 @@ engine::shared_receive_queue device::create_srq(engine::srq_spec spec) const {
 
 std::string device::out_of_qps(ibv_qp_type type) const {
     return format("the adapter is out of QPs (it has %d) or of MTT space; %s", limits_.max_qp,
-                  type == IBV_QPT_RC && has_xrc()
+                  type == IBV_QPT_RC && features_.xrc
                       ? "xrc_mlx4 needs far fewer: set UCX_TLS=xrc_mlx4,sm,self or lower "
                         "UCX_RC_MLX4_MAX_NUM_EPS"
                   : type != IBV_QPT_UD ? "ud_mlx4 needs only one: set UCX_TLS=ud_mlx4,sm,self"

@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// An open mlx4 adapter: its limits, its protection domain, and the objects that it pins.
+// An open adapter: its limits, its protection domain, and the objects that it pins.
 #pragma once
 
 #include "abi/stock_ib.h"
-#include "engine/blueflame.h"
-#include "engine/cq.h"
-#include "engine/qp.h"
-#include "engine/srq.h"
+#include "engine/engine.h"
 #include "md/device_events.h"
 #include "md/locality.h"
 #include "md/pinning.h"
@@ -19,8 +16,8 @@
 
 namespace mlx4 {
 
-// The names of the node's mlx4 adapters. None if there is no RDMA support at all.
-std::vector<std::string> mlx4_adapters();
+// The names of the adapters that the engine drives. None if there is no RDMA support at all.
+std::vector<std::string> driven_adapters();
 // Whether the node has exactly one RDMA device, of whatever make.
 bool is_only_rdma_device() noexcept;
 
@@ -36,7 +33,7 @@ struct registration {
 
 class device {
 public:
-    // Opens the adapter. Throws ENODEV if there is no mlx4 adapter of that name.
+    // Opens the adapter. Throws ENODEV if there is none of that name.
     device(const char* name, bool use_blueflame);
     // Uses the verbs context and protection domain of stock's memory domain, which must outlive
     // this object. Throws.
@@ -50,7 +47,7 @@ public:
     device_events& events() noexcept { return *events_; }
     const device_events& events() const noexcept { return *events_; }
 
-    bool has_xrc() const noexcept { return (limits_.device_cap_flags & IBV_DEVICE_XRC) != 0; }
+    const engine::features& features() const noexcept { return features_; }
     bool may_use_blueflame() const noexcept { return may_use_blueflame_; }
 
     // What the kernel says of a port, and of an entry of its GID table. The answers are remembered
@@ -102,6 +99,7 @@ private:
     ibv_pd* pd_;
     queue_allocator queue_memory_;
     ibv_device_attr limits_{};
+    engine::features features_;
     const bool may_use_blueflame_;
     mutable std::once_flag first_cq_; // which is needed to find the BlueFlame page
     mutable std::optional<engine::blueflame_page> blueflame_;

@@ -169,8 +169,10 @@ gid_choice choose_gid(const device& adapter, uint8_t port_number, const ibv_port
         }
     }
     const gid_entry& best = best_gid(adapter, port_number, candidates);
-    const bool may_be_routed =
-        attr.link_layer == IBV_LINK_LAYER_ETHERNET && roce.mode != roce_settings::reachability::all;
+    const unsigned datagram_index = index_as_roce_v1(adapter, port_number, attr, best);
+    const bool datagrams_are_v1 = !best.roce_v2 || datagram_index != best.index;
+    const bool ends_at_a_router = attr.link_layer == IBV_LINK_LAYER_ETHERNET && datagrams_are_v1 &&
+                                  roce.mode != roce_settings::reachability::all;
     // An inherited prefix length only confines traffic, as it does on stock. Ours also says where
     // the link ends and a router begins.
     const unsigned long link_prefix =
@@ -178,9 +180,9 @@ gid_choice choose_gid(const device& adapter, uint8_t port_number, const ibv_port
     return {.index = best.index,
             .gid = best.gid,
             .roce_v2 = best.roce_v2,
-            .datagram_index = index_as_roce_v1(adapter, port_number, attr, best),
+            .datagram_index = datagram_index,
             .peers = reachable_subnet(best, candidates, roce),
-            .link = may_be_routed ? own_subnet(best, link_prefix) : std::nullopt};
+            .link = ends_at_a_router ? own_subnet(best, link_prefix) : std::nullopt};
 }
 
 bool is_on_allowed_subnet(const device& adapter, uint8_t port_number, const ibv_port_attr& attr,

@@ -2,7 +2,7 @@
 // Reads UCT's gather lists.
 #pragma once
 
-#include "engine/request_writer.h"
+#include "engine/engine.h"
 #include "md/memory_domain.h"
 
 #include <algorithm>

@@ -19,7 +19,8 @@ loopback::loopback(device& adapter, const port& through, double resend_seconds)
                                 .mtu = through.connected_mtu(through.address()),
                                 .remote_qpn = qp_->qp_num,
                                 .timeout = engine::encode_timeout(resend_seconds)});
-    requests_ = engine::request_queue(qp_.get(), slots);
+    requests_ = engine::request_queue(qp_.get(), slots, slots);
+    requests_.set_scratch(word(buffer_size / sizeof(uint64_t) - 1));
 }
 
 std::optional<uint64_t> loopback::atomic(const engine::atomic_operation& wanted,

@@ -3,7 +3,7 @@
 // It posts through the same code as the transports. It is for one thread at a time.
 #pragma once
 
-#include "engine/request_queue.h"
+#include "engine/engine.h"
 #include "md/iov.h"
 #include "md/port.h"
 

@@ -2,7 +2,7 @@
 // Finds out whether a RoCE peer answers by making an address handle, which resolves its address.
 #include "md/neighbours.h"
 
-#include "engine/verbs.h"
+#include "engine/engine.h"
 
 namespace mlx4 {
 

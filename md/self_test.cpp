@@ -2,8 +2,8 @@
 // The loopback self-test.
 #include "md/self_test.h"
 
+#include "engine/engine.h"
 #include "engine/error.h"
-#include "engine/path_cache.h"
 #include "md/loopback.h"
 
 #include <map>
@@ -53,6 +53,7 @@ public:
     }
 
     // A read is the slowest request, and a NOP needs no packet: if it can overtake, it will here.
+    // An engine without a NOP posts an empty write in its place.
     bool nop_waits_for_a_read() {
         target() = test_word;
         result() = 0;
@@ -168,26 +169,30 @@ self_test_result run_self_test(device& adapter, const port& through) {
     std::optional<probe> qp(std::in_place, adapter, through);
     self_test_result result;
     result.blueflame_failed = blueflame_fails(qp, adapter, through);
-    if (!through.reaches_itself() && !qp->completes_nop()) {
-        fail(ENOTSUP, "it did not complete a NOP");
-    }
-    if (through.reaches_itself() && !qp->nop_waits_for_a_read()) {
-        fail(ENOTSUP, "it completed a NOP ahead of an earlier read");
-    }
+    const engine::features& offered = adapter.features();
     const bool has_atomics = adapter.limits().atomic_cap != IBV_ATOMIC_NONE;
     if (!through.reaches_itself()) { // so its atomics cannot be tried, and are taken on trust
-        result.atomics = result.masked_atomics = has_atomics;
+        if (offered.nop && !qp->completes_nop()) {
+            fail(ENOTSUP, "it did not complete a NOP");
+        }
+        result.nop = offered.nop;
+        result.atomics = has_atomics;
+        result.masked_atomics = has_atomics && offered.masked_atomics;
         return result;
     }
-    result.nop_stalls = qp->nop_stalls_behind_a_write(adapter, through);
-    if (result.nop_stalls) {
+    if (!qp->nop_waits_for_a_read()) {
+        fail(ENOTSUP, "it completed a NOP ahead of an earlier read");
+    }
+    result.nop = offered.nop && !qp->nop_stalls_behind_a_write(adapter, through);
+    if (offered.nop && !result.nop) {
         qp.emplace(adapter, through);
     }
     result.atomics = has_atomics && qp->computes({atomic_op::add, 8, 2}, word + 2) &&
                      qp->computes({atomic_op::compare_swap, 8, 7, word}, 7);
     // Last, because an adapter that lacks them fails the QP.
     result.masked_atomics =
-        result.atomics && qp->computes({atomic_op::add, 4, 2}, 0x01020304'00000001) &&
+        result.atomics && offered.masked_atomics &&
+        qp->computes({atomic_op::add, 4, 2}, 0x01020304'00000001) &&
         qp->computes({atomic_op::compare_swap, 4, 7, UINT32_MAX}, 0x01020304'00000007);
     return result;
 }
@@ -225,12 +230,13 @@ self_test_result tested_capabilities(device& adapter, const port& through) {
                  "and set UCX_MLX4_BLUEFLAME=n to skip the test",
                  adapter.name());
     }
-    if (result.nop_stalls) {
+    if (adapter.features().nop && !result.nop && !result.is_unusable) {
         ucs_warn("%s: a NOP did not complete behind an unsignalled write, so flushes use an empty "
                  "RDMA write; please report this, with the output of uct-mlx4-doctor --self-test",
                  adapter.name());
     }
-    if (!result.masked_atomics && !result.is_unusable) {
+    if (!(adapter.features().masked_atomics ? result.masked_atomics : result.atomics) &&
+        !result.is_unusable) {
         ucs_diag("%s: %s failed their self-test and are not offered", adapter.name(),
                  result.atomics ? "masked atomics" : "atomics");
     }

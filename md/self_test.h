@@ -9,7 +9,7 @@ namespace mlx4 {
 struct self_test_result {
     bool is_unusable = false;      // a plain request failed, or a NOP overtook one
     bool blueflame_failed = false; // a register other than libmlx4's lost or spoiled a WQE
-    bool nop_stalls = false;       // behind an unsignalled write, until that is resent
+    bool nop = false;              // completes promptly, even behind an unsignalled write
     bool atomics = false;          // fetch-add and compare-swap, on words in host order
     bool masked_atomics = false;   // their masked forms, on a QP in user space
 };

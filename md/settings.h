@@ -37,6 +37,7 @@ struct md_settings {
     } ib;
     atomic32_mode atomic32;
     int blueflame;
+    char* engine; // the loader has read it
     int rcache;
     char* report;
     char* xrc_domain;

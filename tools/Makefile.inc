@@ -44,6 +44,7 @@ bin_PROGRAMS += uct-mlx4-doctor
 nodist_uct_mlx4_doctor_SOURCES = doctor_unit.cpp
 uct_mlx4_doctor_SOURCES = \
 	protocol/port_address.cpp \
+	uct_mlx4/engine_choice.c \
 	uct_mlx4/node.c \
 	uct_mlx4/off_switch.c \
 	uct_mlx4/report/figures.cpp \

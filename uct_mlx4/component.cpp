@@ -28,7 +28,7 @@ struct component {
     // UCX has loaded its modules by now. If "ib" is among them, our transports join its memory
     // domains, and this component lists none.
     static std::vector<std::string> query_md_resources() {
-        return share_stock_domains(registered) ? std::vector<std::string>() : mlx4_adapters();
+        return share_stock_domains(registered) ? std::vector<std::string>() : driven_adapters();
     }
 
     static ucs_status_t md_open(const char* adapter, const uct_md_config_t* config,
@@ -98,7 +98,9 @@ struct rc_transport : transport<rc_transport, rc_iface, rc_ep> {
     static constexpr auto settings = rc_settings_table;
     static constexpr auto operations = rc_operations;
 
-    static bool works_on(const device&, uint8_t, unsigned long) { return true; }
+    static bool works_on(const device& adapter, uint8_t, unsigned long) {
+        return adapter.limits().max_srq > 0;
+    }
 };
 
 struct xrc_transport : transport<xrc_transport, xrc_iface, xrc_ep> {
@@ -108,7 +110,7 @@ struct xrc_transport : transport<xrc_transport, xrc_iface, xrc_ep> {
     static constexpr auto operations = xrc_operations;
 
     static bool works_on(const device& adapter, uint8_t port_number, unsigned long gid_index) {
-        return adapter.has_xrc() && can_address_datagrams(adapter, port_number, gid_index);
+        return adapter.features().xrc && can_address_datagrams(adapter, port_number, gid_index);
     }
 };
 
@@ -143,7 +145,7 @@ std::set<std::string> available_transports() {
     uct_component* const stock = share_stock_domains(registered);
     uct_component* const serving = stock != nullptr ? stock : registered;
     const config_ptr config = read_md_config(serving);
-    for (const std::string& adapter : mlx4_adapters()) {
+    for (const std::string& adapter : driven_adapters()) {
         uct_md_h opened = nullptr;
         if (!config || uct_md_open(serving, adapter.c_str(), config.get(), &opened) != UCS_OK) {
             continue;

@@ -4,6 +4,7 @@
 #define _GNU_SOURCE
 #include "uct_mlx4/decision.h"
 
+#include "uct_mlx4/engine_choice.h"
 #include "uct_mlx4/node.h"
 #include "uct_mlx4/off_switch.h"
 #include "uct_mlx4/symbols.h"
@@ -18,7 +19,6 @@
 #include <unistd.h>
 
 #define VERSION_FOLDER "ucx-"
-#define BINARY "/transports.so"
 
 struct ucx_version {
     unsigned major, minor, release;
@@ -33,8 +33,9 @@ static void path_beside(const void* code, const char* name, char path[PATH_MAX])
 
 // Returns whether this installation has a binary in the folder, and its path in any case.
 static bool find_binary(const char* folder, char path[PATH_MAX]) {
-    char name[NAME_MAX + sizeof(BINARY)];
-    snprintf(name, sizeof(name), "%s" BINARY, folder);
+    char name[2 * NAME_MAX];
+    snprintf(name, sizeof(name), "%s/transports%s.so", folder,
+             chosen_engine() == verbs_engine ? "-verbs" : "");
     path_beside(find_binary, name, path);
     return access(path, F_OK) == 0;
 }
@@ -153,6 +154,13 @@ static bool is_wanted(void) {
                 "uct-mlx4: " OFF_SWITCH " is '%s', which is neither y nor n. Using stock "
                 "transports; unset it to use ours.\n",
                 off_switch_value());
+    }
+    if (position == transports_enabled && chosen_engine() == engine_unreadable) {
+        fprintf(stderr,
+                "uct-mlx4: " ENGINE_VARIABLE " is '%s', which is neither native nor verbs. Using "
+                "stock transports; unset it to use ours.\n",
+                getenv(ENGINE_VARIABLE));
+        return false;
     }
     return position == transports_enabled;
 }

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Looks for an active port of an mlx4 adapter.
+// Looks for an active port of an adapter that the chosen engine drives.
 #define _GNU_SOURCE
 #include "uct_mlx4/node.h"
+
+#include "uct_mlx4/engine_choice.h"
 
 #include <dirent.h>
 #include <limits.h>
@@ -37,10 +39,11 @@ bool node_has_active_port(void) {
     if (adapters == NULL) {
         return false;
     }
+    const bool any_will_do = chosen_engine() != native_engine;
     bool found = false;
     for (const struct dirent* entry; !found && (entry = readdir(adapters)) != NULL;) {
         for (int port = 1; port <= most_ports && !found; ++port) {
-            found = is_mlx4(entry->d_name) && is_active(entry->d_name, port);
+            found = (any_will_do || is_mlx4(entry->d_name)) && is_active(entry->d_name, port);
         }
     }
     closedir(adapters);

@@ -2,10 +2,9 @@
 // Reads the off switch, and carries it to other hosts.
 #include "uct_mlx4/off_switch.h"
 
-#include <stdbool.h>
+#include "uct_mlx4/typed_word.h"
+
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 // Every mpirun of Open MPI passes on, over ssh too, the variables that begin with OMPI_.
 #define FORWARDED "OMPI_" OFF_SWITCH
@@ -20,20 +19,6 @@ void forward_off_switch(void) {
     if (value != NULL) {
         setenv(FORWARDED, value, 1);
     }
-}
-
-// Ignores letter case, and the blanks and quotes that a job script or an env file leaves around.
-static bool is_one_of(const char* value, const char* const* words) {
-    static const char padding[] = " \t\r\n\"'";
-    value += strspn(value, padding);
-    for (; *words != NULL; ++words) {
-        const size_t length = strlen(*words);
-        if (strncasecmp(value, *words, length) == 0 &&
-            value[length + strspn(value + length, padding)] == '\0') {
-            return true;
-        }
-    }
-    return false;
 }
 
 enum off_switch read_off_switch(void) {

@@ -122,7 +122,7 @@ const ucs_config_field_t* ring_fields() noexcept {
     static const ucs_config_field_t fields[] = {
         {"EAGER_RINGS", "auto",
          "How many of its busiest senders may write short messages into rings that an interface\n"
-         "polls. 0 turns that off. \"auto\" is 12 on x86-64, and 0 elsewhere.",
+         "polls. 0 turns that off. \"auto\" is 12 for mlx4 and mthca on x86-64, or else 0.",
          offsetof(ring_settings, count), count_type()},
         {"EAGER_RING_SIZE", "128k", "The memory of each such ring.", offsetof(ring_settings, size),
          bytes_type()},
@@ -153,6 +153,11 @@ abi::config_table md_settings_table() noexcept {
           offsetof(s, atomic32), UCS_CONFIG_TYPE_ENUM(atomic32_names)},
          {"BLUEFLAME", "y", "Push small requests to the adapter instead of having it fetch them.",
           offsetof(s, blueflame), switch_type()},
+         {"ENGINE", "native",
+          "\"native\" drives mlx4 adapters directly. \"verbs\" offers rc_mlx4 and ud_mlx4 on any "
+          "RDMA\n"
+          "device, through libibverbs. Only the environment can set it.",
+          offsetof(s, engine), UCS_CONFIG_TYPE_STRING},
          {"RCACHE", "y", "Cache registrations. From UCX 1.16 on, UCP does that instead.",
           offsetof(s, rcache), switch_type()},
          {"REPORT", "n",

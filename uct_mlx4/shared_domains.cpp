@@ -50,7 +50,7 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
     }
     abi::at_c_boundary(name, [&] {
         try {
-            if (std::ranges::count(mlx4_adapters(), name) > 0) {
+            if (std::ranges::count(driven_adapters(), name) > 0) {
                 const config_ptr ours = read_md_config(our_component);
                 const config_ptr theirs = read_md_config(stock);
                 if (!ours || !theirs) {

@@ -55,6 +55,7 @@ ucs_status_t own_qp::connect(const abi::peer_address& peer) {
     peer_qpn_ = to.remote_qpn;
     counter_id_ = theirs.id.host();
     counter_ = {theirs.counter_address.host(), theirs.counter_rkey};
+    own_queue_->requests().set_scratch(scratch());
     ep_.set_peer(guard, theirs.channel, theirs.terms);
     ep_.state().gate().set(gate::unconnected, false);
     if (was_awaited_) {

@@ -76,6 +76,10 @@ public:
     // The peer's order counter for this endpoint: see iface/reliable/atomic_server.h.
     uint32_t counter_id() const noexcept { return counter_id_; }
     engine::remote_buffer counter() const noexcept { return counter_; }
+    // The word behind it, which means nothing. Probes write there.
+    engine::remote_buffer scratch() const noexcept {
+        return {counter_.address + sizeof(uint32_t), counter_.key};
+    }
     uint32_t peer_qpn() const noexcept { return peer_qpn_; } // for error messages
 
     // Whether an operation has lacked a credit or a connection since the last watch.

@@ -24,7 +24,7 @@ void shared_qp::add_to_backlog(std::list<backlog_entry>& to, const engine::saved
 origin shared_qp::origin_of(const engine::saved_request& request) const noexcept {
     const bool is_own =
         (immediate::kind_of(request.route.immediate) & immediate::is_control) != 0 ||
-        (counter_id_ != 0 && request.writes_to(probe_address()));
+        (counter_id_ != 0 && request.writes_to(scratch().address));
     return is_own ? origin::transport : origin::user;
 }
 

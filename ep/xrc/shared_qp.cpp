@@ -127,7 +127,7 @@ void shared_qp::probe() noexcept {
     if (has_room_for_probe()) {
         engine::saved_request request;
         request.route = route_of_transfer();
-        request.writer().set_remote({probe_address(), counter_.key});
+        request.writer().set_remote(scratch());
         request.shape = request.writer().copy_fixed<engine::transfer::write>(uint32_t{0});
         queue_->post_for(&ep_, request, nullptr, origin::transport);
     }

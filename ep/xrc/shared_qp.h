@@ -134,8 +134,6 @@ private:
     void send_word(lock_proof held, control::kind kind, uint64_t value) noexcept {
         ep_.send_control(held, kind, control::word{be64(ep_.id()), be64(value)});
     }
-    // The word behind the order counter.
-    uint64_t probe_address() const noexcept { return counter_.address + sizeof(uint32_t); }
 
     xrc_credit_sender allowance_{credits_};
     engine::request_route::srq_name large_srq_;

@@ -2,7 +2,7 @@
 // Polls, arms and closes a channel, and finds the packets of one user.
 #include "iface/channel/channel.h"
 
-#include "engine/describe.h"
+#include "engine/engine.h"
 
 namespace mlx4 {
 namespace {

@@ -15,9 +15,9 @@ constexpr unsigned signal_period = 64; // as stock's
 datagram_queue::datagram_queue(interface& iface, engine::blueflame& reg,
                                const receive_layout& layout, const sizes& wanted,
                                std::function<void(lock_proof)> on_event)
-    : blueflame_(reg), wanted_posted_(std::min(idle_buffers, wanted.max_posted)),
-      max_posted_(wanted.max_posted), buffer_bytes_(prefix + layout.payload_size),
-      qkey_(wanted.qkey), iface_(iface),
+    : blueflame_(reg), send_slots_(wanted.send_slots),
+      wanted_posted_(std::min(idle_buffers, wanted.max_posted)), max_posted_(wanted.max_posted),
+      buffer_bytes_(prefix + layout.payload_size), qkey_(wanted.qkey), iface_(iface),
       buffers_(iface, layout, wanted_posted_, wanted.max_buffers, &iface.lock()),
       cq_(iface, wanted.send_slots * 2 + max_posted_, std::move(on_event)), reader_(cq_.queue()),
       qp_(iface.adapter().create_qp(engine::request_queue::sized({.type = IBV_QPT_UD,
@@ -26,14 +26,14 @@ datagram_queue::datagram_queue(interface& iface, engine::blueflame& reg,
                                                                   .receive_depth = max_posted_},
                                                                  wanted.send_slots))) {
     iface.counters().qps_created.add();
-    receives_ = engine::receive_wq(qp_.get());
+    receives_ = engine::receive_wq(qp_.get(), max_posted_);
     start_qp();
 }
 
 void datagram_queue::start_qp() {
     const port& local = iface_.local_port();
     engine::bind_to_port(qp_.get(), local.number(), local.pkey_index(), qkey_);
-    sends_ = engine::request_queue(qp_.get(), signal_period, reserve);
+    sends_ = engine::request_queue(qp_.get(), send_slots_, signal_period, reserve);
     publish();
     engine::make_ready(qp_.get());
 }

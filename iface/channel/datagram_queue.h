@@ -2,8 +2,7 @@
 // A UD QP with its own CQ and receive buffers. It sends and receives, and promises nothing.
 #pragma once
 
-#include "engine/receive_wq.h"
-#include "engine/request_queue.h"
+#include "engine/engine.h"
 #include "iface/channel/packet.h"
 #include "iface/receive_pool.h"
 
@@ -129,6 +128,7 @@ private:
     std::optional<uint32_t> last_signalled_copy_;
     engine::blueflame& blueflame_;
     engine::receive_wq receives_;
+    unsigned send_slots_;
     unsigned wanted_posted_;
     unsigned max_posted_;
     uint32_t buffer_bytes_;

@@ -2,7 +2,7 @@
 // How links begin and end: greetings, goodbyes, and the timers of busy links.
 #pragma once
 
-#include "engine/path_cache.h"
+#include "engine/engine.h"
 #include "iface/channel/link_sender.h"
 
 namespace mlx4 {

@@ -2,7 +2,7 @@
 // A numbered packet, from when it is sent until it is acknowledged.
 #pragma once
 
-#include "engine/request.h"
+#include "engine/engine.h"
 #include "iface/buffer_pool.h"
 #include "protocol/channel/wire.h"
 

@@ -37,10 +37,12 @@ bool suits_rings(const uct_iface_params_t& params, const receive_sizes& receive)
            receive.max_buffers >= least_buffers;
 }
 
-ring_sizes rings_of(const range_check& check, const ring_settings& settings, unsigned max_poll) {
-    // An eager ring relies on an RDMA write's last byte landing last, as it does on x86-64.
+ring_sizes rings_of(const interface& iface, const ring_settings& settings, unsigned max_poll) {
+    const range_check& check = iface.check();
+    // An eager ring relies on an RDMA write's last byte landing last, which takes both the adapter
+    // and x86-64.
 #ifdef __x86_64__
-    constexpr unsigned usual = 12;
+    const unsigned usual = iface.adapter().features().lands_writes_in_order ? 12 : 0;
 #else
     constexpr unsigned usual = 0;
 #endif
@@ -77,7 +79,7 @@ reliable_options::reliable_options(const interface& iface, const reliable_settin
                                   receive.max_buffers) -
                          1;
     max_poll = check.count_or("RX_MAX_POLL", ib.rx_max_poll, 1, 1024);
-    rings = rings_of(check, settings.rings, max_poll);
+    rings = rings_of(iface, settings.rings, max_poll);
     rings.most_rings = suits_rings(params, receive) ? rings.most_rings : 0;
 
     // Enough for each endpoint that the transport is meant for to be rarely signalled.

@@ -20,7 +20,8 @@ send_queue::send_queue(send_resources& resources, queue_user& user, ibv_qp_type 
                                      resources.sizes().queue_slots));
     iface.counters().qps_created.add();
     engine::bind_to_port(qp(), iface.local_port().number(), iface.local_port().pkey_index());
-    requests_ = engine::request_queue(qp(), resources.sizes().signal_period, reserve);
+    requests_ = engine::request_queue(qp(), resources.sizes().queue_slots,
+                                      resources.sizes().signal_period, reserve);
 }
 
 // To keep completions cheap, fetcher_ is cleared here and not there. Every post() calls this, so it
@@ -39,7 +40,7 @@ void send_queue::post(engine::saved_request& request, tx_op* op, origin from) no
             !resources_.cq_room().is_low()) {
             request_signal();
         }
-        request.flags.signal |= resources_.iface().tested().nop_stalls;
+        request.flags.signal |= !resources_.iface().tested().nop;
     }
     MLX4_ASSERT(requests_.room() > 0 && user_ != nullptr);
     own_begin_ = from == origin::transport ? user_head() : requests_.head();
@@ -73,14 +74,14 @@ void send_queue::request_signal() noexcept {
     wants_signal_ = false;
     engine::saved_request request;
     request.flags.signal = true;
-    if (!resources_.iface().tested().nop_stalls) [[likely]] {
+    if (resources_.iface().tested().nop) [[likely]] {
         request.shape = request.writer().nop();
         post_signal(request, origin::transport);
         return;
     }
     // Stock UCX's way: an empty write, which asks for an acknowledgement. On such an adapter the
     // transport's own requests are all signalled, so this follows a user's, and shares its fate.
-    request.route.srq = requests_.copy_of(requests_.head() - 1).route.srq;
+    request.route.srq = requests_.last_srq();
     request.shape = request.writer().empty_write();
     post_signal(request, origin::user);
 }

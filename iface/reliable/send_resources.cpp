@@ -2,7 +2,7 @@
 // Send completions, and who gets the resources that they return.
 #include "iface/reliable/send_resources.h"
 
-#include "engine/describe.h"
+#include "engine/engine.h"
 #include "protocol/eager_ring.h"
 
 namespace mlx4 {
@@ -160,9 +160,10 @@ void send_resources::destroy_drained(lock_proof, engine::cq_reader& reader, bool
         const uint32_t qpn = queue.qp()->qp_num;
         cq_room_.refund(queue.requests().outstanding());
         routes_.erase(qpn);
+        // What it received is still good, and needs no QP to be delivered.
+        reader.keep_unread();
         delete &queue;
         --queues_;
-        // What it received is still good, and needs no QP to be delivered.
         reader.clean(
             [&](engine::completion entry) { return entry.is_send() && entry.qpn() == qpn; });
         resources_returned();

@@ -18,7 +18,7 @@ xrc_iface::xrc_iface(const iface_request& request, const settings& chosen)
                                  adapter().limits().max_srq_wr),
                 [this](lock_proof held) { activate(held); }),
       has_own_job_limit_(check().is_own("MAX_NUM_EPS")) {
-    if (!adapter().has_xrc()) {
+    if (!adapter().features().xrc) {
         fail(ENODEV, "%s has no XRC; use rc_mlx4 or ud_mlx4", adapter().name());
     }
     if (!control().is_possible()) {

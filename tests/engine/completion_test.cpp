@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // CQs: events, syndromes, routing to owners, cleaning and the consumer index's wrap.
-#include "engine/describe.h"
 #include "engine/error.h"
-#include "engine/owner_table.h"
+#include "engine/native/describe.h"
+#include "engine/native/general/completion_routes.h"
 #include "tests/engine/fixture.h"
 
 #include <map>

@@ -2,11 +2,11 @@
 // QPs that the engine drives from end to end, on the emulator.
 #pragma once
 
-#include "engine/cq.h"
-#include "engine/general/request_poster.h"
-#include "engine/hidden.h"
-#include "engine/qp.h"
-#include "engine/srq.h"
+#include "engine/native/cq.h"
+#include "engine/native/general/request_poster.h"
+#include "engine/native/hidden.h"
+#include "engine/native/qp_layout.h"
+#include "engine/native/srq.h"
 #include "tests/sim/rig.h"
 
 #include <fcntl.h>

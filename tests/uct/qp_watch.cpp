@@ -2,8 +2,9 @@
 // Stand-ins for the verbs that change QPs and SRQs, which take note and pass the call on.
 #include "tests/uct/qp_watch.h"
 
-#include "engine/cqe.h"
-#include "engine/qp.h"
+#include "engine/native/cqe.h"
+
+#include <infiniband/mlx4dv.h>
 
 #include <algorithm>
 #include <mutex>
@@ -53,7 +54,12 @@ void let_newest_cqe_overtake(ibv_cq* cq, unsigned distance) {
 }
 
 std::vector<slot> send_queue_of(ibv_qp* qp) {
-    const mlx4dv_qp layout = mlx4::engine::layout_of(qp);
+    mlx4dv_qp layout{};
+    mlx4dv_obj object{};
+    object.qp = {.in = qp, .out = &layout};
+    if (mlx4dv_init_obj(&object, MLX4DV_OBJ_QP) != 0) {
+        throw std::runtime_error("cannot find a QP's ring");
+    }
     const size_t stride = size_t{1} << layout.sq.wqe_shift;
     std::vector<slot> slots;
     for (const uint8_t* at = static_cast<uint8_t*>(layout.buf.buf) + layout.sq.offset;

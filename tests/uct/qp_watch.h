@@ -2,7 +2,7 @@
 // Shows a test the plug-in's QPs: the linker's --wrap sends their changes of state through here.
 #pragma once
 
-#include "engine/wqe.h"
+#include "engine/native/wqe.h"
 
 #include <infiniband/verbs.h>
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The node's adapters: what they are, where they sit, and which of their ports are up.
-#include "engine/blueflame.h"
+#include "engine/native/blueflame.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/verbs_port.h"
 #include "tools/uct/objects.h"

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // Puts to the adapter, in plain verbs, the questions that no transport can be made to ask.
-#include "engine/cq.h"
-#include "engine/srq.h"
+#include "engine/native/cq.h"
+#include "engine/native/srq.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/verbs_port.h"
 
