@@ -15,6 +15,9 @@ namespace {
 // message if the kernel refuses to pin it.
 thread_local size_t last_queue_bytes = 0;
 
+constexpr size_t usual_entry_bytes = 64; // of a CQ or a receive queue
+constexpr size_t usual_request_bytes = 256;
+
 // Our QPs that need no qp_context get this one, since a null context marks an event as stock's.
 last_wqe_watch unwatched;
 
@@ -82,9 +85,10 @@ bool is_out_of_memory(int code) noexcept {
 }
 
 // Returns the queue that `create` makes. If the kernel is out of memory for it, throws with the
-// cause: the limit on locked memory if that was met, and `otherwise` if not.
+// cause: the limit on locked memory if that was met, and `otherwise` if not. `likely_bytes` stands
+// in for the queue's size if its memory has not come from us.
 template <typename Create>
-auto explaining_shortage(const std::string& otherwise, Create&& create) {
+auto explaining_shortage(const std::string& otherwise, size_t likely_bytes, Create&& create) {
     last_queue_bytes = 0;
     try {
         return create();
@@ -93,7 +97,8 @@ auto explaining_shortage(const std::string& otherwise, Create&& create) {
             throw;
         }
         fail(ENOMEM, "%s: %s", refused.what(),
-             explain_pin_failure(last_queue_bytes, otherwise).c_str());
+             explain_pin_failure(last_queue_bytes > 0 ? last_queue_bytes : likely_bytes, otherwise)
+                 .c_str());
     }
 }
 
@@ -253,6 +258,7 @@ registration device::register_memory(void* address, size_t length, unsigned acce
 engine::completion_queue device::create_cq(unsigned entries, ibv_comp_channel* channel) const {
     engine::completion_queue cq = explaining_shortage(
         format("the adapter is out of CQs (it has %d) or of MTT space", limits_.max_cq),
+        usual_entry_bytes * entries,
         [&] { return engine::completion_queue(context(), entries, channel); });
     if (may_use_blueflame_) {
         std::call_once(first_cq_, [&] { blueflame_.emplace(cq); });
@@ -264,6 +270,7 @@ engine::shared_receive_queue device::create_srq(engine::srq_spec spec) const {
     spec.pd = pd();
     engine::shared_receive_queue srq = explaining_shortage(
         format("the adapter is out of SRQs (it has %d) or of MTT space", limits_.max_srq),
+        usual_entry_bytes * spec.depth,
         [&] { return engine::shared_receive_queue(limits_, spec); });
     events_->publish_creation();
     return srq;
@@ -282,13 +289,15 @@ engine::qp_ptr device::create_qp(engine::qp_spec spec) const {
     spec.pd = pd();
     spec.context = spec.context != nullptr ? spec.context : &unwatched;
     engine::qp_ptr qp = explaining_shortage(out_of_qps(spec.type),
+                                            usual_request_bytes * spec.send_depth +
+                                                usual_entry_bytes * spec.receive_depth,
                                             [&] { return engine::create_qp(limits_, spec); });
     events_->publish_creation();
     return qp;
 }
 
 engine::qp_ptr device::create_xrc_target(ibv_xrcd* domain) const {
-    engine::qp_ptr qp = explaining_shortage(out_of_qps(IBV_QPT_XRC_RECV),
+    engine::qp_ptr qp = explaining_shortage(out_of_qps(IBV_QPT_XRC_RECV), 0,
                                             [&] { return engine::create_xrc_target(domain); });
     events_->publish_creation();
     return qp;

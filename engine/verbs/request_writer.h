@@ -189,7 +189,7 @@ public:
 private:
     friend class request_queue;
 
-    request_body body_;
+    request_body body_{};
 };
 
 } // namespace mlx4::engine

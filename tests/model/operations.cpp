@@ -241,7 +241,8 @@ void route::start_get_of_word() {
 template <typename Word>
 void route::start_atomic() {
     const size_t offset = dice_.below(2) * sizeof(Word) % sizeof(uint64_t);
-    const auto op = static_cast<uct_atomic_op_t>(dice_.below(UCT_ATOMIC_OP_CSWAP + 1));
+    const auto op = static_cast<uct_atomic_op_t>(
+        offered_atomic(dice_.below(UCT_ATOMIC_OP_CSWAP + 1), sizeof(Word)));
     const bool fetches = op >= UCT_ATOMIC_OP_SWAP || dice_.one_in(2);
     dice_.note(sizeof(Word) == sizeof(uint64_t) ? "atomic64" : "atomic32", id, op);
     submit([this, offset, op, fetches] {

@@ -29,11 +29,18 @@ def test_includes_point_one_way(layer):
 
 @pytest.mark.parametrize("folder", ABOVE_ENGINE)
 def test_only_the_engine_names_the_adapters_formats(folder):
-    formats = "".join((SOURCE / "engine" / name).read_text() for name in FORMAT_HEADERS)
+    formats = "".join((SOURCE / "engine/native" / name).read_text() for name in FORMAT_HEADERS)
     names = set(re.findall(r"^(?:struct|class|enum class) (\w+)", formats, re.MULTILINE))
     assert {"ctrl_seg", "cqe"} <= names
-    names.remove("syndrome")  # the causes of an error, which any adapter reports
     names |= {"wqe_unit", "wqe_chunk"}
     types = rf"engine::({'|'.join(names)})\b"
-    headers = rf'"engine/({"|".join(FORMAT_HEADERS)})"'
-    assert matches(folder, rf"{types}|{headers}|\.entry\(\)|using namespace engine") == []
+    assert matches(folder, rf"{types}|\.entry\(\)|using namespace engine") == []
+
+
+@pytest.mark.parametrize("folder", ABOVE_ENGINE)
+def test_nothing_above_the_engine_asks_which_one_it_has(folder):
+    assert matches(folder, r'"engine/(native|verbs)/|MLX4_VERBS_ENGINE|mlx4dv') == []
+
+
+def test_the_verbs_engine_knows_nothing_of_mlx4s_formats():
+    assert matches("engine/verbs", r'#include "engine/native/|mlx4dv') == []

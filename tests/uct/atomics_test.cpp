@@ -31,7 +31,7 @@ protected:
         std::array<Word, 4> expected{};
         target->doing = rank::activity::computing;
         for (int round = 0; round < 600; ++round) {
-            const unsigned op = random() % (UCT_ATOMIC_OP_CSWAP + 1);
+            const unsigned op = offered_atomic(random() % (UCT_ATOMIC_OP_CSWAP + 1), sizeof(Word));
             const size_t index = random() % expected.size();
             const Word value = round % 5 == 0 ? ~Word{0} : random();
             const Word compare = random() % 2 == 0 ? expected[index] : expected[index] ^ 1;
@@ -88,6 +88,7 @@ TEST_P(atomics, of_32_bits_raise_no_event_at_a_target_that_polls_and_go_on_when_
 }
 
 TEST_P(atomics, of_32_bits_run_in_the_adapter_if_the_target_says_so) {
+    MLX4_NEEDS_NATIVE("masked atomics");
     open("masked");
     const int64_t before = counter("atomics");
     compare_with_reference<uint32_t>();
@@ -197,6 +198,7 @@ TEST_P(live_atomics, of_32_bits_are_served_by_a_progress_that_keeps_the_workers_
 }
 
 TEST_P(live_atomics, that_the_origins_adapter_lacks_run_in_the_targets) {
+    MLX4_NEEDS_NATIVE("masked atomics");
     open("masked", new_node({"model=cx2"}));
     const int64_t before = counter("atomics", target->node);
     compare_with_reference<uint64_t>(); // of which add and compare-swap are the origin's

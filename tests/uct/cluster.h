@@ -21,6 +21,23 @@ using testing::IsEmpty;
 using testing::Not;
 using testing::SizeIs;
 
+// tests/verbs/ builds the same tests on the verbs engine, and leaves out those of xrc_mlx4.
+#ifdef MLX4_VERBS_ENGINE
+inline constexpr bool on_verbs_engine = true;
+#else
+inline constexpr bool on_verbs_engine = false;
+#endif
+#define MLX4_NEEDS_NATIVE(what)                                                                    \
+    if (on_verbs_engine)                                                                           \
+    GTEST_SKIP() << "plain verbs have no " what
+
+// The atomic of this size to use in place of `op`, which the engine may lack.
+inline unsigned offered_atomic(unsigned op, size_t bytes) {
+    return !on_verbs_engine || bytes == sizeof(uint32_t) ? op
+           : op < UCT_ATOMIC_OP_SWAP                     ? UCT_ATOMIC_OP_ADD
+                                                         : UCT_ATOMIC_OP_CSWAP;
+}
+
 using condition = std::function<bool()>;
 using operation = std::function<ucs_status_t()>;
 

@@ -324,8 +324,9 @@ TEST_P(connected_faults, running_out_of_qps_names_a_transport_that_needs_fewer) 
         EXPECT_TRUE(is("rc_mlx4")) << "XRC needs its QP only for the first operation";
     }
     EXPECT_THAT(take_log(),
-                ElementsAre(AllOf(HasSubstr("out of QPs (it has 3)"), Not(HasSubstr("ulimit")),
-                                  HasSubstr(is("rc_mlx4") ? "xrc_mlx4" : "ud_mlx4 needs"))));
+                ElementsAre(AllOf(
+                    HasSubstr("out of QPs (it has 3)"), Not(HasSubstr("ulimit")),
+                    HasSubstr(is("rc_mlx4") && !on_verbs_engine ? "xrc_mlx4" : "ud_mlx4 needs"))));
 }
 
 // UCP sends what the smaller of the two takes.

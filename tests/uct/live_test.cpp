@@ -45,6 +45,7 @@ TEST_P(live, a_lone_small_message_is_one_push_and_no_read) {
 
 // The adapter reports two writers of one register as a violation.
 TEST_P(live, more_threads_than_blueflame_registers_each_have_an_interface) {
+    MLX4_NEEDS_NATIVE("BlueFlame registers to lend");
     constexpr size_t threads = 9;
     constexpr size_t count = 300;
     rank& first = add(0);
@@ -120,6 +121,7 @@ class live_connected : public live {};
 MLX4_ON_RC_AND_XRC(live_connected);
 
 TEST_P(live_connected, draining_a_pending_queue_rings_once) {
+    MLX4_NEEDS_NATIVE("way to post now and ring later");
     constexpr int waiting = 10;
     rank& sender = add(0, {{"IB_TX_QUEUE_LEN", "64"}});
     uct_ep_h ep = connect(sender, add(1));

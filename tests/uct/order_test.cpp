@@ -19,7 +19,7 @@ protected:
     }
 
     // Starts to store `value`, if that way can, and to fetch what was there into `seen`.
-    void start(access way, uint64_t value) {
+    void start(access way, uint64_t value, bool has_added = false) {
         const uint64_t at = words->address();
         const uct_rkey_t key = words->key();
         const ucs_status_t status = retry([&] {
@@ -32,6 +32,10 @@ protected:
                 return uct_ep_atomic32_fetch(ep, UCT_ATOMIC_OP_SWAP, value,
                                              reinterpret_cast<uint32_t*>(&seen), at, key, &done);
             case access::atomic64:
+                if (on_verbs_engine) { // it has no swap; the tests expect the word to be 0 or 1
+                    return uct_ep_atomic_cswap64(ep, has_added ? 1 : 0, value, at, key, &seen,
+                                                 &done);
+                }
                 return uct_ep_atomic64_fetch(ep, UCT_ATOMIC_OP_SWAP, value, &seen, at, key, &done);
             default:
                 return send_short(ep, pattern(value));
@@ -75,7 +79,7 @@ TEST_P(order, no_operation_overtakes_a_32_bit_atomic) {
             SCOPED_TRACE(static_cast<int>(next));
             words->word<uint64_t>(0) = seen = 0;
             add_to_low_half(1);
-            start(next, 100);
+            start(next, 100, true);
             finish();
             const bool stores = next == access::put || next == access::atomic64;
             EXPECT_EQ(words->word<uint64_t>(0), stores ? 100U : 1U);

@@ -72,7 +72,9 @@ TEST_P(transfers, flush_waits_for_no_resend_where_a_nop_would) {
     run_for(3s);
     EXPECT_EQ(target->received.back(), last.back());
     EXPECT_EQ(counter("timeouts", node), 0);
-    EXPECT_THAT(take_log(), ElementsAre(HasSubstr("flushes use an empty RDMA write")));
+    if (!on_verbs_engine) { // which never uses a NOP, and so has nothing to warn of
+        EXPECT_THAT(take_log(), ElementsAre(HasSubstr("flushes use an empty RDMA write")));
+    }
 }
 
 TEST_P(transfers, of_every_short_length_touch_only_their_bytes_while_the_target_is_stopped) {
