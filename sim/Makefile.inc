@@ -14,6 +14,7 @@ sim_card_sources = \
 	sim/card/commands.h \
 	sim/card/completion.cpp \
 	sim/card/completion.h \
+	sim/card/cqe_layout.h \
 	sim/card/datagram.cpp \
 	sim/card/datagram.h \
 	sim/card/dma.cpp \
@@ -22,6 +23,15 @@ sim_card_sources = \
 	sim/card/jitter.h \
 	sim/card/keys.cpp \
 	sim/card/keys.h \
+	sim/card/mthca/completion.cpp \
+	sim/card/mthca/completion.h \
+	sim/card/mthca/link.h \
+	sim/card/mthca/receive.cpp \
+	sim/card/mthca/receive.h \
+	sim/card/mthca/send_ring.cpp \
+	sim/card/mthca/send_ring.h \
+	sim/card/mthca/uar.cpp \
+	sim/card/mthca/uar.h \
 	sim/card/receive.cpp \
 	sim/card/receive.h \
 	sim/card/requester.cpp \
@@ -71,6 +81,8 @@ sim_kernel_sources = \
 	sim/kernel/device.cpp \
 	sim/kernel/limits.h \
 	sim/kernel/memory.cpp \
+	sim/kernel/mthca.cpp \
+	sim/kernel/mthca.h \
 	sim/kernel/objects.h \
 	sim/kernel/pinning.cpp \
 	sim/kernel/polling.cpp \

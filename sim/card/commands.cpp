@@ -4,6 +4,7 @@
 
 #include "sim/card/completion.h"
 #include "sim/card/keys.h"
+#include "sim/card/mthca/completion.h"
 #include "sim/card/requester.h"
 #include "sim/card/responder.h"
 #include "sim/card/scheduler.h"
@@ -58,7 +59,7 @@ memory_key* create_key(adapter& card, const key_context& wanted) {
 
 cq* create_cq(adapter& card, uint32_t cqn, const cq_context& wanted) {
     cq* queue = install(shared().cqs, card, cqn, wanted, counter::cqs);
-    if (queue != nullptr) {
+    if (queue != nullptr && !card.is_mthca()) { // libmthca prepares the ring itself
         initialise_cq_ring(*queue);
     }
     return queue;
@@ -93,7 +94,7 @@ qp* find_qp(const adapter& card, uint32_t qpn) {
 void modify_qp(qp& queue, ibv_qp_state target, const qp_attributes& attr) {
     if (target == IBV_QPS_RESET) {
         reset_send_queue(queue);
-        queue.receives_consumed = 0;
+        queue.receives_consumed = queue.receives_announced = 0;
         queue.attr = {};
         queue.last_wqe_due = false;
         queue.state = target;
@@ -102,7 +103,7 @@ void modify_qp(qp& queue, ibv_qp_state target, const qp_attributes& attr) {
     queue.attr = attr;
     if (target == IBV_QPS_ERR) {
         enter_error_state(queue);
-        if (queue.sending()) {
+        if (queue.sending() && !queue.card->is_mthca()) {
             fetch_wqes(queue); // rung or not, they are flushed
         }
     } else {
@@ -117,7 +118,7 @@ bool resize_cq(cq& queue, const ring& replacement) {
     if (queue.overrun || unread_cqes(queue) >= replacement.entries) {
         return false;
     }
-    switch_cq_ring(queue, replacement);
+    (queue.card->is_mthca() ? mthca::switch_cq_ring : switch_cq_ring)(queue, replacement);
     return true;
 }
 

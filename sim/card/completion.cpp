@@ -3,7 +3,9 @@
 #include "sim/card/completion.h"
 
 #include "sim/card/bus.h"
+#include "sim/card/cqe_layout.h"
 #include "sim/card/dma.h"
+#include "sim/card/mthca/completion.h"
 #include "sim/card/scheduler.h"
 #include "sim/card/wqe.h"
 #include "sim/fabric/report.h"
@@ -13,19 +15,8 @@
 namespace mlx4sim {
 namespace {
 
-namespace field {
-constexpr size_t qpn = 0, immediate = 4, source = 8, sl_and_vlan = 12, link_address = 14,
-                 checksum_status = 16, byte_count = 20, wqe_index = 24, vendor_syndrome = 26,
-                 syndrome = 27, timestamp_low = 29, flags = 31;
-} // namespace field
+using namespace cqe_layout;
 
-constexpr uint8_t owner_flag = 0x80;
-constexpr uint8_t send_flag = 0x40;
-constexpr uint8_t inline_receive_flag = 0x20;
-constexpr uint8_t opcode_mask = 0x1f;
-constexpr uint8_t error_opcode = 0x1e;
-constexpr uint8_t resize_opcode = 0x16;
-constexpr uint8_t vlan_seen_flag = 0x20;
 constexpr uint8_t fresh_ring_byte = 0xcc;
 
 const char* name_of(syndrome why) {
@@ -132,7 +123,22 @@ cqe& cqe::failed(syndrome why) {
 
 cqe& cqe::wqe_index(uint32_t index) {
     put_be16(bytes_ + field::wqe_index, index);
+    index_ = index;
     return *this;
+}
+
+cqe& cqe::vendor_syndrome(uint8_t code) {
+    bytes_[field::vendor_syndrome] = code;
+    return *this;
+}
+
+cqe& cqe::covers_doorbells(uint32_t number) {
+    doorbells_ = number;
+    return *this;
+}
+
+bool cqe::is_error() const {
+    return (bytes_[field::flags] & opcode_mask) == error_opcode;
 }
 
 cqe& cqe::byte_count(uint32_t length) {
@@ -214,13 +220,16 @@ void cqe::write_to(cq& queue, qp& origin) {
     count(*queue.card, counter::cqes);
     count(*queue.card, counter::dma_writes);
     count(*queue.card, counter::send_cqes, (bytes_[field::flags] & send_flag) != 0 ? 1 : 0);
-    count(*queue.card, counter::error_cqes,
-          (bytes_[field::flags] & opcode_mask) == error_opcode ? 1 : 0);
+    count(*queue.card, counter::error_cqes, is_error() ? 1 : 0);
     if (queue.timestamps) {
         put_be32(bytes_ + field::sl_and_vlan, static_cast<uint32_t>(core_clock_cycles() >> 16U));
         put_be16(bytes_ + field::timestamp_low, static_cast<uint32_t>(core_clock_cycles()));
     }
-    produce(queue, bytes_);
+    if (queue.card->is_mthca()) {
+        mthca::produce(queue, origin, {bytes_, index_, doorbells_});
+    } else {
+        produce(queue, bytes_);
+    }
     ++shared().progress;
     queue.solicited_end = solicited_ ? queue.produced : queue.solicited_end;
     if (queue.armed == arming::any || (queue.armed == arming::solicited && solicited_)) {
@@ -233,7 +242,9 @@ void initialise_cq_ring(const cq& queue) {
 }
 
 uint32_t unread_cqes(cq& queue) {
-    queue.consumed = dma_read_word(*queue.memory, queue.record) & mask24;
+    if (!queue.card->is_tavor()) {
+        queue.consumed = dma_read_word(*queue.memory, queue.record) & mask24;
+    }
     return (queue.produced - queue.consumed) & mask24;
 }
 

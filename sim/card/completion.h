@@ -35,6 +35,9 @@ public:
     cqe& sent(uint8_t opcode, uint32_t wqe_index);
     cqe& received(receive_opcode opcode, uint32_t length);
     cqe& failed(syndrome why);
+    cqe& vendor_syndrome(uint8_t code);
+    // Tavor's error CQE also stands for the WQEs of this many later doorbells.
+    cqe& covers_doorbells(uint32_t number);
     cqe& wqe_index(uint32_t index);
     cqe& byte_count(uint32_t length);
     cqe& immediate(uint32_t value);
@@ -46,6 +49,8 @@ public:
     cqe& ethernet_link(uint8_t priority, uint16_t vlan, const mac_address& source);
     cqe& checksum_status(bool ipv4, bool header_good, bool payload_good);
 
+    bool is_error() const;
+
     // Hands the CQE to software. If the CQ has overrun, the QP fails instead.
     void write_to(cq& queue, qp& origin);
 
@@ -53,6 +58,8 @@ private:
     text describe() const;
 
     uint8_t bytes_[size];
+    uint32_t index_ = 0;
+    uint32_t doorbells_ = 0;
     bool solicited_ = false;
 };
 

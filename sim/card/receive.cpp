@@ -4,6 +4,7 @@
 
 #include "sim/card/bus.h"
 #include "sim/card/keys.h"
+#include "sim/card/mthca/receive.h"
 #include "sim/fabric/report.h"
 
 namespace mlx4sim {
@@ -11,6 +12,11 @@ namespace {
 
 constexpr uint32_t end_of_list_lkey = 0x100;
 constexpr size_t link_offset = 2;
+
+// The index of the WQE that follows this one in an SRQ's list.
+uint16_t successor(const srq& list, const uint8_t* header) {
+    return list.card->is_mthca() ? mthca::successor(list, header) : be16(header + link_offset);
+}
 
 // Reads the links of an SRQ a page at a time: software posts thousands of WQEs at once.
 class link_reader {
@@ -25,7 +31,7 @@ public:
             dma_read(*list_.memory, list_.buffer.address + page, page_,
                      std::min(sizeof page_, list_.buffer.size() - page));
         }
-        return be16(page_ + (offset - page) + link_offset);
+        return successor(list_, page_ + (offset - page));
     }
 
 private:
@@ -39,14 +45,17 @@ void break_list(srq& list, const text& details) {
         return;
     }
     list.broken = true;
-    violation(*list.card, "srq-list",
-              name_of(*list.card).add(" SRQ 0x%x", static_cast<uint32_t>(list.number)), details);
+    violation(*list.card, "srq-list", name_of(list), details);
     host_bus->raise_event(list, IBV_EVENT_SRQ_ERR);
 }
 
-// Follows the links of newly posted WQEs. Each must lead to a WQE that is not in the list yet.
+} // namespace
+
+// Each link must lead to a WQE that is not in the list yet.
 void take_posted(srq& list) {
-    const auto posted = static_cast<uint16_t>(dma_read_word(*list.memory, list.record));
+    const uint16_t posted = list.card->is_tavor()
+                                ? list.announced
+                                : static_cast<uint16_t>(dma_read_word(*list.memory, list.record));
     if (posted == list.posted) {
         return;
     }
@@ -65,8 +74,6 @@ void take_posted(srq& list) {
     }
 }
 
-} // namespace
-
 next_receive::next_receive(qp& queue, srq* source)
     : queue_(queue), source_(source),
       posted_(source != nullptr ? read_from_list() : read_from_ring()) {}
@@ -76,8 +83,10 @@ bool next_receive::read_from_ring() {
     if (buffer.entries == 0) {
         return false;
     }
-    const auto waiting = static_cast<uint16_t>(dma_read_word(memory(), queue_.receive_record) -
-                                               queue_.receives_consumed);
+    const uint32_t announced = queue_.card->is_tavor()
+                                   ? queue_.receives_announced
+                                   : dma_read_word(memory(), queue_.receive_record);
+    const auto waiting = static_cast<uint16_t>(announced - queue_.receives_consumed);
     if (waiting > buffer.entries && !memory().gone) {
         violation(
             queue_, "rq-overflow",
@@ -100,9 +109,11 @@ bool next_receive::read_from_list() {
 syndrome next_receive::place(const scatter_list& message, uint64_t skip) {
     const bool from_list = source_ != nullptr;
     const accessor who{queue_, from_list ? source_->pdn : queue_.pdn};
-    const uint8_t* end = bytes_ + (from_list ? source_->buffer : queue_.receive_ring).stride;
+    const uint32_t stride = (from_list ? source_->buffer : queue_.receive_ring).stride;
+    const uint8_t* end =
+        bytes_ + (queue_.card->is_tavor() && !from_list ? queue_.next_receive_size : stride);
     const uint64_t needed = skip + message.length();
-    const uint8_t* at = bytes_ + (from_list ? segment_size : 0);
+    const uint8_t* at = bytes_ + (from_list || queue_.card->is_mthca() ? segment_size : 0);
 
     scatter_list buffers;
     for (; buffers.length() < needed; at += segment_size) {
@@ -142,7 +153,7 @@ bool next_receive::place_inline(const scatter_list& message) {
 
 void next_receive::consume_from_list() {
     srq& list = *source_;
-    const uint16_t next = be16(bytes_ + link_offset);
+    const uint16_t next = successor(list, bytes_);
     list.in_list[list.next] = false;
     ++list.consumed;
     if (list.consumed == list.posted ? next != list.spare
@@ -159,7 +170,11 @@ void next_receive::consume_from_list() {
 void next_receive::complete(cqe& entry) {
     count(*queue_.card, counter::receive_wqe_reads);
     if (source_ == nullptr) {
-        ++queue_.receives_consumed;
+        if (queue_.card->is_mthca()) {
+            mthca::consume_receive(queue_, bytes_, entry);
+        } else {
+            ++queue_.receives_consumed;
+        }
         return entry.write_to(*queue_.receive_cq, queue_);
     }
     entry.wqe_index(source_->next);

@@ -43,6 +43,9 @@ private:
     uint8_t bytes_[max_stride];
 };
 
+// Follows the links of the WQEs that were posted to an SRQ since the last call.
+void take_posted(srq& list);
+
 // Gives every WQE of a failed QP's own receive queue a flush CQE.
 void flush_receives(qp& queue);
 

@@ -7,6 +7,7 @@
 #include "sim/card/datagram.h"
 #include "sim/card/jitter.h"
 #include "sim/card/keys.h"
+#include "sim/card/mthca/send_ring.h"
 #include "sim/card/responder.h"
 #include "sim/card/scheduler.h"
 #include "sim/card/send_ring.h"
@@ -67,7 +68,7 @@ syndrome map_request(const qp& queue, const work& item, const request& asked, sc
         wqe_violation(queue, asked.raw, asked.broken_rule, text("%s", asked.breach));
         return syndrome::local_operation;
     }
-    if (item.garbled || !offers(queue, asked.opcode) ||
+    if (item.garbled || !offers(queue, asked.opcode) || mthca::refuses(queue, item) ||
         (inbound && asked.segments().size() > max_read_segments)) {
         return syndrome::local_operation;
     }
@@ -310,19 +311,24 @@ void drop_oldest(send_queue& sq) {
 
 void complete_oldest(qp& queue, syndrome result) {
     const work& item = *queue.sq.oldest;
+    // Tavor reports a failed WQE and all behind it in one CQE, from which software makes the
+    // flushes.
+    const bool whole_chain = result != syndrome::none && queue.card->is_tavor();
     if (result == syndrome::none ? item.signalled
                                  : result != syndrome::flushed || !item.silent_flush) {
         cqe entry(queue);
         entry.sent(item.opcode, item.index);
         if (result != syndrome::none) {
-            entry.failed(result);
+            mthca::explain_failure(queue, item, result, entry.failed(result));
         } else if (item.opcode == op::read || op::is_atomic(item.opcode)) {
             entry.byte_count(item.length);
         }
-        queue.sq.reported = item.index + item.blocks;
+        queue.sq.reported = whole_chain ? queue.sq.fetched : item.index + item.blocks;
         entry.write_to(*queue.send_cq, queue);
     }
-    drop_oldest(queue.sq);
+    do {
+        drop_oldest(queue.sq);
+    } while (whole_chain && queue.sq.oldest != nullptr);
 }
 
 bool retire_oldest(qp& queue) {

@@ -5,6 +5,7 @@
 #include "sim/card/completion.h"
 #include "sim/card/dma.h"
 #include "sim/card/jitter.h"
+#include "sim/card/mthca/send_ring.h"
 #include "sim/card/scheduler.h"
 #include "sim/card/timing.h"
 #include "sim/fabric/report.h"
@@ -28,6 +29,7 @@ void enqueue(qp& queue, work& item, const wqe& taken, bool pushed) {
     item.index = taken.index;
     item.blocks = static_cast<uint8_t>(
         std::max(1U, (taken.size() + queue.send_ring.stride - 1) / queue.send_ring.stride));
+    item.size = static_cast<uint16_t>(taken.size());
     item.opcode = taken.opcode();
     item.signalled = taken.signalled();
     item.fence = taken.fence();
@@ -104,6 +106,9 @@ void check_stamps(const qp& queue, const wqe& last) {
 } // namespace
 
 bool read_wqe(const qp& queue, uint32_t index, wqe& out) {
+    if (queue.card->is_mthca()) {
+        return mthca::read_wqe(queue, index, mthca::link_to(queue, index), out);
+    }
     const ring& buffer = queue.send_ring;
     out.index = index;
     if (!dma_read_first_byte_first(*queue.memory, buffer.at(index), out.bytes, buffer.stride) ||
@@ -112,6 +117,16 @@ bool read_wqe(const qp& queue, uint32_t index, wqe& out) {
     }
     return out.size() <= buffer.stride ||
            read_wrapping(queue, index + 1, out.bytes + buffer.stride, out.size() - buffer.stride);
+}
+
+work* adopt_wqe(qp& queue, const wqe& taken, bool pushed) {
+    work* item = shared().works.insert();
+    if (item == nullptr) {
+        wqe_violation(queue, taken, "emulator-limit", text("the fabric holds too many WQEs"));
+    } else {
+        enqueue(queue, *item, taken, pushed);
+    }
+    return item;
 }
 
 void fetch_wqes(qp& queue, std::optional<uint32_t> pushed_index) {
@@ -123,12 +138,10 @@ void fetch_wqes(qp& queue, std::optional<uint32_t> pushed_index) {
         if (!read_wqe(queue, sq.fetched, next)) {
             break;
         }
-        work* item = shared().works.insert();
+        work* item = adopt_wqe(queue, next, pushed_index == next.index);
         if (item == nullptr) {
-            wqe_violation(queue, next, "emulator-limit", text("the fabric holds too many WQEs"));
             break;
         }
-        enqueue(queue, *item, next, pushed_index == next.index);
         // A polled queue shows no doorbells, so each WQE is taken to have had one.
         item->rung = !queue.page->trapped || (fetched == 0 && !pushed_index);
         check_placement(queue, next);
@@ -141,7 +154,9 @@ void fetch_wqes(qp& queue, std::optional<uint32_t> pushed_index) {
 }
 
 bool reread_wqe(const qp& queue, const work& item, wqe& out) {
-    if (read_wqe(queue, item.index, out) && out.digest() == item.digest) {
+    const bool valid = queue.card->is_mthca() ? mthca::reread_wqe(queue, item, out)
+                                              : read_wqe(queue, item.index, out);
+    if (valid && out.digest() == item.digest) {
         return true;
     }
     if (!queue.memory->gone) {
@@ -152,6 +167,9 @@ bool reread_wqe(const qp& queue, const work& item, wqe& out) {
 }
 
 bool has_unfetched_wqe(const qp& queue) {
+    if (queue.card->is_mthca()) {
+        return mthca::has_unfetched_wqe(queue);
+    }
     const uint32_t word = dma_read_word(*queue.memory, queue.send_ring.at(queue.sq.fetched));
     return is_handed_over(queue, word) && !queue.memory->gone;
 }

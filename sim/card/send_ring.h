@@ -14,6 +14,10 @@ bool read_wqe(const qp& queue, uint32_t index, wqe& out);
 // Takes every WQE that software has handed over; after a BlueFlame copy, only up to that one.
 void fetch_wqes(qp& queue, std::optional<uint32_t> pushed_index = std::nullopt);
 
+// Makes a WQE the adapter's, as the newest of its queue. Null, after a violation, if there is no
+// room.
+work* adopt_wqe(qp& queue, const wqe& taken, bool pushed);
+
 // Reads a WQE that the adapter owns once more. False, after a violation, if it has changed.
 bool reread_wqe(const qp& queue, const work& item, wqe& out);
 

@@ -6,6 +6,7 @@
 #include "sim/card/commands.h"
 #include "sim/card/completion.h"
 #include "sim/card/dma.h"
+#include "sim/card/mthca/uar.h"
 #include "sim/card/scheduler.h"
 #include "sim/card/send_ring.h"
 #include "sim/fabric/report.h"
@@ -33,31 +34,11 @@ void as_adapter(uar& region, int64_t writes, size_t bytes, auto&& action) {
     }
 }
 
-void uar_violation(uar& region, const char* rule, const text& details) {
-    violation(*region.card, rule,
-              name_of(*region.card).add(" %s", host_bus->user_of(region).c_str()), details);
-}
-
-qp* rung_qp(uar& region, uint32_t qpn) {
-    qp* queue = find_qp(*region.card, qpn);
-    if (queue == nullptr || queue->page != &region) {
-        uar_violation(region, "foreign-doorbell",
-                      text("QP 0x%x was rung, but this context has no such QP", qpn));
-        return nullptr;
-    }
-    if (!queue->sending()) {
-        violation(*queue, "early-doorbell", text("rung before it reached RTS"));
-        return nullptr;
-    }
-    return queue;
-}
-
 void ring_cq(uar& region, uint32_t command_and_cqn, uint32_t consumer_index) {
     const uint32_t cqn = command_and_cqn & mask24;
-    cq* queue = shared().cqs.find(region.card->id, cqn);
-    if (queue == nullptr || queue->page != &region) {
-        return uar_violation(region, "foreign-doorbell",
-                             text("CQ 0x%x was armed, but this context has no such CQ", cqn));
+    cq* queue = rung_cq(region, cqn);
+    if (queue == nullptr) {
+        return;
     }
     if (dma_read_word(*queue->memory, arm_record_of(*queue)) == 0) {
         uar_violation(region, "arm-record", text("CQ 0x%x was armed without its arm record", cqn));
@@ -66,7 +47,9 @@ void ring_cq(uar& region, uint32_t command_and_cqn, uint32_t consumer_index) {
 }
 
 void store_to_doorbell(uar& region, uint32_t offset, std::span<const uint8_t> data) {
-    if (offset == send_doorbell && data.size() == sizeof(uint32_t)) {
+    if (region.card->is_mthca()) {
+        mthca::store_to_doorbell(region, offset, data);
+    } else if (offset == send_doorbell && data.size() == sizeof(uint32_t)) {
         count(*region.card, counter::doorbells);
         if (qp* queue = rung_qp(region, be32(data.data()) >> 8U)) {
             fetch_wqes(*queue);
@@ -74,8 +57,7 @@ void store_to_doorbell(uar& region, uint32_t offset, std::span<const uint8_t> da
     } else if (offset == cq_doorbell && data.size() == sizeof(uint64_t)) {
         ring_cq(region, be32(data.data()), be32(data.data() + 4));
     } else {
-        uar_violation(region, "bad-register",
-                      text("a store of %zu bytes at 0x%x hits no doorbell", data.size(), offset));
+        report_stray_store(region, offset, data.size());
     }
 }
 
@@ -150,6 +132,40 @@ void store_to_blueflame(uar& region, uint32_t offset, std::span<const uint8_t> d
 }
 
 } // namespace
+
+void uar_violation(uar& region, const char* rule, const text& details) {
+    violation(*region.card, rule,
+              name_of(*region.card).add(" %s", host_bus->user_of(region).c_str()), details);
+}
+
+qp* rung_qp(uar& region, uint32_t qpn) {
+    qp* queue = find_qp(*region.card, qpn);
+    if (queue == nullptr || queue->page != &region) {
+        uar_violation(region, "foreign-doorbell",
+                      text("QP 0x%x was rung, but this context has no such QP", qpn));
+        return nullptr;
+    }
+    if (!queue->sending()) {
+        violation(*queue, "early-doorbell", text("rung before it reached RTS"));
+        return nullptr;
+    }
+    return queue;
+}
+
+cq* rung_cq(uar& region, uint32_t cqn) {
+    cq* queue = shared().cqs.find(region.card->id, cqn);
+    if (queue == nullptr || queue->page != &region) {
+        uar_violation(region, "foreign-doorbell",
+                      text("CQ 0x%x was rung, but this context has no such CQ", cqn));
+        return nullptr;
+    }
+    return queue;
+}
+
+void report_stray_store(uar& region, uint32_t offset, size_t size) {
+    uar_violation(region, "bad-register",
+                  text("a store of %zu bytes at 0x%x hits no doorbell", size, offset));
+}
 
 void store_to_uar(uar& region, uar_page page, uint32_t offset, std::span<const uint8_t> data) {
     const std::atomic_ref in_progress(region.stores_in_progress);

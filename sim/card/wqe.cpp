@@ -125,7 +125,7 @@ request::request(const qp& queue, const wqe& source) : raw(source), opcode(sourc
     if (raw.size() < headers) {
         breaks("malformed-wqe", "the WQE is shorter than the segments that its opcode needs");
     } else if (!op::is_local(opcode)) {
-        decode_segments(headers);
+        decode_segments(queue, headers);
     }
 }
 
@@ -139,6 +139,10 @@ uint32_t request::decode_headers(const qp& queue) {
     const uint8_t* at = raw.bytes + segment_size;
     if (queue.type == IBV_QPT_UD) { // a NOP has a datagram segment too
         address = decode_datagram(at, queue.attr.via->ethernet);
+        if (queue.card->is_mthca() && !address.to.global && be32(&address.to.dgid[12]) != 2) {
+            breaks("address-vector", "the address vector is not in registered memory, or has "
+                                     "neither a GRH nor a GID that ends in 2");
+        }
         return segment_size + datagram_segment_size;
     }
     if (opcode == op::bind) {
@@ -167,7 +171,7 @@ uint32_t request::decode_headers(const qp& queue) {
     return 4 * segment_size;
 }
 
-void request::decode_segments(uint32_t offset) {
+void request::decode_segments(const qp& queue, uint32_t offset) {
     while (offset < raw.size()) {
         const uint8_t* at = raw.bytes + offset;
         const uint32_t head = be32(at);
@@ -181,7 +185,7 @@ void request::decode_segments(uint32_t offset) {
             return breaks("zero-length-segment",
                           "a data segment has length 0, which may mean 2 GiB; leave it out");
         }
-        if (offset % chunk_size + size > chunk_size) {
+        if (offset % chunk_size + size > chunk_size && !queue.card->is_mthca()) {
             return breaks("inline-across-64", "an inline segment crosses a 64-byte boundary");
         }
         if (offset + size > raw.size()) {

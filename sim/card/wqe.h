@@ -124,7 +124,7 @@ public:
 
 private:
     uint32_t decode_headers(const qp& queue);
-    void decode_segments(uint32_t offset);
+    void decode_segments(const qp& queue, uint32_t offset);
     void breaks(const char* rule, const char* how);
 
     size_t segment_count_ = 0;

@@ -64,14 +64,15 @@ struct memory_key : card_object, key_context {
     uint32_t bound_qpn;              // of a type 2 window
 };
 
-// A queue in the host's memory, with a power of two of entries.
+// A queue in the host's memory, with a power of two of entries on every card but Tavor.
 struct ring {
     uint64_t address;
     uint32_t entries;
     uint32_t stride;
 
     uint64_t size() const { return uint64_t{entries} * stride; }
-    uint64_t at(uint32_t index) const { return address + uint64_t{index & (entries - 1)} * stride; }
+    uint32_t offset_of(uint32_t index) const { return entries != 0 ? index % entries * stride : 0; }
+    uint64_t at(uint32_t index) const { return address + offset_of(index); }
     bool odd_lap(uint32_t index) const { return (index & entries) != 0; }
 };
 
@@ -84,11 +85,12 @@ struct cq_context {
     uint64_t record;
     uint32_t event_queue; // where the bus is to deliver its completion events
     bool timestamps;
+    uint64_t arm_record{}; // on a mem-free card, which keeps it apart from `record`
 };
 
 struct cq : card_object, cq_context {
     uint32_t produced;
-    uint32_t consumed;      // when the record was last read
+    uint32_t consumed;      // when the record was last read; on Tavor, as doorbells have told
     uint32_t solicited_end; // just past the latest solicited CQE
     arming armed;
     uint8_t arm_sequence;
@@ -102,14 +104,16 @@ struct srq_context {
     uint64_t record;
     uint32_t pdn;
     uint32_t xrcdn;
-    ref<cq> xrc_cq; // null unless it is an XRC SRQ
+    ref<cq> xrc_cq;  // null unless it is an XRC SRQ
+    ref<uar> page{}; // on Tavor, where an SRQ has a doorbell
 };
 
 struct srq : card_object, srq_context {
     uint32_t limit;
     uint16_t posted, consumed;
-    uint16_t next;  // the WQE for the next message
-    uint16_t spare; // the WQE that software will post next
+    uint16_t announced; // by Tavor's doorbells, in place of a record
+    uint16_t next;      // the WQE for the next message
+    uint16_t spare;     // the WQE that software will post next
     bool broken;
     std::bitset<max_srq_entries> in_list;
 };
@@ -118,6 +122,7 @@ struct srq : card_object, srq_context {
 struct work : entry {
     ref<work> next;
     uint32_t index; // of its first block, counted without wrapping
+    uint16_t size;
     uint8_t blocks;
     uint8_t opcode;
     uint8_t syndrome;
@@ -175,6 +180,8 @@ struct qp_context {
     uint32_t xrcdn;
     ring send_ring, receive_ring;
     uint64_t receive_record;
+    uint64_t send_record{}; // on a mem-free card
+    bool signal_all{};      // on InfiniHost; libmlx4 marks each WQE instead
     bool inline_receive;
     ref<cq> send_cq, receive_cq;
     ref<srq> shared_rq;
@@ -191,7 +198,9 @@ struct qp : card_object, qp_context {
     ibv_qp_state state;
     qp_attributes attr;
     send_queue sq;
-    uint16_t receives_consumed;
+    uint32_t receives_consumed;
+    uint32_t receives_announced; // by Tavor's doorbells, in place of a record
+    uint32_t next_receive_size;  // on Tavor, where a receive WQE does not tell its own
     bool last_wqe_due;
     uint64_t wake;
     qp_load load;

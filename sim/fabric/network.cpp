@@ -76,12 +76,12 @@ void power_on(adapter& card, unsigned index) {
     via.card = &card;
     via.id = static_cast<uint16_t>(card.id * ports_per_adapter + index);
     via.number = static_cast<uint8_t>(index + 1);
-    via.ethernet = set.links[index] == link_kind::eth;
-    via.up = set.links[index] != link_kind::down && card.index < set.adapters;
+    via.ethernet = set.link(index) == link_kind::eth;
+    via.up = set.link(index) != link_kind::down && card.index < set.adapters;
     via.has_been_up = via.up;
     via.bad_pkeys = via.bad_qkeys = 0;
     via.subnet = static_cast<uint8_t>(set.subnets[index]);
-    via.mtu = set.mtu != 0 ? set.mtu : via.ethernet ? 1024 : max_mtu;
+    via.mtu = std::min(set.mtu != 0 ? set.mtu : via.ethernet ? 1024 : max_mtu, set.largest_mtu());
     via.pkeys = via.ethernet ? settings{}.pkeys : set.pkeys;
     via.sm_lid = via.ethernet ? 0 : subnet_manager_lid;
     release_lids(via);
@@ -102,6 +102,7 @@ void power_on(node& host) {
         card.host = &host;
         card.id = host.id * max_adapters + index;
         card.index = index;
+        card.format = host.set.traits().format;
         card.failed = false;
         for (unsigned port_index = 0; port_index < ports_per_adapter; ++port_index) {
             power_on(card, port_index);

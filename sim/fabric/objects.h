@@ -59,11 +59,15 @@ struct adapter {
     ref<node> host;
     uint32_t id; // unique in the fabric: the scope of its objects' numbers
     uint32_t index;
+    queue_format format;
     bool failed;
     port ports[ports_per_adapter];
     open_atomic atomic;
     adapter_load load;
     counters counted;
+
+    bool is_mthca() const { return format != queue_format::connectx; }
+    bool is_tavor() const { return format == queue_format::tavor; }
 };
 
 struct node {

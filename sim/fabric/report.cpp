@@ -31,12 +31,20 @@ const char* type_name(ibv_qp_type type) {
 
 } // namespace
 
+text device_name(const adapter& card) {
+    return text("%s%u", card.is_mthca() ? "mthca" : "mlx4_", card.index);
+}
+
 text name_of(const adapter& card) {
-    return text("node%u mlx4_%u", card.host->id, card.index);
+    return text("node%u %s", card.host->id, device_name(card).c_str());
 }
 
 text name_of(const qp& queue) {
     return name_of(*queue.card).add(" %s QP 0x%x", type_name(queue.type), queue.qpn);
+}
+
+text name_of(const srq& list) {
+    return name_of(*list.card).add(" SRQ 0x%x", static_cast<uint32_t>(list.number));
 }
 
 void violation(adapter& card, const char* rule, const text& subject, const text& details) {

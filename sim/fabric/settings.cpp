@@ -102,8 +102,8 @@ constexpr const char* link_values = "ib, eth, down";
 
 // clang-format off
 constexpr key keys[] = {
-    {"model", "cx3, cx3-pro, cx3-vf, cx2", changes::while_unused,
-     [](settings& s, view v) { return choose(s.model, v, "cx3,cx3-pro,cx3-vf,cx2"); }},
+    {"model", "cx3, cx3-pro, cx3-vf, cx2, tavor, arbel", changes::while_unused,
+     [](settings& s, view v) { return choose(s.model, v, "cx3,cx3-pro,cx3-vf,cx2,tavor,arbel"); }},
     {"adapters", "0 to 4", changes::while_unused,
      [](settings& s, view v) { return store(s.adapters, parse_number(v, 0, max_adapters)); }},
     {"infinihost", "off, on", changes::while_unused,
@@ -178,6 +178,8 @@ constexpr model_traits models[] = {
     {0x1007, {2, 42, 5000}, "MT_1090111019", 16,    false, true,   true},
     {0x1004, {2, 42, 5000}, "MT_1090120019", 16,    true,  true,   false},
     {0x673c, {2, 9, 1000},  "MT_0D80120009", 4,     false, false,  false},
+    {0x6278, {4, 8, 200},   "MT_0140000001", 2,     false, false,  false, queue_format::tavor},
+    {0x6282, {5, 3, 0},     "MT_0370110001", 2,     false, false,  false, queue_format::mem_free},
 };
 // clang-format on
 

@@ -17,7 +17,7 @@ inline constexpr unsigned max_vlans = 7;
 inline constexpr unsigned max_lmc = 4;
 inline constexpr uint64_t unlimited = UINT64_MAX;
 
-enum class card_model : uint8_t { cx3, cx3_pro, cx3_vf, cx2 };
+enum class card_model : uint8_t { cx3, cx3_pro, cx3_vf, cx2, tavor, arbel };
 enum class link_kind : uint8_t { ib, eth, down };
 enum class blueflame_mode : uint8_t { on, off, single_map };
 
@@ -31,6 +31,10 @@ enum class defect_kind : uint8_t {
     no_ipv4_route
 };
 
+// The layout of queues and doorbells. InfiniHost has two: Tavor is told of everything by doorbells,
+// and a mem-free card reads records in the host's memory.
+enum class queue_format : uint8_t { connectx, tavor, mem_free };
+
 // What tells the models apart.
 struct model_traits {
     uint16_t pci_device;
@@ -40,6 +44,7 @@ struct model_traits {
     bool virtual_function; // no BlueFlame, windows or timestamps
     bool masked_atomics;
     bool roce_v2;
+    queue_format format = queue_format::connectx;
 };
 const model_traits& traits_of(card_model model);
 
@@ -90,9 +95,17 @@ struct settings {
     bool last_byte_first = false;
 
     model_traits traits() const; // the model's, as these settings change them
-    unsigned driver_abi() const { return cqe_size == 32 ? 3 : 4; }
+    bool is_mthca() const { return traits_of(model).format != queue_format::connectx; }
+    unsigned largest_mtu() const { return is_mthca() ? 2048 : 4096; }
+    // InfiniHost has no Ethernet, so such a cable gives it no link.
+    link_kind link(unsigned index) const {
+        return is_mthca() && links[index] == link_kind::eth ? link_kind::down : links[index];
+    }
+    unsigned driver_abi() const { return is_mthca() ? 1 : cqe_size == 32 ? 3 : 4; }
+    bool has_xrc() const { return xrc && !is_mthca(); }
+    bool has_windows_and_clock() const { return !traits().virtual_function && !is_mthca(); }
     bool has_blueflame() const {
-        return blueflame != blueflame_mode::off && !traits().virtual_function;
+        return blueflame != blueflame_mode::off && !traits().virtual_function && !is_mthca();
     }
 };
 

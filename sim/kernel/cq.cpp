@@ -4,6 +4,7 @@
 #include "sim/kernel/channels.h"
 #include "sim/kernel/command.h"
 #include "sim/kernel/limits.h"
+#include "sim/kernel/mthca.h"
 #include "sim/kernel/resources.h"
 
 #include <bit>
@@ -22,6 +23,24 @@ ib_uverbs_ex_create_cq take_cq_creation(command& asked) {
     return {in.user_handle, in.cqe, in.comp_vector, in.comp_channel, 0, 0, 0};
 }
 
+bool lay_out_cq(command& asked, uint32_t entries, cq_context& wanted) {
+    if (asked.card().is_mthca()) {
+        return !wanted.timestamps && mthca::lay_out_cq(asked, entries, wanted);
+    }
+    const auto driver = asked.take_driver_part<mlx4_ib_create_cq>();
+    wanted.buffer = {driver.buf_addr, entries, asked.set().cqe_size};
+    wanted.record = driver.db_addr;
+    return true;
+}
+
+bool lay_out_resized_cq(command& asked, ring& wanted) {
+    if (asked.card().is_mthca()) {
+        return mthca::lay_out_resized_cq(asked, wanted);
+    }
+    wanted.address = asked.take<mlx4_ib_resize_cq>().buf_addr;
+    return true;
+}
+
 } // namespace
 
 int create_comp_channel(command& asked) {
@@ -36,10 +55,10 @@ int create_comp_channel(command& asked) {
 
 int create_cq(command& asked) {
     const ib_uverbs_ex_create_cq in = take_cq_creation(asked);
-    const auto driver = asked.take_driver_part<mlx4_ib_create_cq>();
     const uint64_t channel = in.comp_channel >= 0 ? channel_behind(in.comp_channel) : 0;
     adapter& card = asked.card();
-    if (in.cqe < 1 || in.cqe > limits::cqes || in.comp_vector >= limits::completion_vectors ||
+    const limits::family& most = limits::of(card);
+    if (in.cqe < 1 || in.cqe > most.cqes || in.comp_vector >= most.completion_vectors ||
         (in.flags & ~IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION) != 0) {
         return EINVAL;
     }
@@ -49,8 +68,16 @@ int create_cq(command& asked) {
     if (kernel().cqs.full() || card.counted[counter::cqs] == limits::cqs) {
         return ENOMEM;
     }
-    const ring buffer{driver.buf_addr, std::bit_ceil(in.cqe + 1), asked.set().cqe_size};
-    if (const int error = pin_queue(asked.ctx, buffer.address, buffer.size(), driver.db_addr)) {
+    cq_context wanted{};
+    wanted.memory = asked.ctx.owner->memory;
+    wanted.page = asked.ctx.page;
+    wanted.event_queue = in.comp_vector;
+    wanted.timestamps = in.flags != 0;
+    if (!lay_out_cq(asked, std::bit_ceil(in.cqe + 1), wanted)) {
+        return EINVAL;
+    }
+    const ring& buffer = wanted.buffer;
+    if (const int error = pin_queue(asked.ctx, buffer.address, buffer.size(), wanted.record)) {
         return error;
     }
     cq_handle& handle =
@@ -58,41 +85,37 @@ int create_cq(command& asked) {
     const auto cqn = static_cast<uint32_t>(handle.number);
     handle.channel = channel;
     handle.completions.user_handle = handle.events.user_handle = in.user_handle;
-    handle.queue = create_cq(card, cqn,
-                             {.memory = asked.ctx.owner->memory,
-                              .page = asked.ctx.page,
-                              .buffer = buffer,
-                              .record = driver.db_addr,
-                              .event_queue = in.comp_vector,
-                              .timestamps = in.flags != 0});
+    handle.queue = create_cq(card, cqn, wanted);
 
     const uint32_t response_length = asked.room_for<ib_uverbs_ex_create_cq_resp>();
     asked.put(std::array{kernel().cqs.slot_of(handle), buffer.entries - 1});
     if (asked.extended) {
         asked.put(std::array{0U, response_length});
     }
-    asked.put_driver_part(mlx4_ib_create_cq_resp{cqn, 0});
+    asked.put_driver_part(mlx4_ib_create_cq_resp{cqn, 0}); // ib_mthca answers alike
     return 0;
 }
 
 int resize_cq(command& asked) {
     const auto in = asked.take<ib_uverbs_resize_cq>();
     const cq_handle* handle = asked.lookup(kernel().cqs, in.cq_handle);
-    if (handle == nullptr || in.cqe < 1 || in.cqe > limits::cqes) {
+    if (handle == nullptr || in.cqe < 1 || in.cqe > limits::of(asked.card()).cqes) {
         return EINVAL;
     }
     const ring old = handle->queue->buffer;
-    const ring buffer{asked.take<mlx4_ib_resize_cq>().buf_addr, std::bit_ceil(in.cqe + 1),
-                      old.stride};
+    ring buffer{0, std::bit_ceil(in.cqe + 1), old.stride};
+    if (!lay_out_resized_cq(asked, buffer)) {
+        return EINVAL;
+    }
     if (buffer.entries != old.entries) {
-        if (const int error = pin(asked.ctx, buffer.address, buffer.size(), true)) {
+        if (const int error = pin_queue(asked.ctx, buffer.address, buffer.size(), 0)) {
             return error;
         }
         if (!resize_cq(*handle->queue, buffer)) {
-            unpin(asked.ctx, buffer.address, buffer.size());
+            unpin_queue(asked.ctx, buffer.address, buffer.size(), 0);
             return EINVAL;
         }
-        unpin(asked.ctx, old.address, old.size());
+        unpin_queue(asked.ctx, old.address, old.size(), 0);
     }
     ib_uverbs_resize_cq_resp out{};
     out.cqe = buffer.entries - 1;

@@ -12,7 +12,7 @@ namespace mlx4sim {
 namespace {
 
 constexpr number_range pd_numbers{4, 4 + limits::pds};
-constexpr number_range key_indexes{0x100, 0x100 + limits::mrs};
+constexpr number_range key_indexes{0x100, 0x100 + limits::connectx.mrs};
 
 int check_access(uint32_t access) {
     constexpr uint32_t remote_changes = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
@@ -41,7 +41,7 @@ int pin_region(context& ctx, uint64_t address, uint64_t length, uint64_t start, 
 
 bool keys_exhausted(adapter& card) {
     return kernel().keys.full() ||
-           card.counted[counter::mrs] + card.counted[counter::mws] == limits::mrs;
+           card.counted[counter::mrs] + card.counted[counter::mws] == limits::of(card).mrs;
 }
 
 // Gives `wanted` its key and PD.
@@ -73,7 +73,7 @@ int alloc_pd(command& asked) {
     const pd& domain = create_numbered(kernel().pds, asked.ctx, next_numbers(card).pdn, pd_numbers);
     count(card, counter::pds);
     asked.put(kernel().pds.slot_of(domain));
-    asked.put(mlx4_ib_alloc_pd_resp{static_cast<uint32_t>(domain.number), 0});
+    asked.put(mlx4_ib_alloc_pd_resp{static_cast<uint32_t>(domain.number), 0}); // as ib_mthca
     return 0;
 }
 
@@ -186,7 +186,7 @@ int alloc_mw(command& asked) {
     if (domain == nullptr || (in.mw_type != IBV_MW_TYPE_1 && in.mw_type != IBV_MW_TYPE_2)) {
         return EINVAL;
     }
-    if (asked.set().traits().virtual_function) {
+    if (!asked.set().has_windows_and_clock()) {
         return EOPNOTSUPP;
     }
     if (keys_exhausted(asked.card())) {

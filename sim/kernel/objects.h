@@ -81,6 +81,9 @@ struct driver_qp : entry {
     ref<srq_handle> shared_rq;
     ref<qp_handle> handles;
     uint32_t max_receive_sge;
+    struct {
+        uint32_t wrs, sges, inline_data;
+    } send_limits; // on InfiniHost; libmlx4 works out its own
     uint32_t steering_rules;
     bool signal_all;
     bool block_loopback;

@@ -69,6 +69,9 @@ void unpin(context& ctx, uint64_t address, uint64_t length) {
 }
 
 int pin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t record) {
+    if (ctx.card->is_mthca()) {
+        return 0;
+    }
     if (const int error = pin(ctx, address, length, true); error != 0 || record == 0) {
         return error;
     }
@@ -87,6 +90,9 @@ int pin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t record) 
 }
 
 void unpin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t record) {
+    if (ctx.card->is_mthca()) {
+        return;
+    }
     auto& pages = kernel().record_pages;
     unpin(ctx, address, length);
     record_page* page = pages.find(kernel().contexts.slot_of(ctx), record / os::page_size());

@@ -4,6 +4,7 @@
 #include "sim/kernel/channels.h"
 #include "sim/kernel/command.h"
 #include "sim/kernel/limits.h"
+#include "sim/kernel/mthca.h"
 #include "sim/kernel/resources.h"
 
 #include <bit>
@@ -31,6 +32,11 @@ ib_uverbs_ex_create_qp take_qp_creation(command& asked) {
 int check_kind(const command& asked, const ib_uverbs_ex_create_qp& in) {
     if (in.comp_mask != 0 || (in.create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) != 0) {
         return EOPNOTSUPP;
+    }
+    if (asked.card().is_mthca()) {
+        const bool known =
+            in.qp_type == IBV_QPT_RC || in.qp_type == IBV_QPT_UC || in.qp_type == IBV_QPT_UD;
+        return known && in.create_flags == 0 ? 0 : EOPNOTSUPP;
     }
     switch (in.qp_type) {
     case IBV_QPT_RC:
@@ -73,19 +79,25 @@ bool find_dependencies(const command& asked, const ib_uverbs_ex_create_qp& in, d
     return true;
 }
 
-bool lay_out_queues(const ib_uverbs_ex_create_qp& in, const mlx4_ib_create_qp& driver,
+bool lay_out_queues(command& asked, const ib_uverbs_ex_create_qp& in, driver_qp& draft,
                     qp_context& wanted) {
+    if (asked.card().is_mthca()) {
+        return mthca::lay_out_qp(asked, in, draft, wanted);
+    }
+    const auto driver = asked.take_driver_part<mlx4_ib_create_qp>();
     const bool has_rq = wanted.shared_rq == nullptr && wanted.type != IBV_QPT_XRC_SEND;
     if (driver.log_sq_bb_count > limits::log_sq_blocks ||
         driver.log_sq_stride < limits::log_min_sq_stride ||
-        driver.log_sq_stride > limits::log_max_sq_stride || in.max_recv_wr > limits::qp_wrs ||
-        in.max_recv_sge > limits::sges || driver.inl_recv_sz > limits::inline_receive ||
+        driver.log_sq_stride > limits::log_max_sq_stride ||
+        in.max_recv_wr > limits::connectx.qp_wrs || in.max_recv_sge > limits::connectx.sges ||
+        driver.inl_recv_sz > limits::inline_receive ||
         (has_rq ? in.max_recv_wr == 0 || in.max_recv_sge == 0
                 : in.max_recv_wr != 0 || driver.inl_recv_sz != 0)) {
         return false;
     }
     wanted.send_ring = {0, 1U << driver.log_sq_bb_count, 1U << driver.log_sq_stride};
     if (has_rq) {
+        draft.max_receive_sge = std::bit_ceil(in.max_recv_sge);
         wanted.receive_record = driver.db_addr;
         wanted.inline_receive = driver.inl_recv_sz != 0;
         wanted.receive_ring = {0, std::bit_ceil(in.max_recv_wr),
@@ -145,6 +157,9 @@ qp_handle& hand_out(command& asked, driver_qp& target, uint64_t user_handle, xrc
     out.qpn = target.queue->qpn;
     out.max_recv_wr = target.queue->receive_ring.entries;
     out.max_recv_sge = target.max_receive_sge;
+    out.max_send_wr = target.send_limits.wrs;
+    out.max_send_sge = target.send_limits.sges;
+    out.max_inline_data = target.send_limits.inline_data;
     asked.put(out);
     if (asked.extended) {
         asked.put(std::array{0U, response_length});
@@ -160,8 +175,8 @@ int create_qp(command& asked) {
         return error;
     }
     const auto live = static_cast<uint64_t>(asked.card().counted[counter::qps]);
-    if (live >= std::min<uint64_t>(asked.set().max_qps, limits::qps) || kernel().qps.full() ||
-        kernel().qp_handles.full()) {
+    if (live >= std::min<uint64_t>(asked.set().max_qps, limits::of(asked.card()).qps) ||
+        kernel().qps.full() || kernel().qp_handles.full()) {
         return ENOMEM;
     }
     driver_qp draft{};
@@ -178,15 +193,13 @@ int create_qp(command& asked) {
         wanted.xrcdn = xrcdn_of(*xrc);
     } else {
         if (!find_dependencies(asked, in, draft, wanted) ||
-            !lay_out_queues(in, asked.take_driver_part<mlx4_ib_create_qp>(), wanted)) {
+            !lay_out_queues(asked, in, draft, wanted)) {
             return EINVAL;
         }
         if (const int error = pin_queue(asked.ctx, buffer_address(wanted), buffer_size(wanted),
                                         wanted.receive_record)) {
             return error;
         }
-        draft.max_receive_sge =
-            wanted.receive_ring.entries != 0 ? std::bit_ceil(in.max_recv_sge) : 0;
     }
     hand_out(asked, add_qp(asked.card(), draft, wanted), in.user_handle, xrc);
     return 0;

@@ -14,6 +14,10 @@ namespace {
 constexpr uint32_t remote_rights =
     IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
+uint8_t mtu_code(uint32_t bytes) {
+    return static_cast<uint8_t>(std::bit_width(bytes / 256));
+}
+
 // The kernel drops without a word what does not apply to one half of an XRC connection.
 uint32_t effective_mask(ibv_qp_type type, uint32_t mask) {
     if (type == IBV_QPT_XRC_SEND) {
@@ -42,7 +46,7 @@ int read_path(const port& via, const ib_uverbs_qp_dest& in, path& to) {
     if (in.port_num != via.number) {
         return EINVAL;
     }
-    if (to.sgid_index >= gid_table_size) {
+    if (to.sgid_index >= limits::of(*via.card).gids) {
         return EINVAL;
     }
     // On InfiniBand an index without a GUID is accepted, and its packets get nowhere.
@@ -54,10 +58,13 @@ int read_path(const port& via, const ib_uverbs_qp_dest& in, path& to) {
 
 bool within_limits(const qp& queue, const ib_uverbs_modify_qp& in, uint32_t mask, const port& via) {
     const auto has = [&](uint32_t bit) { return (mask & bit) != 0; };
-    return !(has(IBV_QP_PKEY_INDEX) && in.pkey_index >= (via.ethernet ? 1 : pkey_table_size)) &&
-           !(has(IBV_QP_PATH_MTU) && (in.path_mtu < IBV_MTU_256 || in.path_mtu > IBV_MTU_4096)) &&
+    const limits::family& most = limits::of(*queue.card);
+    return !(has(IBV_QP_PKEY_INDEX) && in.pkey_index >= (via.ethernet ? 1 : most.pkeys)) &&
+           !(has(IBV_QP_PATH_MTU) &&
+             (in.path_mtu < IBV_MTU_256 ||
+              in.path_mtu > mtu_code(queue.card->host->set.largest_mtu()))) &&
            !(has(IBV_QP_MAX_QP_RD_ATOMIC) && in.max_rd_atomic > limits::initiator_depth) &&
-           !(has(IBV_QP_MAX_DEST_RD_ATOMIC) && in.max_dest_rd_atomic > limits::responder_depth) &&
+           !(has(IBV_QP_MAX_DEST_RD_ATOMIC) && in.max_dest_rd_atomic > most.responder_depth) &&
            !(queue.type == IBV_QPT_RAW_PACKET && !via.ethernet);
 }
 
@@ -138,6 +145,9 @@ int query_qp(command& asked) {
     out.sq_draining = queue.draining() ? 1 : 0;
     out.max_recv_wr = queue.receive_ring.entries;
     out.max_recv_sge = handle->target->max_receive_sge;
+    out.max_send_wr = handle->target->send_limits.wrs;
+    out.max_send_sge = handle->target->send_limits.sges;
+    out.max_inline_data = handle->target->send_limits.inline_data;
     out.sq_sig_all = handle->target->signal_all ? 1 : 0;
     out.port_num = attr.via != nullptr ? attr.via->number : 0;
     out.pkey_index = attr.pkey_index;
@@ -145,8 +155,7 @@ int query_qp(command& asked) {
     out.qp_access_flags =
         attr.access &
         (attr.responder_depth != 0 ? remote_rights : uint32_t{IBV_ACCESS_REMOTE_WRITE});
-    out.path_mtu =
-        static_cast<uint8_t>(std::bit_width((queue.type == IBV_QPT_UD ? max_mtu : attr.mtu) / 256));
+    out.path_mtu = mtu_code(queue.type == IBV_QPT_UD ? asked.set().largest_mtu() : attr.mtu);
     out.dest_qp_num = attr.dest_qpn;
     out.rq_psn = attr.receive_psn;
     out.sq_psn = attr.send_psn;

@@ -40,7 +40,8 @@ void erase_owned(table<T, n>& objects, T& object) {
 int pin(context& ctx, uint64_t address, uint64_t length, bool writable);
 void unpin(context& ctx, uint64_t address, uint64_t length);
 
-// For a queue's buffer, together with its doorbell record unless that is 0.
+// For a queue's buffer, together with its doorbell record unless that is 0. On InfiniHost they do
+// nothing: its buffers are regions already, and its driver does not count the records.
 int pin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t record);
 void unpin_queue(context& ctx, uint64_t address, uint64_t length, uint64_t record);
 

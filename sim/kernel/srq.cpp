@@ -5,6 +5,7 @@
 #include "sim/kernel/channels.h"
 #include "sim/kernel/command.h"
 #include "sim/kernel/limits.h"
+#include "sim/kernel/mthca.h"
 #include "sim/kernel/resources.h"
 
 #include <bit>
@@ -13,7 +14,7 @@
 namespace mlx4sim {
 namespace {
 
-constexpr number_range srq_numbers{0x40, 0x40 + limits::srqs};
+constexpr number_range srq_numbers{0x40, 0x40 + limits::connectx.srqs};
 
 struct srq_request {
     uint64_t user_handle;
@@ -22,29 +23,37 @@ struct srq_request {
     cq_handle* completions;
 };
 
-int create(command& asked, const srq_request& in) {
+bool lay_out_srq(command& asked, const srq_request& in, srq_context& wanted) {
+    if (asked.card().is_mthca()) {
+        return mthca::lay_out_srq(asked, in.max_wr, in.max_sge, wanted);
+    }
     const auto driver = asked.take<mlx4_ib_create_srq>();
+    wanted.buffer = {driver.buf_addr, std::bit_ceil(in.max_wr + 1),
+                     std::max(32U, std::bit_ceil(16 * (in.max_sge + 1)))};
+    wanted.record = driver.db_addr;
+    return true;
+}
+
+int create(command& asked, const srq_request& in) {
+    const limits::family& most = limits::of(asked.card());
+    srq_context wanted{};
     pd* domain = asked.lookup(kernel().pds, in.pd_handle);
-    if (domain == nullptr || in.max_wr > limits::srq_wrs || in.max_sge > limits::srq_sges) {
+    if (domain == nullptr || in.max_wr > limits::srq_wrs || in.max_sge > most.srq_sges ||
+        !lay_out_srq(asked, in, wanted)) {
         return EINVAL;
     }
-    if (kernel().srqs.full()) {
+    if (kernel().srqs.full() || asked.card().counted[counter::srqs] == most.srqs) {
         return ENOMEM;
     }
-    const ring buffer{driver.buf_addr, std::bit_ceil(in.max_wr + 1),
-                      std::max(32U, std::bit_ceil(16 * (in.max_sge + 1)))};
-    if (const int error = pin_queue(asked.ctx, buffer.address, buffer.size(), driver.db_addr)) {
+    const ring& buffer = wanted.buffer;
+    if (const int error = pin_queue(asked.ctx, buffer.address, buffer.size(), wanted.record)) {
         return error;
     }
     srq_handle& handle =
         create_numbered(kernel().srqs, asked.ctx, next_numbers(asked.card()).srqn, srq_numbers);
     const auto srqn = static_cast<uint32_t>(handle.number);
-    srq_context wanted{.memory = asked.ctx.owner->memory,
-                       .buffer = buffer,
-                       .record = driver.db_addr,
-                       .pdn = static_cast<uint32_t>(domain->number),
-                       .xrcdn = 0,
-                       .xrc_cq = nullptr};
+    wanted.memory = asked.ctx.owner->memory;
+    wanted.pdn = static_cast<uint32_t>(domain->number);
     handle.max_sge = in.max_sge;
     handle.events.user_handle = in.user_handle;
     handle.domain = domain;
@@ -65,7 +74,7 @@ int create(command& asked, const srq_request& in) {
     out.max_sge = in.max_sge;
     out.srqn = in.xrc != nullptr ? srqn : 0;
     asked.put(out);
-    asked.put(mlx4_ib_create_srq_resp{srqn, 0});
+    asked.put(mlx4_ib_create_srq_resp{srqn, 0}); // ib_mthca answers alike
     return 0;
 }
 
@@ -162,7 +171,7 @@ int open_xrcd(command& asked) {
     const auto in = asked.take<ib_uverbs_open_xrcd>();
     const auto fd = static_cast<int>(in.fd);
     adapter& card = asked.card();
-    if (!asked.set().xrc) {
+    if (!asked.set().has_xrc()) {
         return EOPNOTSUPP;
     }
     struct stat file {};

@@ -5,6 +5,8 @@
 #include "sim/card/bytes.h"
 #include "sim/fabric/network.h"
 #include "sim/fabric/os.h"
+#include "sim/fabric/report.h"
+#include "sim/kernel/limits.h"
 
 #include <cerrno>
 #include <cstring>
@@ -173,19 +175,27 @@ directory write_device(const directory& root, const settings& set, const identit
     return device;
 }
 
+text chip_of(const adapter& card) {
+    if (card.is_mthca()) {
+        return text("MT25208%s", card.is_tavor() ? " (MT23108 compat mode)" : "");
+    }
+    return text("MT%u", card.host->set.traits().pci_device);
+}
+
 void write_adapter(const directory& root, const adapter& card) {
     const node& host = *card.host;
     const model_traits& model = host.set.traits();
-    const directory device = write_device(root, host.set,
-                                          {card.index, text("mlx4_%u", card.index), "mlx4_core",
-                                           model.pci_device, host.set.driver_abi()});
+    const directory device =
+        write_device(root, host.set,
+                     {card.index, device_name(card), card.is_mthca() ? "ib_mthca" : "mlx4_core",
+                      model.pci_device, host.set.driver_abi()});
     device.file("node_guid", guid_text(guid_of(card)));
     device.file("sys_image_guid", guid_text(guid_of(card) + 3));
-    device.file("node_desc", text("node%u mlx4_%u", host.id, card.index));
+    device.file("node_desc", name_of(card));
     device.file("fw_ver",
                 text("%u.%u.%u", model.firmware[0], model.firmware[1], model.firmware[2]));
     device.file("board_id", text("%s", model.board));
-    device.file("hca_type", text("MT%u", model.pci_device));
+    device.file("hca_type", chip_of(card));
     device.file("hw_rev", text("1"));
     for (const port& via : card.ports) {
         publish_port(via);
@@ -200,11 +210,12 @@ void write_gid_table(const directory& files, const port& via) {
     gid_entry unused{}; // on InfiniBand it still shows the subnet's prefix
     std::copy_n(gid_at(via, 0).value_or(unused).value.begin(), via.ethernet ? 0 : 8,
                 unused.value.begin());
-    files.below("gids").table(gid_table_size, [&](unsigned index) {
+    const unsigned size = limits::of(*via.card).gids;
+    files.below("gids").table(size, [&](unsigned index) {
         const gid value = gid_at(via, index).value_or(unused).value;
         return groups_of_four(value.data(), value.size());
     });
-    files.below("gid_attrs/types").table(gid_table_size, [&](unsigned index) {
+    files.below("gid_attrs/types").table(size, [&](unsigned index) {
         return text("%s",
                     gid_at(via, index).value_or(gid_entry{}).roce_v2 ? "RoCE v2" : "IB/RoCE v1");
     });
@@ -239,9 +250,10 @@ text root_of(const node& host) {
 void publish_port(const port& via) {
     const adapter& card = *via.card;
     const settings& set = card.host->set;
-    const directory files = directory(root_of(*card.host))
-                                .below(text("sys/%s/infiniband/mlx4_%u/ports/%u",
-                                            pci_path(card.index).c_str(), card.index, via.number));
+    const directory files =
+        directory(root_of(*card.host))
+            .below(text("sys/%s/infiniband/%s/ports/%u", pci_path(card.index).c_str(),
+                        device_name(card).c_str(), via.number));
     files.file("state", text("%s", via.up ? "4: ACTIVE" : "1: DOWN"));
     files.file("phys_state", text("%u: %s", via.physical_state(),
                                   via.up         ? "LinkUp"
@@ -252,7 +264,7 @@ void publish_port(const port& via) {
     files.file("lid", text("0x%x", via.shown_lid()));
     files.file("sm_lid", text("0x%x", via.up ? via.sm_lid : 0));
     files.file("lid_mask_count", text("%u", via.ethernet ? 0 : set.lmc));
-    files.below("pkeys").table(via.ethernet ? 1 : pkey_table_size,
+    files.below("pkeys").table(via.ethernet ? 1 : limits::of(card).pkeys,
                                [&](unsigned index) { return text("0x%04x", pkey_at(via, index)); });
     if (!card.host->booted) {
         write_gid_table(files, via);
@@ -277,8 +289,9 @@ node& booted_node(unsigned id) {
         write_adapter(root, adapter_of(host, index));
     }
     if (host.set.infinihost) {
-        const directory device = write_device(
-            root, host.set, {host.set.adapters, text("mthca0"), "ib_mthca", 0x6282, 1});
+        const text name("mthca%u", host.set.is_mthca() ? host.set.adapters : 0);
+        const directory device =
+            write_device(root, host.set, {host.set.adapters, name, "ib_mthca", 0x6282, 1});
         device.file("hca_type", text("MT25208"));
         device.file("node_guid", guid_text(guid_of(adapter_of(host, 0)) + 8));
     }

@@ -19,6 +19,7 @@ text check_for_real_driver(const settings& set) {
     const auto is_default_node = [](uint16_t numa_node) { return numa_node == 0; };
     const std::pair<bool, const char*> refusals[] = {
         {set.traits().virtual_function, "model=cx3-vf: SR-IOV is not modelled"},
+        {set.is_mthca(), "model=tavor or model=arbel: only 'mlx4sim run' emulates InfiniHost"},
         {set.links[0] == link_kind::eth || set.links[1] == link_kind::eth || set.vlans.size != 0,
          "Ethernet ports or VLANs: only InfiniBand is modelled"},
         {set.infinihost, "infinihost=on"},

@@ -93,7 +93,9 @@ bool may_map(context& ctx, uint64_t page) {
         return false;
     }
     ctx.mapped[page] = true;
-    if (!shared().stepped && can_trap_stores && !ctx.page->trapped) {
+    // InfiniHost's doorbells say what no ring or record does, so its queues cannot be polled.
+    const bool polled = shared().stepped && !ctx.card->is_mthca();
+    if (!polled && can_trap_stores && !ctx.page->trapped) {
         ctx.page->trapped = true;
         ++kernel().trapped_contexts;
     }
@@ -102,7 +104,9 @@ bool may_map(context& ctx, uint64_t page) {
 
 void* map_page(context& ctx, void* hint, size_t length, int protection, int flags, int fd,
                off_t offset, auto real_mmap) {
-    const uint64_t page = static_cast<uint64_t>(offset) / os::page_size();
+    // ib_mthca has one page, and gives it at any offset.
+    const uint64_t page = ctx.card->is_mthca() ? uint64_t{doorbell_page}
+                                               : static_cast<uint64_t>(offset) / os::page_size();
     if (length != os::page_size() || (flags & MAP_SHARED) == 0 || !may_map(ctx, page)) {
         errno = EINVAL;
         return MAP_FAILED;
@@ -170,6 +174,11 @@ MLX4SIM_HOOK(ssize_t, write, (int fd, const void* data, size_t size)) {
     start_unmap_watcher(ctx);
     if (ctx.page->trapped) {
         keep_trap_handler();
+    } else if (ctx.card->is_mthca() && ctx.async_channel != 0) {
+        os::complain(
+            text("an InfiniHost needs its doorbells trapped, which takes x86-64 and an mmap "
+                 "that nothing has diverted (UCX_MEM_MMAP_HOOK_MODE=reloc does)"));
+        return fail(EOPNOTSUPP);
     } else if (ctx.objects != 0 && can_trap_stores && !shared().stepped) {
         warn_of_unseen_doorbells();
     }

@@ -16,6 +16,7 @@ constexpr std::string_view emulated_prefixes[] = {
     ("/sys/devices/pci" MLX4SIM_PCI_DOMAIN ":"),
     ("/sys/bus/pci/devices/" MLX4SIM_PCI_DOMAIN ":"),
     "/sys/bus/pci/drivers/mlx4_core",
+    "/sys/bus/pci/drivers/ib_mthca",
     "/dev/infiniband",
     "/dev/char/231:", // where libibverbs looks next
 };
