@@ -4,6 +4,9 @@ sim_test_sources = \
 	tests/sim/datagram_test.cpp \
 	tests/sim/fabric_test.cpp \
 	tests/sim/hand_ring.h \
+	tests/sim/infinihost_rules_test.cpp \
+	tests/sim/infinihost_test.cpp \
+	tests/sim/infinihost.h \
 	tests/sim/jitter_test.cpp \
 	tests/sim/kernel_test.cpp \
 	tests/sim/operations_test.cpp \
@@ -16,7 +19,7 @@ sim_test_sources = \
 	tests/sim/violations_test.cpp \
 	tests/sim/xrc_test.cpp
 EXTRA_DIST += $(sim_test_sources) tests/sim/test_command.py tests/sim/test_stock_tools.py \
-	tests/sim/test_verbs.py
+	tests/sim/test_infinihost.py tests/sim/test_verbs.py
 
 sim_test_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(sim_test_sources)'; $(write_unit)

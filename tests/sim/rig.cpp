@@ -333,7 +333,9 @@ ibv_context* test::open_device(int node, int adapter) {
     ibv_context* ctx = nullptr;
     errno = ENODEV;
     for (ibv_device** device = devices; *device != nullptr; ++device) {
-        if (ibv_get_device_name(*device) == "mlx4_" + std::to_string(adapter)) {
+        const std::string name = ibv_get_device_name(*device);
+        if (name == "mlx4_" + std::to_string(adapter) ||
+            name == "mthca" + std::to_string(adapter)) {
             ctx = ibv_open_device(*device);
         }
     }
