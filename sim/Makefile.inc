@@ -136,7 +136,9 @@ sim_cli_sources = \
 	sim/vm/proxy.cpp \
 	sim/vm/proxy.h \
 	sim/vm/qemu.cpp \
-	sim/vm/qemu.h
+	sim/vm/qemu.h \
+	sim/vm/soft_roce.cpp \
+	sim/vm/soft_roce.h
 
 sim_pci_sources = \
 	sim/pci/config_space.cpp \

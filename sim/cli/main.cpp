@@ -44,6 +44,11 @@ Options of vm:
   --kernel FILE             a boot/vmlinuz-VERSION to use in place of Debian's
   --busybox FILE            a static busybox to use in place of Debian's
   --hang-timeout SECONDS    how long the guest may give no sign of life (default 120)
+  --soft-roce loss=P[,duplicate=P][,reorder=P]
+                            give the guest Linux's Soft-RoCE in place of the adapters, as rxe0
+                            and rxe1 on the ends of a link with these faults; P is a probability
+                            from 0 to 1, or a percentage such as 0.5%
+  --cpus N                  with --soft-roce, the guest's CPUs (default 1)
 )";
 
 int print_help() {
@@ -77,16 +82,23 @@ int run_command_line(int argc, char** argv) {
         {"kernel", required_argument, nullptr, 'K'},
         {"busybox", required_argument, nullptr, 'B'},
         {"hang-timeout", required_argument, nullptr, 'T'},
+        {"soft-roce", required_argument, nullptr, 'R'},
+        {"cpus", required_argument, nullptr, 'C'},
         {"help", no_argument, nullptr, 'h'},
         {},
     };
     run_options options;
-    const std::string_view of_the_other_verb = verb == "vm" ? "k" : "NUKBT";
+    const std::string_view of_the_other_verb = verb == "vm" ? "k" : "NUKBTRC";
+    constexpr std::string_view of_the_card = "sjrptN";
+    const char* card_option = nullptr;
     for (int choice = 0, index = 0;
          (choice = getopt_long(argc, argv, "+:h", known, &index)) != -1;) {
         if (of_the_other_verb.find(static_cast<char>(choice)) != std::string_view::npos) {
             throw std::runtime_error(verb + " does not take --" + known[index].name +
                                      "; try 'mlx4sim --help'");
+        }
+        if (of_the_card.find(static_cast<char>(choice)) != std::string_view::npos) {
+            card_option = known[index].name;
         }
         switch (choice) {
         case 'k':
@@ -127,6 +139,15 @@ int run_command_line(int argc, char** argv) {
         case 'T':
             options.hang_timeout = number_argument("--hang-timeout", 1, 1U << 20);
             break;
+        case 'R':
+            if (options.soft_roce) {
+                throw std::runtime_error("give --soft-roce once, with commas between its faults");
+            }
+            options.soft_roce = link_faults::parse(optarg);
+            break;
+        case 'C':
+            options.cpus = static_cast<unsigned>(number_argument("--cpus", 1, 8));
+            break;
         case 'h':
             return print_help();
         case ':':
@@ -135,6 +156,13 @@ int run_command_line(int argc, char** argv) {
             throw std::runtime_error("unknown option '" + std::string(argv[optind - 1]) +
                                      "'; try 'mlx4sim --help'");
         }
+    }
+    if (options.soft_roce && card_option != nullptr) {
+        throw std::runtime_error(std::string("--") + card_option +
+                                 " is for the emulated adapters, which --soft-roce replaces");
+    }
+    if (options.cpus > 1 && !options.soft_roce) {
+        throw std::runtime_error("--cpus needs --soft-roce; with the adapters a guest has one CPU");
     }
     if (optind == argc) {
         throw std::runtime_error(verb + " needs a command, as in 'mlx4sim " + verb +

@@ -2,6 +2,8 @@
 // `mlx4sim run` and `mlx4sim vm`: each makes a fabric, runs a command on it and removes it.
 #pragma once
 
+#include "sim/vm/soft_roce.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -24,6 +26,8 @@ struct run_options {
     std::optional<std::string> kernel, busybox;
     std::optional<unsigned> user;
     uint64_t hang_timeout = 120; // seconds
+    std::optional<link_faults> soft_roce;
+    unsigned cpus = 1;
 };
 
 // These return the exit status, and throw std::runtime_error if the run cannot be set up.

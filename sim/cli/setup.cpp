@@ -2,7 +2,6 @@
 // Applies the options that both kinds of run share.
 #include "sim/cli/setup.h"
 
-#include "sim/cli/stats.h"
 #include "sim/fabric/fabric.h"
 
 #include <cstring>
@@ -81,10 +80,11 @@ void configure(const run_options& options) {
     }
 }
 
-int conclude(const run_options& options, int status) {
+int conclude(const run_options& options, int status,
+             const std::function<void(std::ostream&)>& write) {
     if (options.stats_file) {
         std::ofstream file = create_file(*options.stats_file);
-        write_stats(file);
+        write(file);
         if (!file.flush()) {
             check(text("cannot write %s: %s", options.stats_file->c_str(), strerror(errno)));
         }

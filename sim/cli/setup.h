@@ -3,9 +3,11 @@
 #pragma once
 
 #include "sim/cli/run.h"
+#include "sim/cli/stats.h"
 #include "sim/fabric/text.h"
 
 #include <filesystem>
+#include <functional>
 
 namespace mlx4sim {
 
@@ -23,6 +25,7 @@ void preload(std::filesystem::path library, const std::filesystem::path& scratch
 void configure(const run_options& options);
 
 // Writes the statistics, and turns the command's exit status into ours.
-int conclude(const run_options& options, int status);
+int conclude(const run_options& options, int status,
+             const std::function<void(std::ostream&)>& write = write_stats);
 
 } // namespace mlx4sim

@@ -28,21 +28,43 @@ guest_job describe_job(const run_options& options) {
     for (char** variable = environ; *variable != nullptr; ++variable) {
         job.environment.emplace_back(*variable);
     }
+    if (options.soft_roce) {
+        job.report_script = link_report_script();
+    }
     return job;
 }
 
-int boot_and_serve(const run_options& options) {
+struct guest_ending {
+    int status;
+    std::string report;
+};
+
+guest_ending boot_and_serve(const run_options& options) {
     const guest_ram ram;
-    pci_bus adapters(options.nodes, ram.bytes());
+    pci_bus adapters(options.soft_roce ? 0 : options.nodes, ram.bytes());
     host_bus = &adapters;
     const std::string program = find_qemu();
-    const boot_files files = find_boot_files(options.kernel, options.busybox);
+    const guest_driver driver = options.soft_roce ? guest_driver::soft_roce : guest_driver::mlx4;
+    const boot_files files = find_boot_files(driver, options.kernel, options.busybox);
     const size_t functions = adapters.functions().size();
 
     const descriptor signals = catch_ending_signals();
-    qemu guest(program, files.kernel, make_initramfs(files, describe_job(options), functions), ram,
-               functions);
-    return machine(guest, adapters, signals.get(), options.hang_timeout * 1000 * millisecond).run();
+    qemu guest(program, files.kernel,
+               make_initramfs(files, describe_job(options), functions, options.soft_roce), ram,
+               functions, options.cpus);
+    machine server(guest, adapters, signals.get(), options.hang_timeout * 1000 * millisecond);
+    const int status = server.run();
+    return {status, server.report()};
+}
+
+int run_on_soft_roce(const run_options& options) {
+    check_for_link_tools();
+    const guest_ending ending = boot_and_serve(options);
+    const link_counts counts(ending.report);
+    if (!counts.empty()) {
+        os::complain(text("%s", counts.summary().c_str()));
+    }
+    return conclude(options, ending.status, [&](std::ostream& out) { counts.write_json(out); });
 }
 
 } // namespace
@@ -53,7 +75,8 @@ int run_in_vm(const run_options& options) {
     }
     check(create_fabric(nullptr));
     configure(options);
-    return conclude(options, boot_and_serve(options));
+    return options.soft_roce ? run_on_soft_roce(options)
+                             : conclude(options, boot_and_serve(options).status);
 }
 
 } // namespace mlx4sim

@@ -53,10 +53,29 @@ struct pipe_ends {
     exec_or_exit(argument_vector(job.command).data());
 }
 
+// Runs a shell script, and returns as much of its output as one frame holds.
+std::string output_of(const std::string& script) {
+    pipe_ends stream;
+    if (checked(fork(), "fork") == 0) {
+        dup2(stream.writer.get(), STDOUT_FILENO);
+        std::vector<std::string> command = {"/bin/sh", "-c", script};
+        exec_or_exit(argument_vector(command).data());
+    }
+    stream.writer = descriptor();
+    std::string output;
+    for (std::string part;
+         !(part = read_some(stream.reader.get(), frame_header::max_size - output.size()))
+              .empty();) {
+        output += part;
+    }
+    return output;
+}
+
 class agent {
 public:
     explicit agent(guest_job job)
-        : link_(checked(os::open(agent_port, O_RDWR), "open the port to the host")) {
+        : link_(checked(os::open(agent_port, O_RDWR), "open the port to the host")),
+          report_script_(job.report_script) {
         sigset_t held;
         sigemptyset(&held);
         sigaddset(&held, SIGCHLD);
@@ -92,6 +111,9 @@ public:
         for (int frames = 0; frames < 4; ++frames) {
             pass_on(output_, frame::output);
             pass_on(errors_, frame::error_output);
+        }
+        if (!report_script_.empty()) {
+            send_frame_to(link_.get(), frame::report, output_of(report_script_));
         }
         send_frame_to(link_.get(), frame::exited, bytes_of(*status_));
     }
@@ -163,7 +185,7 @@ private:
 
     descriptor link_, signals_, input_, output_, errors_;
     pid_t child_ = 0;
-    std::string unwritten_;
+    std::string report_script_, unwritten_;
     std::optional<uint8_t> status_;
 };
 

@@ -14,12 +14,24 @@ namespace {
 namespace fs = std::filesystem;
 
 // With all that they depend on. One that a kernel lacks is taken to be built in.
-// clang-format off
-constexpr const char* module_names[] = {
-    "virtio", "virtio_ring", "virtio_pci", "virtio_pci_legacy_dev", "virtio_pci_modern_dev",
-    "virtio_console", "9p", "9pnet", "9pnet_virtio", "netfs", "fscache", "overlay",
-    "ib_core", "ib_uverbs", "mlx4_core", "mlx4_ib"};
-// clang-format on
+// The last is the driver itself, which a kernel must have as a module.
+std::vector<std::string> module_names(guest_driver driver) {
+    // clang-format off
+    std::vector<std::string> names = {
+        "virtio", "virtio_ring", "virtio_pci", "virtio_pci_legacy_dev", "virtio_pci_modern_dev",
+        "virtio_console", "9p", "9pnet", "9pnet_virtio", "netfs", "fscache", "overlay",
+        "ib_core", "ib_uverbs"};
+    if (driver == guest_driver::mlx4) {
+        names.insert(names.end(), {"mlx4_core", "mlx4_ib"});
+    } else {
+        names.insert(names.end(), {
+            "veth", "sch_netem", "sch_ingress", "cls_matchall",
+            "configfs", "ib_cm", "iw_cm", "rdma_cm", "rdma_ucm",
+            "crc32_generic", "udp_tunnel", "ip6_udp_tunnel", "rdma_rxe"});
+    }
+    // clang-format on
+    return names;
+}
 
 // $1: a package. $2: where to unpack it. $3: the modules to keep. Two runs may do this at once.
 constexpr const char* fetch_script = R"sh(
@@ -63,7 +75,14 @@ for module in virtio_pci virtio_console 9pnet_virtio 9p overlay; do
 done
 dmesg -n 7
 echo "<6>$marker" >/dev/kmsg
-modprobe mlx4_ib
+if [ -e /link ]; then
+    for module in veth sch_netem sch_ingress cls_matchall crc32_generic rdma_ucm; do
+        modprobe -q $module || true
+    done
+    modprobe rdma_rxe
+else
+    modprobe mlx4_ib
+fi
 if [ "$(ls /sys/class/infiniband | wc -l)" != "$adapters" ]; then
     echo "the driver has not taken every adapter"
     exit 1
@@ -82,7 +101,9 @@ hostname "$host_name"
 ip link set lo up
 until [ -e "$control_port" ]; do usleep 1000; done
 chmod 666 "$control_port"
+link_setup=$([ ! -e /link ] || cat /link)
 for tree in dev sys proc; do mount -o move /$tree /merged/$tree; done
+[ -z "$link_setup" ] || /bin/busybox chroot /merged /bin/sh -c "$link_setup"
 exec /bin/busybox switch_root /merged "$agent" vm-agent </job
 )sh";
 
@@ -98,13 +119,15 @@ fs::path cache_directory() {
     return fs::absolute(home) / ".cache/uct-mlx4";
 }
 
-fs::path unpacked(const std::string& package, const std::string& alternative) {
-    fs::path tree = cache_directory() / package;
+// Unpacks a package in a folder of the cache, with no kernel modules but those named.
+fs::path unpacked(const std::string& package, const std::string& folder,
+                  const std::vector<std::string>& modules, const std::string& alternative) {
+    fs::path tree = cache_directory() / folder;
     if (fs::exists(tree)) {
         return tree;
     }
     std::string kept;
-    for (const char* name : module_names) {
+    for (const std::string& name : modules) {
         kept.append(kept.empty() ? "" : "|").append(name);
     }
     os::complain(text("unpacking Debian's %s in %s", package.c_str(), tree.parent_path().c_str()));
@@ -131,7 +154,13 @@ fs::path kernel_in(const fs::path& tree) {
     throw std::runtime_error(tree.string() + " holds no kernel; remove it");
 }
 
-std::vector<fs::path> modules_of(const fs::path& kernel) {
+fs::path debian_kernel(guest_driver driver) {
+    const std::string package = "linux-image-amd64";
+    const std::string folder = driver == guest_driver::mlx4 ? package : package + "-soft-roce";
+    return kernel_in(unpacked(package, folder, module_names(driver), "--kernel"));
+}
+
+std::vector<fs::path> modules_of(const fs::path& kernel, const std::vector<std::string>& names) {
     const std::string name = kernel.filename();
     const std::string version = name.substr(name.find('-') + 1);
     const fs::path root = kernel.parent_path().parent_path();
@@ -146,13 +175,14 @@ std::vector<fs::path> modules_of(const fs::path& kernel) {
             }
         }
     }
-    if (!found.contains("mlx4_ib")) {
+    if (!found.contains(names.back())) {
         throw std::runtime_error(
-            "there is no mlx4_ib module under " + (root / "lib/modules" / version).string() +
+            "there is no " + names.back() + " module under " +
+            (root / "lib/modules" / version).string() +
             "; --kernel takes the boot/vmlinuz-VERSION of an installed or unpacked kernel package");
     }
     std::vector<fs::path> modules;
-    for (const char* wanted : module_names) {
+    for (const std::string& wanted : names) {
         if (found.contains(wanted)) {
             modules.push_back(found[wanted]);
         }
@@ -209,23 +239,23 @@ std::string init_settings(size_t adapters) {
 
 } // namespace
 
-boot_files find_boot_files(const std::optional<std::string>& kernel,
+boot_files find_boot_files(guest_driver driver, const std::optional<std::string>& kernel,
                            const std::optional<std::string>& busybox) {
     boot_files files;
-    files.kernel = existing_file(kernel ? fs::path(*kernel)
-                                        : kernel_in(unpacked("linux-image-amd64", "--kernel")));
-    files.modules = modules_of(files.kernel);
+    files.kernel = existing_file(kernel ? fs::path(*kernel) : debian_kernel(driver));
+    files.modules = modules_of(files.kernel, module_names(driver));
     if (busybox) {
         files.busybox = existing_file(*busybox);
     } else {
-        const fs::path tree = unpacked("busybox-static", "--busybox");
+        const fs::path tree = unpacked("busybox-static", "busybox-static", {}, "--busybox");
         files.busybox =
             existing_file(tree / (fs::exists(tree / "bin") ? "bin" : "usr/bin") / "busybox");
     }
     return files;
 }
 
-std::string make_initramfs(const boot_files& files, const guest_job& job, size_t adapters) {
+std::string make_initramfs(const boot_files& files, const guest_job& job, size_t adapters,
+                           const std::optional<link_faults>& link) {
     constexpr mode_t folder = S_IFDIR | 0755, program = S_IFREG | 0755, data = S_IFREG | 0600;
     std::string archive;
     add_to_archive(archive, "bin", folder);
@@ -233,6 +263,9 @@ std::string make_initramfs(const boot_files& files, const guest_job& job, size_t
     add_to_archive(archive, "init", program, init_script);
     add_to_archive(archive, "settings", data, init_settings(adapters));
     add_to_archive(archive, "job", data, job.encode());
+    if (link) {
+        add_to_archive(archive, "link", data, link_setup_script(*link));
+    }
     add_to_archive(archive, "modules", folder);
     for (const fs::path& module : files.modules) {
         add_to_archive(archive, "modules" / module.filename(), data, content_of(module));

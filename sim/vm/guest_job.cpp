@@ -12,6 +12,7 @@ std::string guest_job::encode() const {
     put(std::to_string(user));
     put(directory);
     put(library);
+    put(report_script);
     put(std::to_string(groups.size()));
     for (const gid_t group : groups) {
         put(std::to_string(group));
@@ -34,6 +35,7 @@ guest_job guest_job::decode(std::istream& in) {
     job.user = number();
     job.directory = word();
     job.library = word();
+    job.report_script = word();
     job.groups.resize(number());
     std::ranges::generate(job.groups, number);
     for (auto* list : {&job.command, &job.environment}) {

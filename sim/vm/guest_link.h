@@ -24,6 +24,7 @@ struct frame_header {
         wants_input, // the host answers with one `input` frame, which is empty at the end
         input,
         heartbeat,
+        report, // the output of the job's `report_script`, just before `exited`
         exited, // one byte: the status, as a shell would give it
     };
     static constexpr size_t max_size = 16384;
@@ -49,7 +50,8 @@ struct guest_job {
     uid_t user = 0;
     std::vector<gid_t> groups; // the first is the primary one
     std::string directory;
-    std::string library; // to preload, for the API of mlx4sim.h
+    std::string library;       // to preload, for the API of mlx4sim.h
+    std::string report_script; // for the shell, as root, once the command has ended; or empty
     std::vector<std::string> command, environment;
 
     std::string encode() const;

@@ -134,6 +134,9 @@ void machine::take_frame() {
     case frame_header::kind::wants_input:
         wants_input_ = true;
         break;
+    case frame_header::kind::report:
+        report_ = payload;
+        break;
     case frame_header::kind::exited:
         status_ = static_cast<uint8_t>(payload.at(0));
         break;

@@ -22,6 +22,9 @@ public:
     // Returns the command's exit status as a shell would, or guest_failure_status.
     int run();
 
+    // What the job's report script printed. Empty if the guest ended before its command did.
+    const std::string& report() const { return report_; }
+
 private:
     uint64_t tick();
     void wait_and_serve(uint64_t pause);
@@ -41,7 +44,7 @@ private:
     uint64_t silence_ = 0; // since the agent was last heard
     bool wants_input_ = false;
     size_t interrupts_in_flight_ = 0;
-    std::string unsent_replies_;
+    std::string unsent_replies_, report_;
 };
 
 } // namespace mlx4sim

@@ -77,7 +77,7 @@ std::string find_qemu() {
 }
 
 qemu::qemu(const std::string& program, const std::string& kernel, const std::string& initramfs,
-           const guest_ram& ram, size_t adapters)
+           const guest_ram& ram, size_t adapters, unsigned cpus)
     : proxies(adapters) {
     const descriptor initramfs_file(
         checked(memfd_create("initramfs", MFD_CLOEXEC), "make the initramfs"));
@@ -89,7 +89,7 @@ qemu::qemu(const std::string& program, const std::string& kernel, const std::str
     std::vector<std::string> command = {
         program, "-nodefaults", "-no-user-config", "-no-reboot", "-nic", "none", "-display", "none",
         "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
-        "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", megabytes,
+        "-accel", "tcg", "-cpu", "max", "-smp", std::to_string(cpus), "-m", megabytes,
         "-object", "memory-backend-file,id=ram,share=on,size=" + megabytes + ",mem-path=" + path_of(ram.fd()),
         "-kernel", kernel, "-initrd", path_of(initramfs_file.get()), "-append", kernel_options,
         "-chardev", "socket,id=console,fd=" + console_fd, "-serial", "chardev:console",

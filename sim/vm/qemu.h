@@ -30,11 +30,11 @@ private:
 // Throws std::runtime_error, with what to install, if this machine cannot run a guest.
 std::string find_qemu();
 
-// A machine with one emulated CPU, no network and no disk. It ends with this object, or with us.
+// A machine with emulated CPUs, no network and no disk. It ends with this object, or with us.
 class qemu {
 public:
     qemu(const std::string& program, const std::string& kernel, const std::string& initramfs,
-         const guest_ram& ram, size_t adapters);
+         const guest_ram& ram, size_t adapters, unsigned cpus);
     ~qemu();
     qemu(const qemu&) = delete;
     qemu& operator=(const qemu&) = delete;

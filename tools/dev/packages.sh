@@ -9,10 +9,10 @@ packages_for() {
     mpi) echo openmpi-bin libopenmpi-dev ucx-utils ibverbs-utils python3 ;;
     test) echo libgtest-dev libgmock-dev python3-pytest python3-pyverbs perftest hpcc dpkg-dev \
         libjemalloc2 ;;
-    vm) echo qemu-system-x86 xz-utils ;;
+    vm) echo qemu-system-x86 xz-utils iproute2 rdmacm-utils ;;
     fuzz) echo clang libclang-rt-dev llvm ;;
     deb) echo debhelper ;;
-    full) echo rpm cpio iproute2 slurmctld slurmd slurm-client ;;
+    full) echo rpm cpio slurmctld slurmd slurm-client ;;
     ci) echo git environment-modules clang libstdc++-12-dev-{arm64,ppc64el}-cross ;;
     parity) echo lammps python3-mpi4py python3-numpy libcoarrays-openmpi-dev scalapack-mpi-test \
         mpich libmpich-dev gromacs python3-h5py-mpi nwchem-openmpi ;;
