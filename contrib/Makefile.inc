@@ -18,10 +18,11 @@ fill_in_folders = sed -e 's|@bindir[@]|$(bindir)|' -e 's|@pkglibdir[@]|$(pkglibd
 
 # The manual keeps its layout, so that its links hold.
 install-data-local:
-	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs'
+	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs/dev'
 	$(INSTALL_DATA) $(srcdir)/README.md $(srcdir)/CHANGELOG.md $(srcdir)/LICENSE \
 		'$(DESTDIR)$(docdir)'
 	$(INSTALL_DATA) $(srcdir)/docs/*.md $(srcdir)/docs/*.svg '$(DESTDIR)$(docdir)/docs'
+	$(INSTALL_DATA) $(srcdir)/docs/dev/*.md '$(DESTDIR)$(docdir)/docs/dev'
 	$(MKDIR_P) '$(installed_modules)'
 	$(fill_in_folders) $(srcdir)/contrib/env.sh.in >'$(installed_env_sh)'
 	$(fill_in_folders) $(srcdir)/contrib/modulefile.in >'$(installed_modules)/$(VERSION)'

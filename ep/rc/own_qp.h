@@ -8,7 +8,7 @@
 
 namespace mlx4 {
 
-// docs/architecture.md says what each function of a QP path is for.
+// docs/dev/architecture.md says what each function of a QP path is for.
 class own_qp final : public qp_path<send_queue>, queue_user, rc_receiver {
 public:
     using iface_type = rc_iface;

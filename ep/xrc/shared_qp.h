@@ -11,7 +11,7 @@
 
 namespace mlx4 {
 
-// docs/architecture.md says what each function of a QP path is for.
+// docs/dev/architecture.md says what each function of a QP path is for.
 class shared_qp final : public qp_path<shared_queue>, connection_member {
 public:
     using iface_type = xrc_iface;

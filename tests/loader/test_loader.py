@@ -155,7 +155,7 @@ def test_env_sh_does_no_harm_without_an_adapter(launcher, program):
     name, *arguments = program.split()
     job = [launcher, *MPIRUN_OPTIONS, "-n", 2, DEBIAN.compile(f"tests/jobs/{name}.cpp"), *arguments]
     env = {**MPI_ENVIRONMENT, "UCX_NET_DEVICES": "lo"}
-    if launcher == "oshrun":  # Debian's crashes at exit otherwise: see docs/testing.md
+    if launcher == "oshrun":  # Debian's crashes at exit otherwise: see docs/dev/testing.md
         env["OMPI_MCA_osc"] = "^pt2pt"
     for module in (False, True):
         result = DEBIAN.run(job, module=module, sim=sim_settings("adapters=0"), env=env)

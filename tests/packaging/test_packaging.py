@@ -26,7 +26,7 @@ mlx4sim run --stats shmem.json -- oshrun {" ".join(MPIRUN_OPTIONS)} -n 2 ./shmem
 
 def check_extras(prefix):
     """A command that fails unless the manual and the OSU runner are installed."""
-    pages = " ".join(f"docs/{page.name}" for page in (SOURCE / "docs").glob("*.md"))
+    pages = " ".join(str(page.relative_to(SOURCE)) for page in SOURCE.glob("docs/**/*.md"))
     return (f"(cd {prefix}/share/doc/uct-mlx4 && ls README.md CHANGELOG.md {pages} && "
             f"run-osu --help && {prefix}/share/uct-mlx4/run-osu --help) >/dev/null")
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""The plug-in's layers, as docs/architecture.md describes them."""
+"""The plug-in's layers, as docs/dev/architecture.md describes them."""
 
 import re
 

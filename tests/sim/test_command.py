@@ -152,7 +152,7 @@ def test_it_works_from_any_folder_and_keeps_an_existing_preload(tmp_path):
 
 
 def test_the_manual_covers_every_key_action_counter_and_rule():
-    manual = "".join((SOURCE / "docs" / page).read_text() for page in ("emulator.md", "vm.md"))
+    manual = "".join((SOURCE / f"docs/dev/{page}.md").read_text() for page in ("emulator", "vm"))
     listed = re.findall(r"^  ([a-z-][\w-]+) ", run([MLX4SIM, "--help"]).stdout, re.MULTILINE)
     sources = "".join(file.read_text() for file in (SOURCE / "sim").glob("*/*.cpp"))
     rules = re.findall(r'(?:violation|breaks|complain)\([^;"]*"([a-z]+(?:-\w+)+|headroom)",',

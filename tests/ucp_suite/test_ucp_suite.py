@@ -2,7 +2,7 @@
 """UCX's own UCP tests, over each of our transports.
 
 A case may fail or skip only if it does the same over the matching stock transport, without the
-plug-in. CI runs a sample, and --full every case. To run one by hand, see docs/testing.md.
+plug-in. CI runs a sample, and --full every case. To run one by hand, see docs/dev/testing.md.
 """
 
 import collections

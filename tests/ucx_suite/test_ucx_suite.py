@@ -2,7 +2,7 @@
 """UCX's own UCT tests, on our transports.
 
 None may fail. None may skip unless it also skips for the matching stock transport, or is listed
-here with a reason. To run one case by hand, see docs/testing.md.
+here with a reason. To run one case by hand, see docs/dev/testing.md.
 """
 
 import functools
