@@ -22,20 +22,11 @@ def test_gate_allows_a_count_five_percent_more(measured, fails):
     assert bool(gate.excesses({"rc_mlx4": {"cqes": 2.0}}, {"rc_mlx4": measured})) == fails
 
 
-def test_table_names_each_goal_that_is_missed():
+def test_table_sets_stocks_cost_over_ours_beside_ours_also_where_we_cost_more():
     text = report.tables({"instructions": {"rc_verbs": {"am_short_8": 480, "idle_progress": 270},
-                                           "rc_mlx4": {"am_short_8": 96, "idle_progress": 30},
-                                           "xrc_mlx4": {"am_short_8": 96, "idle_progress": 45}}})
-    assert "96 (5.0x)" in text
-    assert [line for line in text.splitlines() if line.startswith("- ")] == [
-        "- rc_mlx4, am_short, header + 8 B: 5.00x, not 6x",
-        "- xrc_mlx4, idle progress: 1.50 times rc_mlx4, not 1.2"]
-
-
-def test_table_names_a_cost_that_grows_with_the_endpoints():
-    costs = {"am_short_8_no_ring": 200, "am_short_8_many": 300}
-    text = report.tables({"instructions": {"ud_mlx4": costs}})
-    assert "- ud_mlx4, am_short, 1,024 busy: 1.50 times one endpoint, not 1.25" in text
+                                           "rc_mlx4": {"am_short_8": 96, "idle_progress": 540}}})
+    assert [" ".join(line.split()) for line in text.splitlines()[4:]] == [
+        "| am_short, header + 8 B | 480 | 96 (5.0x) |", "| idle progress | 270 | 540 (0.5x) |"]
 
 
 def run_osu(folder, *options):
