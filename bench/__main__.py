@@ -15,12 +15,12 @@ import pytest
 from harness import SOURCE
 from harness.process import end_commands_on_interrupt
 
-from . import chart, gate, grid, measure, published, report, scorecard, summary
+from . import chart, gate, grid, infinihost, measure, published, report, scorecard, summary
 from .rows import (BUS_ROWS, CONNECTED, JOB_SIZES, ROWS, STOCK_OF, TIMED_ROWS, TRANSPORTS, Row,
                    applies)
 
 UCT_METHODS = ("instructions", "time", "bus", "commands", "memory")
-METHODS = (*UCT_METHODS, "scorecard", "model")
+METHODS = (*UCT_METHODS, "scorecard", "model", "infinihost")
 CHECKED_METHODS = ["instructions", "bus", "commands", "scorecard"]
 BASELINE = SOURCE / "bench/baseline.json"
 GATED_CELLS = SOURCE / "bench/scorecard.tsv"
@@ -50,7 +50,8 @@ def parse_arguments() -> argparse.Namespace:
         prog="./dev bench", description=__doc__,
         epilog=f"Results and callgrind profiles are kept in {measure.OUTPUT}.")
     parser.add_argument("-m", "--method", action="append", choices=METHODS,
-                        help="model compares the timing model with published measurements")
+                        help="model compares the timing model with published measurements; "
+                             "infinihost counts on those cards, with the verbs engine")
     parser.add_argument("-t", "--transport", action="append", choices=[*TRANSPORTS, grid.OPENIB])
     parser.add_argument("-r", "--row", action="extend", type=rows_matching, metavar="ROW",
                         help="only the instructions of this UCT call, or of those that match a "
@@ -82,7 +83,7 @@ def parse_arguments() -> argparse.Namespace:
     if options.check and options.method not in (None, ["scorecard"]):
         parser.error("--check takes no other method than scorecard")
     if options.record and (is_narrowed or set(options.method or ()) & set(UCT_METHODS)):
-        parser.error("--record takes no other option than --method scorecard or --method model")
+        parser.error("--record takes no other option than --method scorecard, model or infinihost")
     options.method = options.method or (
         ["instructions"] * bool(options.row) + ["scorecard"] * bool(options.pattern)
         or (CHECKED_METHODS if options.check else METHODS))
@@ -167,6 +168,10 @@ def measure_scorecard(options: argparse.Namespace) -> scorecard.Scores:
     jobs = [job for job in jobs if job.setup.stack in (options.ucx or grid.STACKS)
             and job.setup.transport in (options.transport or grid.SIZE_OF_JOB)]
     assert jobs, "the scorecard has no such cell"
+    return measure_jobs(jobs)
+
+
+def measure_jobs(jobs: list[grid.Job]) -> scorecard.Scores:
     for job in jobs:  # builds each program once, before the jobs share it
         scorecard.program(job.setup.stack, job.group.program)
     # One job more than there are cores, since a job also sleeps.
@@ -230,12 +235,21 @@ def model_part(options: argparse.Namespace) -> None:
             record_tables(tables)
 
 
+def infinihost_part(options: argparse.Namespace) -> None:
+    if "infinihost" in options.method:
+        tables = infinihost.tables(measure_jobs(infinihost.jobs()))
+        print("", *tables.values(), sep="\n")
+        if options.record:
+            record_tables(tables)
+
+
 def main() -> int:
     options = parse_arguments()
     end_commands_on_interrupt()
     try:
         worse = [*uct_part(options), *scorecard_part(options)]
         model_part(options)
+        infinihost_part(options)
     except KeyboardInterrupt:
         return 130
     except (AssertionError, pytest.skip.Exception) as failure:  # the latter without micromamba

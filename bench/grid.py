@@ -92,9 +92,10 @@ class Setup:
     stack: str
     ranks_a_node: int  # as UCP is told; each rank has an emulated node to itself
     transport: str
+    card: str = ""  # a model of InfiniHost, in place of ConnectX-3
 
     def __str__(self) -> str:
-        return f"{self.transport}.{self.stack}.{self.ranks_a_node}"
+        return f"{self.transport}.{self.stack}.{self.ranks_a_node}.{self.card}".rstrip(".")
 
 
 @dataclass(frozen=True)

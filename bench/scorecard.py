@@ -72,6 +72,8 @@ def _environment(setup: Setup) -> dict[str, object]:
         env["UCX_TLS"] = UD.tls
     if not setup.transport.endswith("_mlx4"):
         env |= STOCK
+    if setup.card:
+        env |= {"UCX_MLX4_ENGINE": "verbs"}
     # The default fence of UCX 1.22 makes rc_verbs read with an invalid key, which ends the job.
     if setup.transport == "rc_verbs":
         env["UCX_FENCE_MODE"] = "weak"
@@ -90,7 +92,8 @@ def _launch(job: Job, method: str, folder: str) -> Result:
     result = mpi_stack(job.setup.stack).launch(
         1, [*(counter if is_counted else []), *command, ":", "-n", job.group.ranks - 1, *command],
         launcher="oshrun" if job.group.program == "shmem" else "mpirun",
-        sim=["--stepped"] if is_counted else [], env=_environment(job.setup), timeout=TIMEOUT)
+        sim=["--stepped"] * is_counted + ["--set", f"model={job.setup.card or 'cx3'}"],
+        env=_environment(job.setup), timeout=TIMEOUT)
     assert_quiet(result)  # Open MPI warns if UCX's hooks are dead
     return result
 

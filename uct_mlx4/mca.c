@@ -21,7 +21,9 @@ static const struct {
                                  [btl] = PARAMETER("btl"),
                                  [mtl] = PARAMETER("mtl"),
                                  [ucx_tls] = PARAMETER("opal_common_ucx_tls"),
-                                 [pml_ucx_tls] = PARAMETER("pml_ucx_tls")};
+                                 [pml_ucx_tls] = PARAMETER("pml_ucx_tls"),
+                                 [ucx_devices] = PARAMETER("opal_common_ucx_devices"),
+                                 [pml_ucx_devices] = PARAMETER("pml_ucx_devices")};
 
 // Open MPI's parser passes its callback no argument.
 static struct choice* being_read;

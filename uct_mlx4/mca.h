@@ -6,7 +6,17 @@
 #include <stdbool.h>
 
 // The parameters that the loader reads, or gives a default.
-enum parameter { pml, osc, btl, mtl, ucx_tls, pml_ucx_tls, parameter_count };
+enum parameter {
+    pml,
+    osc,
+    btl,
+    mtl,
+    ucx_tls,
+    pml_ucx_tls,
+    ucx_devices,
+    pml_ucx_devices,
+    parameter_count
+};
 
 struct choice {
     bool made;

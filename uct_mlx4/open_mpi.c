@@ -6,6 +6,7 @@
 // Each process decides by its own node, whatever mpirun decided on another. mpirun's defaults serve
 // only the ranks that have no loader, so that those choose the same pml as the rest. The off switch
 // changes none of this, so that a job with it differs in its transports alone.
+#include "uct_mlx4/engine_choice.h"
 #include "uct_mlx4/launcher.h"
 #include "uct_mlx4/mca.h"
 #include "uct_mlx4/node.h"
@@ -49,7 +50,7 @@ static void close_idle_components(const void* opal, const struct choice* choices
     }
 }
 
-// Sets the defaults of pml, btl, mtl and UCX's allow-list. It never lifts an exclusion of osc/ucx,
+// Sets the defaults of pml, btl, mtl and UCX's allow-lists. It never lifts an exclusion of osc/ucx,
 // which guards a site against that component's wrong results.
 static void supply_defaults(const void* opal) {
     struct choice choices[parameter_count];
@@ -67,6 +68,11 @@ static void supply_defaults(const void* opal) {
     if (!choices[ucx_tls].made && !choices[pml_ucx_tls].made) {
         supply_default(ucx_tls, "rc_mlx4,ud_mlx4,xrc_mlx4,"
                                 "rc_verbs,ud_verbs,rc_mlx5,dc_mlx5,ud_mlx5,cuda_ipc,rocm_ipc");
+    }
+    // And it prefers UCX only on the devices in this list, which are those of the mlx drivers.
+    if (chosen_engine() == verbs_engine && !choices[ucx_devices].made &&
+        !choices[pml_ucx_devices].made) {
+        supply_default(ucx_devices, "any");
     }
 }
 

@@ -3,46 +3,16 @@
 
 import itertools
 import os
-import re
 import time
 
 import pytest
-from harness.jobs import OURS, RC, STOCK_RC, STOCK_UD, UD, XRC, assert_quiet
+from harness.jobs import OURS, STOCK_RC, STOCK_UD
 from harness.sanitizers import ENVIRONMENT, FOR_THREADS, build_with
 from harness.seeds import commit_seed
-from harness.stack import DEBIAN, NEWEST, stack_of
+from harness.stack import NEWEST, stack_of
+from harness.traffic import run_traffic
 
 LINKED = "tests/traffic/linked_traffic"
-PATIENCE = 40  # seconds, after which a rank that waits for one thing hangs
-# With kills, so that the dead are noticed soon.
-SHORT_TIMEOUTS = {"UCX_RC_TIMEOUT": "100ms", "UCX_MLX4_CHANNEL_TIMEOUT": "5s",
-                  "UCX_UD_TIMEOUT": "5s", "UCX_KEEPALIVE_INTERVAL": "1s"}
-# What UCP says of the requests that it loses with an endpoint, on stock too.
-LOST_REQUEST = re.compile(r".*was not returned to mpool ucp_requests\n")
-
-
-def run_traffic(folder, transport, seed, mode, *, seconds=1, stack=DEBIAN, linked=None, sim=(),
-                env=None):
-    """`mode` is calm, jitter, kills or threads. `linked` is a program with its own transports.
-    Returns how often each thing happened."""
-    program = linked or stack.compile("tests/traffic/ucp_random_traffic.cpp")
-    options = [mode] * (mode in ("kills", "threads")) \
-        + ["queued-atomics"] * (transport not in (RC, XRC)) \
-        + ["over-ud"] * (transport in (UD, STOCK_UD))
-    result = stack.run(
-        [program, seed, seconds, PATIENCE, *options], module=transport in OURS and not linked,
-        timeout=seconds + 4 * PATIENCE,
-        sim=[*sim, *["--jitter", seed] * (mode == "jitter")],
-        env={"UCX_TLS": transport.tls, "UCX_WARN_UNUSED_ENV_VARS": "n",
-             "UCX_MLX4_XRC_DOMAIN": folder, **(SHORT_TIMEOUTS if mode == "kills" else {}),
-             **(env or {})})
-    if mode == "kills":
-        result.stdout = LOST_REQUEST.sub("", result.stdout)
-    assert_quiet(result)
-    counts = {name: int(count) for name, count in re.findall(r"^(\w+) (\d+)$", result.stdout, re.M)}
-    assert result.total[transport.counter] > counts["chains"] > 0, str(result)
-    assert (counts["deaths"] > 0) == (mode == "kills"), str(result)
-    return counts
 
 
 def ci(*values):

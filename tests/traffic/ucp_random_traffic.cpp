@@ -4,8 +4,8 @@
 //
 //   ucp_random_traffic SEED SECONDS PATIENCE [OPTION...]
 //
-// The options are kills, threads, queued-atomics and over-ud: see `plan`. A rank
-// that waits for one thing for PATIENCE seconds hangs.
+// The options are kills, threads, queued-atomics and over-ud: see `plan`; and soft-roce, in that
+// guest. A rank that waits for one thing for PATIENCE seconds hangs.
 #include "sim/mlx4sim.h"
 #include "tests/traffic/peer.h"
 #include "uct_mlx4/component.h"
@@ -21,9 +21,16 @@ namespace {
 
 using namespace random_traffic;
 
+// There the two devices stand for the nodes, and there is no emulator to ask.
+bool on_soft_roce = false;
+
 ucp_context_h context_on(unsigned node) {
     constexpr uint64_t memory = UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
-    mlx4sim_set_node(static_cast<int>(node));
+    if (on_soft_roce) {
+        setenv("UCX_NET_DEVICES", node % 2 == 0 ? "rxe0:1" : "rxe1:1", 1);
+    } else {
+        mlx4sim_set_node(static_cast<int>(node));
+    }
     return ucp_test::open_context(UCP_FEATURE_AM | UCP_FEATURE_WAKEUP | memory);
 }
 
@@ -236,7 +243,9 @@ private:
         board_.count(event::death);
         for (const auto& [process, number] : processes_) {
             check(number != victim ||
-                      mlx4sim_inject(("kill pid=" + std::to_string(process)).c_str()) == 0,
+                      (on_soft_roce
+                           ? ::kill(process, SIGKILL)
+                           : mlx4sim_inject(("kill pid=" + std::to_string(process)).c_str())) == 0,
                   "kill a rank");
         }
     }
@@ -303,8 +312,10 @@ int main(int count, char** arguments) {
 #ifdef MLX4_LINKED_IN
     mlx4::register_component();
 #endif
-    check(count >= 4 && &mlx4sim_inject != nullptr, "find SEED SECONDS PATIENCE, and mlx4sim");
+    check(count >= 4, "find SEED SECONDS PATIENCE");
     std::set<std::string> words(arguments + 4, arguments + count);
+    on_soft_roce = words.erase("soft-roce") > 0;
+    check(on_soft_roce || &mlx4sim_inject != nullptr, "find mlx4sim");
     const plan drawn{.seed = std::stoull(arguments[1]),
                      .kills = words.erase("kills") > 0,
                      .threads = words.erase("threads") > 0,

@@ -33,9 +33,10 @@ inline constexpr bool on_verbs_engine = false;
 
 // The atomic of this size to use in place of `op`, which the engine may lack.
 inline unsigned offered_atomic(unsigned op, size_t bytes) {
-    return !on_verbs_engine || bytes == sizeof(uint32_t) ? op
-           : op < UCT_ATOMIC_OP_SWAP                     ? UCT_ATOMIC_OP_ADD
-                                                         : UCT_ATOMIC_OP_CSWAP;
+    if (!on_verbs_engine || bytes == sizeof(uint32_t)) {
+        return op;
+    }
+    return op < UCT_ATOMIC_OP_SWAP ? UCT_ATOMIC_OP_ADD : UCT_ATOMIC_OP_CSWAP;
 }
 
 using condition = std::function<bool()>;

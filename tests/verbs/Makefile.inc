@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # The UCT-level tests and the random test again, on the verbs engine. Those of XRC and of the
 # native WQEs are left out.
-EXTRA_DIST += tests/verbs/engine_test.cpp
+EXTRA_DIST += $(srcdir)/tests/verbs/*.cpp
 CLEANFILES += verbs_uct_test_unit.cpp verbs_model_test_unit.cpp
 verbs_uct_test_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(uct_fixture_sources) $(uct_test_sources) tests/verbs/engine_test.cpp'; \
