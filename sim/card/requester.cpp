@@ -319,7 +319,8 @@ void complete_oldest(qp& queue, syndrome result) {
         cqe entry(queue);
         entry.sent(item.opcode, item.index);
         if (result != syndrome::none) {
-            mthca::explain_failure(queue, item, result, entry.failed(result));
+            entry.failed(result);
+            mthca::explain_failure(queue, item, result, entry);
         } else if (item.opcode == op::read || op::is_atomic(item.opcode)) {
             entry.byte_count(item.length);
         }

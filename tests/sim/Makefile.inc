@@ -4,9 +4,9 @@ sim_test_sources = \
 	tests/sim/datagram_test.cpp \
 	tests/sim/fabric_test.cpp \
 	tests/sim/hand_ring.h \
+	tests/sim/infinihost.h \
 	tests/sim/infinihost_rules_test.cpp \
 	tests/sim/infinihost_test.cpp \
-	tests/sim/infinihost.h \
 	tests/sim/jitter_test.cpp \
 	tests/sim/kernel_test.cpp \
 	tests/sim/operations_test.cpp \

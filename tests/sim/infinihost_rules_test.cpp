@@ -10,8 +10,8 @@ namespace {
 
 // libmthca has no direct verbs. It keeps a pointer right behind each public structure: to the
 // doorbell page for a context, to the buffer for a queue, and to the vector for an address handle.
-uint32_t* words_behind(const auto* object) {
-    return *reinterpret_cast<uint32_t* const*>(object + 1);
+uint32_t*& words_behind(auto* object) {
+    return *reinterpret_cast<uint32_t**>(object + 1);
 }
 
 enum doorbell : uint8_t { send_doorbell = 0x10, receive_doorbell = 0x18, cq_doorbell = 0x20 };
@@ -29,11 +29,6 @@ constexpr uint32_t send_opcode = 0x0a, header_only = 1, announced = 0x80;
 
 uint32_t* send_wqe(ibv_qp* qp, uint32_t slot) {
     return words_behind(qp) + (send_start + slot * send_stride) / 4;
-}
-
-void link_to_empty_send(ibv_qp* qp, uint32_t slot) {
-    send_wqe(qp, slot - 1)[0] = htobe32((send_start + slot * send_stride) | send_opcode);
-    send_wqe(qp, slot - 1)[1] = htobe32(announced | header_only);
 }
 
 class infinihost_rules : public either_infinihost {};
@@ -211,13 +206,17 @@ TEST_F(arbel, a_cq_is_armed_by_its_record_too_and_receives_have_no_doorbell) {
 }
 
 // This waits in real time, so it runs on an adapter that is not held.
-class trapped_tavor : public tavor {};
+class trapped_infinihost : public either_infinihost {};
+INSTANTIATE_TEST_SUITE_P(, trapped_infinihost, infinihost_models, model_name);
 
-TEST_F(trapped_tavor, a_linked_wqe_must_be_rung) {
+TEST_P(trapped_infinihost, a_posted_wqe_must_be_rung) {
     const pair qps = connected();
     write(a.sge(0, 8)).at(b).post(qps.near);
     const growth violations("violations");
-    link_to_empty_send(qps.near, 1);
+    alignas(uint64_t) uint32_t elsewhere[16];
+    uint32_t* doorbell_page = std::exchange(words_behind(a.ctx), elsewhere);
+    write(a.sge(0, 8)).at(b).post(qps.near);
+    words_behind(a.ctx) = doorbell_page;
     for (int waited = 0; waited < 3000 && violations() == 0; ++waited) {
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }

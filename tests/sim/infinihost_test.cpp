@@ -209,7 +209,8 @@ TEST_P(infinihost, long_lists_take_the_doorbells_of_their_model) {
     EXPECT_EQ(std::tuple(wqes(), cqes(), reads()), std::tuple(600, 2 * 600, 3 * 600));
 }
 
-TEST_P(infinihost, the_counts_of_wqes_may_pass_sixteen_bits) {
+// This takes seconds, so test_infinihost.py runs it in CI only.
+TEST_P(infinihost, DISABLED_the_counts_of_wqes_may_pass_sixteen_bits) {
     const pair qps = connected_with({250, 250, 1, 1, 0});
     for (uint64_t first = 0; first < 66000; first += 250) {
         post_receives(qps.far, ibv_post_recv, counting(first, 250));

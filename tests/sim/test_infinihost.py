@@ -4,8 +4,10 @@
 test_verbs.py runs the GoogleTest cases of these models, with the others.
 """
 
+import re
+
 import pytest
-from harness import run, run_sim, sim_settings
+from harness import BUILD, pyverbs, run, run_sim, sim_settings
 from harness.jobs import STOCK_RC, STOCK_UD, run_checks
 from harness.perftest import run_pair
 from harness.process import MLX4SIM
@@ -15,8 +17,8 @@ ci, full = pytest.mark.ci, pytest.mark.full
 both_models = pytest.mark.parametrize("model", ["tavor", "arbel"])
 
 # Left alone, Open MPI takes UCX only for newer cards.
-OVER_UCX = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any",
-            "OMPI_MCA_opal_common_ucx_tls": "any", "OMPI_MCA_opal_common_ucx_devices": "any"}
+OVER_UCX = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_opal_common_ucx_tls": "any",
+            "OMPI_MCA_opal_common_ucx_devices": "any"}
 JITTER = ["--jitter", "1"]
 
 
@@ -61,8 +63,23 @@ def test_perftest(model, command, counter, sim):
     assert result.total[counter] >= 50
 
 
+@ci
+@both_models
+def test_pyverbs(tmp_path, model):
+    result = run_sim(pyverbs.command(tmp_path), sim=["--set", f"model={model}"], timeout=300)
+    # About half need what the card lacks, and a few draw such features at random.
+    assert len(re.findall(r"\bok$", result.stderr, re.MULTILINE)) >= 40, str(result)
+
+
+@ci
+def test_the_counts_of_wqes_may_pass_sixteen_bits():
+    result = run_sim([BUILD / "tests/sim/sim_test", "--gtest_also_run_disabled_tests",
+                      "--gtest_filter=infinihost.DISABLED_the_counts_*"], sim=["--stepped"])
+    assert result.total["rc_wqes"] > 2 * 65536
+
+
 def run_on_stock(transport, program, sim, **options):
-    result = run_checks(transport, program, module=False, env=OVER_UCX, sim=sim, **options)
+    result = run_checks(transport, *program.split(), module=False, env=OVER_UCX, sim=sim, **options)
     assert min(counts(result, transport.counter)) > 0
     return result
 
@@ -72,15 +89,16 @@ def run_on_stock(transport, program, sim, **options):
     (STOCK_RC, []),
     pytest.param(STOCK_UD, [], marks=ci),
     pytest.param(STOCK_RC, [*JITTER, "--set", "node1.model=cx3"], marks=ci),
-    pytest.param(STOCK_UD, [*JITTER, "--set", "node1.model=cx3"], marks=full),
-], ids=str)
+    # Stock sizes its datagrams by its own port, so the ConnectX-3 needs the smaller MTU too.
+    pytest.param(STOCK_UD, [*JITTER, *sim_settings("node1.model=cx3 mtu=2048")], marks=full),
+], ids=["rc", "ud", "rc-beside-cx3", "ud-beside-cx3"])
 def test_stock_ucx(model, transport, sim):
     result = run_on_stock(transport, "mpi_p2p", ["--set", f"model={model}", *sim], ranks=2)
     assert counts(result, "blueflame_posts")[0] == 0
 
 
 @full
-@pytest.mark.parametrize("program", ["mpi_collectives", "mpi_one_sided"])
+@pytest.mark.parametrize("program", ["mpi_collectives", "mpi_one_sided create allocate dynamic"])
 def test_stock_ucx_on_three_kinds_of_card(program):
     run_on_stock(STOCK_RC, program, [*JITTER, *sim_settings("node0.model=tavor node1.model=arbel")])
 
@@ -110,8 +128,10 @@ def test_a_job_with_the_plug_in_runs_over_stock_between_infinihost_and_connectx(
 
 
 def test_doorbells_that_cannot_be_trapped_are_an_error():
-    result = run_sim(["ucx_info", "-d"], sim=["--set", "model=tavor"],
-                     env={"UCX_MEM_MMAP_HOOK_MODE": "reloc"}, check=False)
+    # UCX diverts mmap once it has opened the first adapter. Its hooks on malloc would hang.
+    result = run_sim(["ucx_info", "-d"], sim=sim_settings("model=tavor adapters=2"), env={
+        "UCX_MEM_MMAP_HOOK_MODE": "reloc", "UCX_MEM_MALLOC_HOOKS": "n", "UCX_MEM_MALLOC_RELOC": "n"})
+    assert "failed to open memory domain mthca" in result.stdout
     assert "an InfiniHost needs its doorbells trapped" in result.stderr
 
 
