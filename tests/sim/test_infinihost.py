@@ -130,7 +130,8 @@ def test_a_job_with_the_plug_in_runs_over_stock_between_infinihost_and_connectx(
 def test_doorbells_that_cannot_be_trapped_are_an_error():
     # UCX diverts mmap once it has opened the first adapter. Its hooks on malloc would hang.
     result = run_sim(["ucx_info", "-d"], sim=sim_settings("model=tavor adapters=2"), env={
-        "UCX_MEM_MMAP_HOOK_MODE": "reloc", "UCX_MEM_MALLOC_HOOKS": "n", "UCX_MEM_MALLOC_RELOC": "n"})
+        "UCX_MEM_MMAP_HOOK_MODE": "reloc", "UCX_MEM_MALLOC_HOOKS": "n",
+        "UCX_MEM_MALLOC_RELOC": "n"})
     assert "failed to open memory domain mthca" in result.stdout
     assert "an InfiniHost needs its doorbells trapped" in result.stderr
 
