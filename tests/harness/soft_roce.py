@@ -27,9 +27,9 @@ JOB_ENVIRONMENT: dict[str, object] = {
     "OMPI_MCA_opal_common_ucx_tls": "any",
     "OMPI_MCA_opal_common_ucx_devices": "any",
     "OMPI_MCA_btl": "self",
-    # Stock's UD does not work on Soft-RoCE while it checks the destination GID of each datagram.
-    "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
 }
+# Stock's UD does not work on Soft-RoCE while it checks the destination GID of each datagram.
+FOR_STOCK_UD = {"UCX_UD_VERBS_ETH_DGID_CHECK": "n"}
 
 # The kernel says the third when UCP asks for huge pages without privileges.
 _ROUTINE_LINES = re.compile("mlx4sim: (unpacking|the link sent|kernel: .*for SHM_HUGETLB).*\n")
@@ -58,7 +58,8 @@ def run_job_on_soft_roce(tls: str, program: Command, *, ranks: int = 2, launcher
     """Runs a job over the transports `tls`. It must print no warning, and must use the link."""
     result = run_on_soft_roce(
         [DEBIAN.tool(launcher), *MPIRUN_OPTIONS, "-n", ranks, *ON_ALTERNATE_DEVICES, *program],
-        env={**JOB_ENVIRONMENT, "UCX_TLS": tls, **(env or {})}, **options)
+        env={**JOB_ENVIRONMENT, **(FOR_STOCK_UD if "ud_verbs" in tls else {}), "UCX_TLS": tls,
+             **(env or {})}, **options)
     assert_quiet(result)
     assert_crossed_link(result)
     return result

@@ -6,6 +6,7 @@
 #include "uct_mlx4/component.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <utility>
@@ -16,7 +17,8 @@ namespace {
 tools::node open_node(const std::string& transport, int number) {
     our_component();
     mlx4sim_set_node(number);
-    return {transport, "mlx4_0:1"};
+    const bool is_infinihost = access("/sys/class/infiniband/mthca0", F_OK) == 0;
+    return {transport, is_infinihost ? "mthca0:1" : "mlx4_0:1"};
 }
 
 tools::node with_transport(tools::node home, const std::string& transport) {

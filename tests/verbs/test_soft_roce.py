@@ -6,7 +6,8 @@ import json
 import pytest
 from harness import traffic
 from harness.jobs import RC, UD, assert_quiet
-from harness.soft_roce import ADDRESSES, assert_crossed_link, run_job_on_soft_roce, run_on_soft_roce
+from harness.soft_roce import (ADDRESSES, FOR_STOCK_UD, assert_crossed_link, run_job_on_soft_roce,
+                               run_on_soft_roce)
 from harness.stack import DEBIAN
 
 ci, full = pytest.mark.ci, pytest.mark.full
@@ -85,8 +86,7 @@ def test_clients_and_a_server_meet_through_rdmacm_and_then_use_our_transport(tmp
     result = run_on_soft_roce(
         ["sh", "-ec", script, DEBIAN.compile("tests/verbs/ucp_client_server.cpp")], faults=faults,
         cpus=2, env={**VERBS, **QUICK_RESENDS, "UCX_SOCKADDR_TLS_PRIORITY": "rdmacm",
-                     "UCX_TLS": "rc", "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
-                     "UCX_MLX4_REPORT": tmp_path})
+                     **FOR_STOCK_UD, "UCX_TLS": "rc", "UCX_MLX4_REPORT": tmp_path})
     assert_quiet(result)
     assert result.stdout.count("all checks passed") == 3, str(result)
     assert_crossed_link(result)
