@@ -5,6 +5,8 @@
 #include "sim/card/completion.h"
 #include "sim/card/mthca/link.h"
 
+#include <optional>
+
 namespace mlx4sim::mthca {
 
 // What the header of the previous WQE says about this one.
