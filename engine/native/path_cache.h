@@ -18,6 +18,8 @@ public:
 
     enum class use { once, lasting };
 
+    // Takes now what later calls of resolve() might be refused. Here they need nothing.
+    void prepare(const ibv_ah_attr& /*to_own_port*/) noexcept {}
     // Throws, with ENOTSUP if this libmlx4 does not let us address any datagram.
     datagram_address resolve(const ibv_ah_attr& path, uint32_t qpn, uint32_t qkey, use how);
     // After a time-out: the remote port may have another MAC address by now.

@@ -37,6 +37,9 @@ public:
 
     enum class use { once, lasting };
 
+    // Tavor keeps its handles in registered pages, 128 to a page. The first page is taken here, so
+    // that a later shortage of registrations does not cut a small job off from its peers. Throws.
+    void prepare(const ibv_ah_attr& to_own_port) { handle_for(to_own_port); }
     // Throws.
     datagram_address resolve(const ibv_ah_attr& path, uint32_t qpn, uint32_t qkey, use how);
     // After a time-out: the remote port may have another MAC address by now.

@@ -30,7 +30,9 @@ link_manager::link_manager(const channel_parts& parts, link_sender& sender,
       // Even the longest pause leaves many tries before the peer is given up.
       pauses_{options.resend_timeout, std::min<duration>(options.peer_timeout / 16, 1s),
               options.backoff},
-      last_sweep_(protocol_now()), ticker_(iface, std::move(on_tick)) {}
+      last_sweep_(protocol_now()), ticker_(iface, std::move(on_tick)) {
+    paths_->prepare(iface.local_port().datagram_path_to(address_.port));
+}
 
 engine::datagram_address link_manager::destination_of(const channel_address& peer,
                                                       path_cache::use how) const {

@@ -50,7 +50,7 @@ def test_without_a_port_it_blames_neither_the_plug_in_nor_open_mpi(settings):
 
 @pytest.mark.parametrize("settings, start, phrases", [
     ("adapters=0", "problem adapters", ["no mlx4 adapter", "mlx4_ib"]),
-    ("adapters=0 infinihost=on", "note mthca0", ["InfiniHost", "not supported"]),
+    ("adapters=0 infinihost=on", "note mthca0", ["InfiniHost", "UCX_MLX4_ENGINE=verbs"]),
     ("port1=down", "problem adapters", ["no port is active", "subnet manager"]),
     ("memlock=65536", "problem memory", ["64 KiB", "ulimit -l unlimited"]),
     ("memlock=4294967296", "warning memory", ["ulimit -l unlimited"]),

@@ -85,7 +85,8 @@ std::vector<std::string> check_adapters(report& found, bool may_pin) {
             found.examine(adapter.name, [&] { check_adapter(found, adapter, may_pin, ports); });
         } else {
             found.add(level::note, adapter.name,
-                      driver == "ib_mthca" ? "is an InfiniHost card, which is not supported"
+                      driver == "ib_mthca" ? "is an InfiniHost card, which is left to stock UCX "
+                                             "unless UCX_MLX4_ENGINE=verbs is set"
                                            : "is not an mlx4 adapter, and is left to stock UCX");
         }
     }
