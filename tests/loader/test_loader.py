@@ -30,7 +30,7 @@ def exported(library):
 
 
 def test_manual_lists_each_function_that_the_loader_exports():
-    manual = (SOURCE / "docs/installing.md").read_text().split("### Interposed functions")[1]
+    manual = (SOURCE / "docs/dev/loader.md").read_text().split("## Interposed functions")[1]
     assert exported(LOADER) == set(re.findall(r"^\| `(\w+)` \|", manual.split("\n#")[0], re.M))
 
 

@@ -77,7 +77,7 @@ void check_messages(report& found, settings_map& settings) {
     }
 }
 
-// These faults show over stock transports too: see docs/installing.md.
+// These faults show over stock transports too: see docs/open-mpi.md.
 void check_windows(report& found, settings_map& settings) {
     const std::string& version = settings["version"];
     const bool is_version_4 = version.starts_with("4.");
@@ -102,7 +102,7 @@ void check_windows(report& found, settings_map& settings) {
         found.add(level::note, "Open MPI",
                   "osc is " + settings["osc"] +
                       ", which the module leaves as it is, so MPI windows between nodes may fail",
-                  "a job that needs them asks with --mca osc ucx; installing.md lists its faults");
+                  "a job that needs them asks with --mca osc ucx; open-mpi.md lists its faults");
     }
 }
 
