@@ -38,7 +38,7 @@ ANY_CPU = {"UCX_BCOPY_BW": "5800MBs", "UCX_BUILTIN_MEMCPY_MIN": "inf",
 OVER_OPENIB = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "openib,self", "OMPI_MCA_osc": "rdma",
                "OMPI_MCA_btl_openib_allow_ib": "1",
                # By default it gives up on a connection after 12 s, which Valgrind may well take.
-               "OMPI_MCA_btl_openib_connect_udcm_max_retry": 2 * TIMEOUT}
+               "OMPI_MCA_btl_openib_connect_udcm_max_retry": str(2 * TIMEOUT)}
 OVER_UCX = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_btl": "self", "OMPI_MCA_osc": "ucx",
             "UCX_TLS": "^sm,tcp", "UCX_UD_TIMEOUT": f"{TIMEOUT}s"}
 # Stock's UD reads the CPU's clock, by which a round takes so long that it would resend. Ours would
