@@ -182,7 +182,7 @@ def measure_jobs(jobs: list[grid.Job]) -> scorecard.Scores:
 
 def record_tables(tables: dict[str, str]) -> None:
     """Each replaces what stands between the marks of its name in the manual."""
-    for page in (DOCS / "performance.md", DOCS / "dev/method.md"):
+    for page in (DOCS / "performance.md", DOCS / "other-adapters.md", DOCS / "dev/method.md"):
         page.write_text(re.sub(r"(?s)(<!-- ([\w ]+) -->\n)(.*?)(<!-- end -->)",
                                lambda found: found[1] + tables.get(found[2], found[3]) + found[4],
                                page.read_text()))

@@ -54,11 +54,11 @@ public:
         if (op::is_send(asked_.opcode)) {
             return send();
         }
+        if ((to_.attr.access & right_needed()) == 0) {
+            return refuse(reply::invalid_request); // only a key's rights make an access error
+        }
         if (op::is_write(asked_.opcode)) {
             return write(item);
-        }
-        if (to_.attr.responder_depth == 0) {
-            return refuse(reply::access_error);
         }
         if (from_.sq.open_reads >= to_.attr.responder_depth) {
             return refuse(reply::invalid_request);
@@ -71,7 +71,7 @@ public:
         if (lacks_srq()) {
             return refuse(reply::invalid_request);
         }
-        if (!map(IBV_ACCESS_REMOTE_READ, remote)) {
+        if (!map(remote)) {
             return refuse(reply::access_error);
         }
         count_copy(remote);
@@ -86,9 +86,15 @@ private:
         return {to_, to_.type == IBV_QPT_XRC_RECV && source_ != nullptr ? source_->pdn : to_.pdn};
     }
 
-    bool map(uint32_t access, scatter_list& remote) const {
-        return (to_.attr.access & access) != 0 &&
-               map_remote(who(), asked_.rkey, asked_.remote_address, asked_.length, access, remote);
+    uint32_t right_needed() const {
+        return op::is_write(asked_.opcode) ? IBV_ACCESS_REMOTE_WRITE
+               : asked_.opcode == op::read ? IBV_ACCESS_REMOTE_READ
+                                           : IBV_ACCESS_REMOTE_ATOMIC;
+    }
+
+    bool map(scatter_list& remote) const {
+        return map_remote(who(), asked_.rkey, asked_.remote_address, asked_.length, right_needed(),
+                          remote);
     }
 
     // The responder reads `remote`, and the requester writes the answer to its own list.
@@ -155,7 +161,7 @@ private:
 
     reply write(work& item) {
         scatter_list remote;
-        if (!map(IBV_ACCESS_REMOTE_WRITE, remote)) {
+        if (!map(remote)) {
             return refuse(reply::access_error);
         }
         if (asked_.opcode == op::write) {
@@ -194,7 +200,7 @@ private:
             (op::is_masked(asked_.opcode) && !to_.card->host->set.traits().masked_atomics)) {
             return refuse(reply::invalid_request);
         }
-        if (!map(IBV_ACCESS_REMOTE_ATOMIC, remote)) {
+        if (!map(remote)) {
             return refuse(reply::access_error);
         }
         close_atomic(*to_.card);

@@ -138,9 +138,20 @@ TEST_F(protocol, a_bad_key_range_right_or_pd_is_a_remote_access_error) {
         EXPECT_EQ(b.async_events(), events{IBV_EVENT_QP_ACCESS_ERR});
         EXPECT_EQ(state_of(qps.far), IBV_QPS_ERR);
     }
-    EXPECT_EQ(outcome_of_write(connected({}, {.access = IBV_ACCESS_REMOTE_READ})),
-              IBV_WC_REM_ACCESS_ERR);
     EXPECT_EQ(b.word() | b.word(memory_size - 8), 0U);
+}
+
+TEST_F(protocol, an_operation_that_the_qp_does_not_allow_is_an_invalid_request) {
+    const auto without = [this](unsigned right) {
+        return connected({}, {.access = all_rights & ~right});
+    };
+    EXPECT_EQ(outcome_of_write(without(IBV_ACCESS_REMOTE_WRITE)), IBV_WC_REM_INV_REQ_ERR);
+    EXPECT_EQ(b.async_events(), events{IBV_EVENT_QP_REQ_ERR});
+    EXPECT_EQ(outcome(read(a.sge(0, 8)).at(b), without(IBV_ACCESS_REMOTE_READ)),
+              IBV_WC_REM_INV_REQ_ERR);
+    EXPECT_EQ(outcome(fetch_add(a.sge(0, 8)).at(b), without(IBV_ACCESS_REMOTE_ATOMIC)),
+              IBV_WC_REM_INV_REQ_ERR);
+    EXPECT_EQ(b.word(), 0U);
 }
 
 TEST_F(protocol, a_bad_local_key_fails_the_sender_alone) {

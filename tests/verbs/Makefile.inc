@@ -11,6 +11,10 @@ verbs_model_test_unit.cpp: Makefile
 verbs_uct_test_unit.$(OBJEXT) verbs_model_test_unit.$(OBJEXT): \
 	override CXXFLAGS += -O0 -g1 $(checked_cppflags) $(verbs_cppflags)
 
+check_PROGRAMS += tests/verbs/rules
+tests_verbs_rules_SOURCES = tests/verbs/rules.cpp
+tests_verbs_rules_LDADD = $(PLAIN_VERBS_LIBS)
+
 check_PROGRAMS += tests/verbs/uct_test tests/verbs/model_test
 nodist_tests_verbs_uct_test_SOURCES = verbs_uct_test_unit.cpp
 tests_verbs_uct_test_LDFLAGS = $(tests_uct_uct_test_LDFLAGS)
