@@ -32,12 +32,25 @@ inline constexpr size_t wait_reasons = static_cast<size_t>(wait_reason::order) +
 struct iface_counters {
     counter& waits_for(wait_reason what) noexcept { return waits[static_cast<size_t>(what)]; }
 
+    // Counts a port event or a failed endpoint, and tells the report, if there is one. Either may
+    // come while the process is idle, and a failure may end it.
+    void add_trouble(counter& which) noexcept {
+        which.add();
+        if (const auto tell = on_trouble.load()) {
+            tell(&which == &endpoint_failures && which.get() == 1);
+        }
+    }
+    std::atomic<void (*)(bool is_first_failure) noexcept> on_trouble{nullptr};
+
     std::array<counter, wait_reasons> waits;
     counter qps_created;
     counter refused_registrations; // of the interface's own buffers
     counter endpoint_failures;
     counter port_events;         // its port went down or up, or got a new LID, P_Key or manager
     counter packets_resent;      // on the UD channel
+    counter packets_lost;        // never came to that channel, although it had room
+    counter duplicate_packets;   // came to it again
+    counter receive_overflows;   // it refused a packet, or may have had no buffer posted
     counter requests_replayed;   // on a new XRC QP
     counter refused_srq_growths; // an SRQ was nearly empty, and could get no more buffers
     counter rings_offered;

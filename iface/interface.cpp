@@ -183,7 +183,7 @@ bool interface::would_go_unnoticed(ucs_status_t status, const std::string& diagn
 
 void interface::report_failure(uct_ep_h ep, ucs_status_t status, const peer_name& peer,
                                const char* why, watched_by watcher) noexcept {
-    counters_.endpoint_failures.add();
+    counters_.add_trouble(counters_.endpoint_failures);
     const peer_name lost = peer; // which may be a part of the endpoint
     const ucs_status_t handled = handle_ep_error(ep, status);
     ucs_log_level_t level = handled == UCS_OK || watcher == watched_by::transport

@@ -152,7 +152,9 @@ private:
         explicit device_listener(interface& iface) noexcept : owner(iface) {}
         void on_device_event() noexcept override { owner.attention_.raise(); }
         void on_port_event(uint8_t port) noexcept override {
-            owner.counters_.port_events.add(port == owner.port_.number() ? 1 : 0);
+            if (port == owner.port_.number()) {
+                owner.counters_.add_trouble(owner.counters_.port_events);
+            }
         }
 
         interface& owner;

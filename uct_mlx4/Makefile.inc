@@ -12,8 +12,12 @@ component_sources = \
 	uct_mlx4/report/figures.h \
 	uct_mlx4/report/observer.cpp \
 	uct_mlx4/report/observer.h \
+	uct_mlx4/report/output.cpp \
+	uct_mlx4/report/output.h \
 	uct_mlx4/report/process_report.cpp \
 	uct_mlx4/report/process_report.h \
+	uct_mlx4/report/refresher.cpp \
+	uct_mlx4/report/refresher.h \
 	uct_mlx4/setting_types.cpp \
 	uct_mlx4/setting_types.h \
 	uct_mlx4/settings.cpp \

@@ -166,6 +166,7 @@ private:
     poll_schedule schedule_;
     unsigned full_poll_; // so many packets in one poll are a burst, however large max_poll is
     unsigned burst_ = 0; // packets in the latest run of polls that were all full
+    unsigned room_for_burst_ = 0; // the buffers that were posted as that run began
     bool is_polled_ = false;
     datagram_queue queue_;
     packet_store packets_;

@@ -7,7 +7,6 @@
 namespace mlx4 {
 namespace {
 
-constexpr unsigned idle_buffers = 16;
 constexpr unsigned signal_period = 64; // as stock's
 
 } // namespace

@@ -12,6 +12,7 @@ namespace mlx4 {
 class datagram_queue {
 public:
     static constexpr unsigned max_inline = engine::max_inline_datagram;
+    static constexpr unsigned idle_buffers = 16; // posted before there is any peer
     // What a receive buffer holds before a packet's payload.
     static constexpr unsigned prefix = engine::grh_bytes + sizeof(packet_header);
 
@@ -90,6 +91,7 @@ public:
     }
     MLX4_INLINE void repost(const buffer& received) noexcept { receives_.post(received); }
 
+    unsigned posted() const noexcept { return receives_.posted(); }
     // Whether a received buffer can be kept, and enough be left to hear acknowledgements.
     bool can_spare_a_buffer() noexcept { return is_well_stocked() || buffers_.ensure_free(); }
     MLX4_INLINE bool is_well_stocked() const noexcept {

@@ -3,6 +3,12 @@
 #include "iface/channel/link_receiver.h"
 
 namespace mlx4 {
+namespace {
+
+// A sender repeats a dropped packet within a second, however far its timer has backed off.
+constexpr std::chrono::seconds overflow_aftermath(2);
+
+} // namespace
 
 disposition link_receiver::receive(std::byte* payload, unsigned bytes) noexcept {
     if (bytes < datagram_queue::prefix) {
@@ -55,6 +61,11 @@ disposition link_receiver::receive_numbered(traffic& flow, uint32_t sequence,
         return disposition::kept;
     }
     if (place != arrival::in_order) {
+        if (place == arrival::early) {
+            note_overflow();
+        } else if (precedes(sequence, flow.received.expected())) {
+            iface.counters().duplicate_packets.add();
+        }
         sender_.acknowledge_soon(flow); // the last acknowledgement may be lost
         return disposition::done;
     }
@@ -78,13 +89,21 @@ void link_receiver::refuse(traffic& flow) noexcept {
     ucs_trace("%s: link %u: no room for packet %u", iface.name(), flow.owner.own_token().index(),
               flow.received.expected());
     has_refused_ = true;
+    note_overflow();
     sender_.acknowledge_soon(flow); // it acknowledges nothing new, but shows that we are alive
+}
+
+void link_receiver::note_overflow() noexcept {
+    iface.counters().receive_overflows.add();
+    overflow_explains_gaps_until_ = protocol_now() + overflow_aftermath;
 }
 
 void link_receiver::resume() noexcept {
     if (!std::exchange(has_refused_, false)) {
         return;
     }
+    // What the senders have in flight now follows packets that were refused.
+    overflow_explains_gaps_until_ = protocol_now() + overflow_aftermath;
     links.busy().for_each([&](traffic& flow) {
         if (flow.received.resume()) {
             sender_.send_header(flow.owner, packet_kind::resume);
@@ -137,6 +156,13 @@ void link_receiver::store(traffic& flow, uint32_t sequence, const message& item)
     buffer.sequence = sequence;
     buffer.length = item.length;
     buffer.kind = item.kind;
+    // So short a queue can run empty without the burst by which the channel would notice it.
+    if (queue.posted() < datagram_queue::idle_buffers) {
+        note_overflow();
+    }
+    if (!flow.received.has_gap() && protocol_now() >= overflow_explains_gaps_until_) {
+        iface.counters().packets_lost.add(); // at least this one: the first of a new gap
+    }
     if (flow.received.store(buffer)) {
         sender_.send_header(flow.owner, packet_kind::gap, sequence);
     }

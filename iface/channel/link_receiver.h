@@ -22,6 +22,8 @@ public:
     void refuse(traffic& flow) noexcept;
     // Invites the senders whose packets were refused to try again.
     void resume() noexcept;
+    // Packets may have been dropped here for want of room, so the next gaps prove no loss.
+    void note_overflow() noexcept;
 
 private:
     disposition receive_numbered(traffic& flow, uint32_t sequence, const message& item) noexcept;
@@ -32,6 +34,7 @@ private:
     link_sender& sender_;
     link_manager& manager_;
     unsigned max_message_;
+    duration overflow_explains_gaps_until_{0};
     bool has_refused_ = false; // on some link, since the last resume()
     bool has_warned_of_version_ = false;
 };

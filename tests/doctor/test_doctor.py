@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from harness import run, run_sim, sim_settings
@@ -184,6 +185,13 @@ def test_brief_is_one_line_and_strict_fails_on_a_warning(settings, line, statuse
         result = DEBIAN.run([DOCTOR, "--brief", *options], sim=sim_settings(settings), check=False,
                             env={"SLURMD_NODENAME": "n7"})
         assert re.fullmatch(line + "\n", result.stdout) and result.returncode == status
+
+
+def test_strict_passes_on_a_healthy_node_with_debians_open_mpi():
+    assert "osc = ^ucx" in Path("/etc/openmpi/openmpi-mca-params.conf").read_text()
+    result = DEBIAN.run([DOCTOR, "--brief", "--strict"], sim=sim_settings("port2=eth"),
+                        env={"PATH": "/usr/bin:/bin"})
+    assert result.stdout.endswith(": ok\n")
 
 
 def test_json_names_the_host():

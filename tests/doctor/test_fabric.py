@@ -7,6 +7,7 @@ import re
 import pytest
 from harness import run, sim_settings
 from harness.doctor import DOCTOR, assert_found, complaints, findings
+from harness.process import VERSION
 from harness.stack import DEBIAN, NEWEST, conda_stack
 
 # Starts the ranks as srun would, but for those in $ABSENT; `before N` prepares rank N.
@@ -40,7 +41,8 @@ def accused(lines):
     return {line.split()[1].rstrip(":") for line in complaints(lines)}
 
 
-@pytest.mark.parametrize("settings, rails", [("", 1), ("port2=eth model=cx3-pro ud_dup=0.1", 2)])
+@pytest.mark.parametrize("settings, rails", [("node1.symbol_errors=3", 1),
+                                             ("port2=eth model=cx3-pro ud_dup=0.1", 2)])
 def test_sound_fabric_has_no_complaint_and_nothing_is_left_behind(tmp_path, settings, rails):
     result = launch(tmp_path, 4, settings)
     lines = findings(result)
@@ -95,7 +97,7 @@ def test_one_fault_of_each_kind_is_found_among_32_nodes(tmp_path):
     result = launch(tmp_path, 32, SETTINGS, absent="29", wait=10,
                     before=f"{on(2, 'mlx4sim inject cut')}; {on(31, other_ucx)}")
     lines = findings(result)
-    planted = {**PLANTED, "n31": ("warning", f"has version 0.1.0 on UCX {NEWEST}")}
+    planted = {**PLANTED, "n31": ("warning", f"has version {VERSION} on UCX {NEWEST}")}
     assert accused(lines) == set(planted), lines
     for topic, (level, text) in planted.items():
         assert_found(lines, f"{level} {topic}:", text)
@@ -110,10 +112,11 @@ def test_one_fault_of_each_kind_is_found_among_32_nodes(tmp_path):
     ("node1.ud_loss=0.05", ":", "warning n1", "is lossy"),
     ("node1.pkeys=0x8005", ":", "problem n1", "different partitions"),
     ("node1.bad_byte=2000", ":", "problem n1", "messages were damaged"),
+    ("node1.symbol_errors=5000", ":", "warning n1", "symbol_error 5000"),
     ("node1.port2=ib", ":", "warning n1", "has port count 2, where 3 of 4 have 1"),
     ("node1.pkeys=0x7fff", ":", "warning n1", "has membership limited"),
     ("", on(1, "LD_PRELOAD=${LD_PRELOAD#*:}"), "problem n1", "is not loaded into UCX"),
-], ids=["loss", "partition", "damage", "ports", "membership", "no_plug_in"])
+], ids=["loss", "partition", "damage", "symbol_errors", "ports", "membership", "no_plug_in"])
 def test_fault_on_one_node_is_laid_to_it_alone(tmp_path, settings, before, start, phrase):
     lines = findings(launch(tmp_path, 4, settings, before=before))
     assert_found(lines, start, phrase)

@@ -3,7 +3,7 @@
 
 import json
 
-from .process import BUILD, sim_settings
+from .process import BUILD, run, sim_settings
 from .stack import DEBIAN
 
 DOCTOR = BUILD / "uct-mlx4-doctor"
@@ -23,6 +23,15 @@ def diagnose(settings="", env=None, options=(), stack=DEBIAN, faults=()):
     script = "".join(f"mlx4sim inject {fault} && " for fault in faults) + 'exec "$@"'
     return findings(stack.run(["sh", "-c", script, "sh", DOCTOR, "--json", *options],
                               sim=sim_settings(settings), env=env, check=False))
+
+
+def summary_of(folder):
+    """What --summarize says of the reports in `folder`."""
+    return json.loads(run([DOCTOR, "--summarize", folder, "--json"]).stdout)
+
+
+def findings_in(folder):
+    return ["{topic}: {text} -> {cure}".format(**found) for found in summary_of(folder)["findings"]]
 
 
 def assert_found(lines, start, *phrases):

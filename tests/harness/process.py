@@ -4,6 +4,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -15,6 +16,8 @@ from typing import Any, Mapping, Optional, Sequence
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MLX4_BUILD_DIR", SOURCE / "build")).resolve()
 MLX4SIM = BUILD / "mlx4sim"
+
+[VERSION] = re.findall(r"AC_INIT\(\[uct-mlx4\], \[(.*)\]\)", (SOURCE / "configure.ac").read_text())
 
 DEFAULT_TIMEOUT = 120.0
 GRACE_SECONDS = 3.0

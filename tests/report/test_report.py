@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import pytest
 from harness import BUILD, Result
+from harness.doctor import findings_in
 from harness.jobs import OURS, RC, UD, XRC, assert_quiet
+from harness.process import VERSION
 from harness.stack import DEBIAN
 
 TRAFFIC = BUILD / "tests/report/traffic"
@@ -142,6 +144,27 @@ def test_packets_resent(observe):
     assert 0 < seen.adapter["near_ud_dropped"] <= resent + without_data
 
 
+@pytest.mark.parametrize("steps, env, figure, diagnosis", [
+    (["lose", "burst", "am_short"], {"UCX_UD_MLX4_MAX_WINDOW": 8}, "packets_lost", "lossy node"),
+    (["am_short", "compute"], {}, "duplicate_packets", "answered late"),
+    (["burst", "am_short"], {"UCX_UD_MLX4_RX_QUEUE_LEN": 32}, "receive_overflows", "were full"),
+], ids=["loss", "slow", "full"])
+def test_resends_are_laid_to_their_cause(observe, tmp_path, steps, env, figure, diagnosis):
+    seen = observe(UD, *steps, env=env, count=500)
+    [advice] = [line for line in findings_in(tmp_path) if "resent" in line or "lost" in line]
+    assert diagnosis in advice and ("lossy" in advice) == ("lose" in steps)
+    assert seen.figures[figure] > 0
+    assert seen.figures["packets_lost"] <= (seen.adapter["near_ud_dropped"] * ("lose" in steps))
+
+
+@pytest.mark.parametrize("queue", [8, 16, 64, 1024])
+def test_no_packet_counts_as_lost_on_a_fabric_that_loses_none(observe, queue):
+    seen = observe(UD, "burst", "am_short", "flood", "am_bcopy", count=500,
+                   env={"UCX_UD_MLX4_RX_QUEUE_LEN": queue})
+    assert seen.figures["packets_lost"] == 0
+    assert seen.adapter["far_ud_dropped"] > 0 or queue > 16, "no queue overflowed"
+
+
 @reliable
 def test_a_refused_growth_of_an_srq_is_counted_and_has_advice(observe, transport):
     env = {"UCX_IB_RX_QUEUE_LEN": 8}
@@ -200,12 +223,13 @@ def printed(transport, *steps, value="y", env=None, **options):
 
 @pytest.mark.parametrize("ending", [[], ["exit"], ["fork"]], ids=["closed", "open", "forked"])
 def test_report_is_printed_once_at_exit(ending):
-    traffic, resources, memory = printed(RC, "am_bcopy", "put_zcopy", "get_zcopy", "add", *ending,
-                                         count=10, env={"UCX_MLX4_FORK_INIT": "n"})
+    traffic, resources, memory, run = printed(RC, "am_bcopy", "put_zcopy", "get_zcopy", "add",
+                                              *ending, count=10, env={"UCX_MLX4_FORK_INIT": "n"})
     assert traffic == ("rc_mlx4/mlx4_0:1: sent 10 messages (9.8 KiB), received 10 (9.8 KiB), "
                        "10 puts (9.8 KiB), 10 gets (9.8 KiB), 10 atomics")
     assert re.fullmatch(r"rc_mlx4/mlx4_0:1: \d QPs, no waits, nothing resent", resources)
     assert re.fullmatch(r"pinned at most [\d.]+ [KM]iB", memory)
+    assert re.fullmatch(rf"traffic ran for [\d.]+ s, with uct-mlx4 {VERSION}", run)
 
 
 @pytest.mark.parametrize("value, wanted", [("YES", True), (" on\r", True), ("1", True),

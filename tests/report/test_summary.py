@@ -2,22 +2,17 @@
 """uct-mlx4-doctor --summarize, on real jobs and on reports that are made up to deserve advice."""
 
 import json
+import re
 
 import pytest
-from harness import run
-from harness.doctor import DOCTOR
-from harness.jobs import OURS, run_over
-from harness.stack import NEWEST, stack_of
+from harness import BUILD, SOURCE, run
+from harness.doctor import DOCTOR, findings_in, summary_of
+from harness.jobs import OURS, assert_quiet, run_over
+from harness.manual import documented_settings
+from harness.process import VERSION
+from harness.stack import DEBIAN, NEWEST, stack_of
 
 NAME_THE_NODE = ["sh", "-c", 'SLURMD_NODENAME=n$OMPI_COMM_WORLD_RANK exec "$0"']
-
-
-def summary_of(folder):
-    return json.loads(run([DOCTOR, "--summarize", folder, "--json"]).stdout)
-
-
-def findings_in(folder):
-    return ["{topic}: {text} -> {cure}".format(**found) for found in summary_of(folder)["findings"]]
 
 
 @pytest.mark.parametrize("transport", OURS, ids=str)
@@ -27,7 +22,9 @@ def test_mpi_job_adds_up(tmp_path, version, transport):
     result = run_over(transport, 4, [stack.compile("contrib/examples/mpi_ring.c")], stack=stack,
                       env={"UCX_MLX4_REPORT": tmp_path})
     job = summary_of(tmp_path)
-    assert job["processes"] == 4
+    assert (job["processes"], job["unfinished"]) == (4, 0)
+    assert (job["programs"], job["versions"]) == (["mpi_ring"], [VERSION])
+    assert 0 < job["seconds"] < 120
 
     def total(*names):
         return sum(lane[name] for lane in job["interfaces"] for name in names)
@@ -35,6 +32,22 @@ def test_mpi_job_adds_up(tmp_path, version, transport):
     assert 0 <= total("messages_sent") - total("messages_received") <= 12
     assert total("bytes_sent", "put_bytes", "get_bytes") == \
         pytest.approx(result.total["sent_bytes"], rel=0.1)
+
+
+def test_reports_of_version_1_open_whole():
+    """Commit 89a4de5 wrote them, for two ranks of the example mpi_ring."""
+    folder = SOURCE / "tests/report/version_1"
+    reports = [json.loads(file.read_text()) for file in folder.iterdir()]
+    job = summary_of(folder)
+    assert (job["processes"], job["hosts"], job["unfinished"], job["findings"]) == (2, 2, 0, [])
+    assert job["peak_pinned_bytes"] == reports[0]["peak_pinned_bytes"]
+    for summed, *lanes in zip(job["interfaces"], *(report["interfaces"] for report in reports)):
+        for name, value in lanes[0].items():
+            assert summed[name] == (value if isinstance(value, str) else value + lanes[1][name])
+    assert run([DOCTOR, "--summarize", folder]).stdout.splitlines()[:2] == [
+        "2 processes on 2 hosts; each pinned at most 8.9 MiB",
+        "rc_mlx4/mlx4_0:1: sent 443 messages (1.7 MiB), received 443 (1.7 MiB, 36% by eager ring), "
+        "80 gets (25.0 MiB)"]
 
 
 def write_reports(folder, hosts=200, odd=None, everywhere=None, transport="rc_mlx4"):
@@ -56,7 +69,15 @@ def test_even_job_has_nothing_to_say(tmp_path):
         "", "No host stands out, and nothing calls for advice."]
 
 
+def test_programs_duration_and_versions_are_named(tmp_path):
+    write_reports(tmp_path, hosts=3, everywhere={"program": "a", "version": "0.2.0", "seconds": 7},
+                  odd={1: {"program": "b", "version": "0.3.0", "seconds": 61.5}})
+    assert run([DOCTOR, "--summarize", tmp_path]).stdout.splitlines()[1] == \
+        "a and b ran for 61.5 s, with uct-mlx4 0.2.0 and 0.3.0"
+
+
 @pytest.mark.parametrize("figure, count, text", [
+    ("packets_lost", 30, "packets lost for each process: n77 (30)"),
     ("packets_resent", 90, "packets resent for each process: n77 (90); the median host has 0"),
     ("port_events", 2, "port events for each process: n77 (2)"),
     ("endpoint_failures", 1, "failed connections for each process: n77 (1)"),
@@ -72,12 +93,14 @@ def test_outlier_is_named(tmp_path, figure, count, text):
 
 @pytest.mark.parametrize("transport, figure, cure", [
     ("rc_mlx4", "waits_for_credits", "UCX_RC_MLX4_FC_WND_SIZE"),
-    ("xrc_mlx4", "waits_for_credits", "UCX_XRC_MLX4_RX_SMALL_QUEUE_LEN"),
+    ("xrc_mlx4", "waits_for_credits", "UCX_RC_MLX4_MAX_NUM_EPS=inf"),
     ("ud_mlx4", "waits_for_credits", "UCX_UD_MLX4_MAX_WINDOW"),
     ("ud_mlx4", "waits_for_send_queue", "UCX_UD_MLX4_TX_QUEUE_LEN"),
     ("rc_mlx4", "waits_for_completion_queue", "UCX_RC_MLX4_TX_CQ_LEN"),
     ("rc_mlx4", "waits_for_buffers", "UCX_RC_MLX4_TX_MAX_BUFS"),
     ("xrc_mlx4", "refused_srq_growths", "UCX_XRC_MLX4_RX_QUEUE_LEN"),
+    ("rc_mlx4", "refused_srq_growths", "UCX_RC_MLX4_RX_QUEUE_LEN"),
+    ("ud_mlx4", "packets_lost", "--fabric"),
     ("ud_mlx4", "packets_resent", "--fabric"),
     ("rc_mlx4", "port_events", "cable"),
     ("rc_mlx4", "endpoint_failures", "UCX_LOG_LEVEL=diag"),
@@ -86,6 +109,21 @@ def test_advice_fits_the_figure(tmp_path, transport, figure, cure):
     write_reports(tmp_path, hosts=4, everywhere={figure: 400}, transport=transport)
     [advice] = findings_in(tmp_path)
     assert advice.startswith("advice") and cure in advice.split(" -> ")[1]
+
+
+@pytest.mark.parametrize("cause", ["duplicate_packets", "receive_overflows"])
+@pytest.mark.parametrize("transport", OURS, ids=str)
+def test_each_advised_setting_has_a_value_that_the_transport_takes(tmp_path, transport, cause):
+    write_reports(tmp_path, hosts=1, transport=transport.name, everywhere=dict.fromkeys(
+        ["waits_for_credits", "waits_for_send_queue", "waits_for_buffers", "packets_resent", cause]
+        + ["waits_for_completion_queue", "refused_srq_growths"] * (transport.name != "ud_mlx4"),
+        400))
+    cures = " ".join(found["cure"] for found in summary_of(tmp_path)["findings"])
+    advised = dict(re.findall(r"(UCX_\w+)=(\w+)", cures))
+    assert set(re.findall(r"UCX_\w+", cures)) == advised.keys() <= documented_settings().keys()
+    assert len(advised) >= 4 and not re.search(r"ulimit -l(?! unlimited)", cures)
+    assert_quiet(DEBIAN.run([BUILD / "tests/report/traffic", transport.name, 10, "am_bcopy"],
+                            env=advised))
 
 
 @pytest.mark.parametrize("get_bytes, is_advised", [(0, True), (1 << 30, False)])

@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cstring>
 #include <functional>
+#include <iostream>
 #include <map>
 #include <thread>
 
@@ -116,6 +117,16 @@ private:
         wait_until([&] { return receiver_.received == expected_; });
     }
 
+    // Messages for a receiver that computes: only its asynchronous thread answers, and late.
+    void send_to_computing_receiver() {
+        for (int i = 0; i < 30; ++i, ++expected_) {
+            wait_until([&] { return operations_.at("am_short")() >= 0; });
+            while (!sender_.is_flushed()) {
+                sender_.progress();
+            }
+        }
+    }
+
     // The endpoint shares its XRC QP with ours, and its failure flushes what we post next.
     void fail_a_neighbour() {
         uct_ep_h neighbour = sender_.connect(receiver_, false);
@@ -160,6 +171,8 @@ private:
     const std::map<std::string, std::function<void()>> events_{
         {"burst", [this] { keeps_up_ = false; }},
         {"flood", [this] { flood(); }},
+        {"compute", [this] { send_to_computing_receiver(); }},
+        {"await_line", [] { std::cin.ignore(INT32_MAX, '\n'); }},
         {"lose", [] { mlx4sim_set("node0.ud_loss=0.1"); }},
         {"fail_a_neighbour", [this] { fail_a_neighbour(); }},
         {"outage",
@@ -190,6 +203,9 @@ private:
              }
              wait(nullptr);
          }},
+        {"abort", [] { std::abort(); }},
+        {"_exit", [] { _exit(0); }},
+        {"_exit_after_closing", [] { std::atexit([] { _exit(0); }); }},
         {"exit", [] { std::exit(0); }}};
 };
 

@@ -4,9 +4,13 @@
 
 #include "tools/doctor/report.h"
 
+#include <optional>
+
 struct ibv_context;
 
 namespace doctor {
+
+class verbs_port;
 
 inline constexpr const char* load_the_module =
     "run 'module load uct-mlx4', or source share/uct-mlx4/env.sh";
@@ -27,6 +31,9 @@ std::vector<std::string> check_adapters(report&, bool may_pin);
 
 // Returns whether the settings let the plug-in use the port.
 bool check_port(report&, const std::string& port);
+
+// Returns a warning if the port's error counters blame its cable.
+std::optional<finding> check_error_counters(const verbs_port&);
 
 void check_selection(report&, unsigned ranks);
 void check_open_mpi(report&);

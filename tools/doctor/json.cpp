@@ -74,6 +74,10 @@ std::string to_json(const job_summary& job) {
     }
     return text_of({{"processes", job.processes},
                     {"hosts", job.hosts},
+                    {"unfinished", job.unfinished},
+                    {"programs", job.programs},
+                    {"versions", job.versions},
+                    {"seconds", job.sum.seconds},
                     {"peak_pinned_bytes", job.sum.peak_pinned_bytes},
                     {"refused_registrations", job.sum.refused_registrations},
                     {"interfaces", interfaces},
@@ -88,6 +92,11 @@ mlx4::report::process process_from_json(const std::string& text) {
     from.at("job").get_to(one.job);
     from.at("rank").get_to(one.rank);
     from.at("ranks").get_to(one.ranks);
+    // The reports of release 0.1 lack these four, and some of the figures.
+    one.program = from.value("program", one.program);
+    one.version = from.value("version", one.version);
+    one.seconds = from.value("seconds", one.seconds);
+    one.finished = from.value("finished", one.finished);
     from.at("peak_pinned_bytes").get_to(one.peak_pinned_bytes);
     from.at("refused_registrations").get_to(one.refused_registrations);
     for (const json& entry : from.at("interfaces")) {

@@ -26,7 +26,12 @@ void check_address(report& found, const verbs_port& port) {
     }
 }
 
-void check_link(report& found, const verbs_port& port) {
+struct link_errors {
+    std::string text;
+    bool blame_cable;
+};
+
+link_errors read_error_counters(const verbs_port& port) {
     struct error_counter {
         const char* name;
         bool blames_cable; // the others also count a switch's restart, or congestion
@@ -55,17 +60,22 @@ void check_link(report& found, const verbs_port& port) {
             cable_errors += counter.blames_cable ? count : 0;
         }
     }
+    return {"error counters: " + (!readable        ? "not readable"
+                                  : errors.empty() ? "all 0"
+                                                   : listed(errors, std::size(counters))),
+            cable_errors >= many_errors};
+}
+
+void check_link(report& found, const verbs_port& port) {
+    const link_errors errors = read_error_counters(port);
     const std::string rate = port.attribute("rate");
     // An Ethernet port reports 1X at its full 10 Gb/s.
     const bool narrow =
         !port.address().has(mlx4::port_address::ethernet) && rate.find("(1X") != std::string::npos;
-    const bool sick = narrow || cable_errors >= many_errors;
+    const bool sick = narrow || errors.blame_cable;
     found.add(sick ? level::warning : level::ok, port.name(),
-              format("link %s%s; error counters: %s", rate.c_str(),
-                     narrow ? ", on one lane of four" : "",
-                     !readable        ? "not readable"
-                     : errors.empty() ? "all 0"
-                                      : listed(errors, std::size(counters)).c_str()),
+              format("link %s%s; %s", rate.c_str(), narrow ? ", on one lane of four" : "",
+                     errors.text.c_str()),
               sick ? check_the_cable : "");
 }
 
@@ -90,6 +100,14 @@ void check_transports(report& found, const std::string& port) {
 }
 
 } // namespace
+
+std::optional<finding> check_error_counters(const verbs_port& port) {
+    const link_errors errors = read_error_counters(port);
+    if (!errors.blame_cable) {
+        return std::nullopt;
+    }
+    return finding{level::warning, port.name(), "has high " + errors.text, check_the_cable};
+}
 
 bool check_port(report& found, const std::string& name) {
     if (!tools::node("rc_mlx4", name).offers_transport()) {

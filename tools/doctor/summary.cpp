@@ -65,7 +65,8 @@ void check_attendance(const std::vector<process>& reports, report& found) {
                   "give each its own directory to see it alone");
     } else if (!missing.empty()) {
         found.add(level::warning, "job", "there is no report from rank " + listed(missing),
-                  "it was killed, or ran without uct-mlx4, or does not share this directory");
+                  "it has not started UCX, or ran without uct-mlx4, or does not share this "
+                  "directory");
     }
 }
 
@@ -91,6 +92,7 @@ uint64_t sum_of(const host_figures& host) {
 
 constexpr measure measures[] = {
     {"packets resent", level::warning, 20, sum_of<figure::packets_resent>},
+    {"packets lost", level::warning, 10, sum_of<figure::packets_lost>},
     {"port events", level::warning, 0, sum_of<figure::port_events>},
     {"failed connections", level::warning, 0, sum_of<figure::endpoint_failures>},
     {"refused registrations", level::warning, 0,
@@ -147,6 +149,19 @@ job_summary summarize(const std::string& directory) {
         }
         job.sum.peak_pinned_bytes = std::max(job.sum.peak_pinned_bytes, one.peak_pinned_bytes);
         job.sum.refused_registrations += one.refused_registrations;
+        job.sum.seconds = std::max(job.sum.seconds, one.seconds);
+        job.unfinished += one.finished ? 0 : 1;
+        if (!one.version.empty()) {
+            job.programs.insert(one.program);
+            job.versions.insert(one.version);
+        }
+    }
+    if (job.unfinished > 0) {
+        job.found.add(level::note, "job",
+                      format("%zu of %zu processes had not finished: they still run, or were "
+                             "killed, or ended with _exit. Their last %jd seconds may be missing",
+                             job.unfinished, reports.size(),
+                             intmax_t{mlx4::report::refresh_period.count()}));
     }
     job.processes = reports.size();
     job.hosts = hosts.size();
@@ -163,6 +178,12 @@ void print(const job_summary& job) {
     std::printf("%zu process%s on %zu host%s; each pinned at most %s\n", job.processes,
                 job.processes == 1 ? "" : "es", job.hosts, job.hosts == 1 ? "" : "s",
                 describe_bytes(job.sum.peak_pinned_bytes).c_str());
+    if (!job.versions.empty()) {
+        std::puts(mlx4::report::describe_run(listed({job.programs.begin(), job.programs.end()}),
+                                             job.sum.seconds,
+                                             listed({job.versions.begin(), job.versions.end()}))
+                      .c_str());
+    }
     for (const std::string& line : describe(job.sum.lanes)) {
         std::puts(line.c_str());
     }

@@ -5,12 +5,16 @@
 #include "tools/doctor/report.h"
 #include "uct_mlx4/report/figures.h"
 
+#include <set>
+
 namespace doctor {
 
 struct job_summary {
     size_t processes = 0;
     size_t hosts = 0;
-    mlx4::report::process sum; // but its peak of pinned memory is the highest
+    size_t unfinished = 0; // processes that still run, or died
+    std::set<std::string> programs, versions;
+    mlx4::report::process sum; // but its seconds and its peak of pinned memory are the highest
     report found;              // the outliers, and the advice
 };
 

@@ -57,6 +57,7 @@ std::string describe_trouble(const figures& f) {
         add(kind.count, format("wait for %s", kind.lacking), format("waits for %s", kind.lacking));
     }
     add(packets_resent, "packet resent", "packets resent");
+    add(packets_lost, "packet lost", "packets lost");
     add(requests_replayed, "request replayed", "requests replayed");
     add(port_events, "port event", "port events");
     add(endpoint_failures, "failed connection", "failed connections");
@@ -71,24 +72,56 @@ std::string prefix_of_settings(const std::string& transport) {
     return prefix;
 }
 
-// Empty for a wait that no setting shortens.
+// By default XRC's senders share nearly as many credits as an SRQ can hold.
+std::string more_credits(const std::string& transport) {
+    return transport == "ud_mlx4" ? "UCX_UD_MLX4_MAX_WINDOW=1024"
+           : transport == "rc_mlx4"
+               ? "UCX_RC_MLX4_FC_WND_SIZE=2048 UCX_RC_MLX4_RX_QUEUE_LEN=16384"
+               : "rc_mlx4, which has more for each sender: set UCX_RC_MLX4_MAX_NUM_EPS=inf, and "
+                 "'uct-mlx4-doctor --ranks N' then says whether the adapter has the QPs";
+}
+
+// Empty for a wait that no setting shortens. Each number is four times the setting's default.
 std::string cure_for_wait(figure wait, const std::string& transport) {
     const std::string prefix = prefix_of_settings(transport);
     switch (wait) {
     case waits_for_credits:
-        return "unless the receivers were computing, raise " + prefix +
-               (transport == "ud_mlx4"    ? "MAX_WINDOW"
-                : transport == "xrc_mlx4" ? "RX_SMALL_QUEUE_LEN"
-                                          : "FC_WND_SIZE and " + prefix + "RX_QUEUE_LEN");
+        return "unless the receivers were computing, try " + more_credits(transport);
     case waits_for_send_queue:
-        return "raise " + prefix + "TX_QUEUE_LEN";
+        return "try " + prefix + "TX_QUEUE_LEN=1024";
     case waits_for_completion_queue:
-        return "raise " + prefix + "TX_CQ_LEN";
+        return "try " + prefix + "TX_CQ_LEN=32768";
     case waits_for_buffers:
-        return "raise " + prefix + "TX_MAX_BUFS if it is set, or else 'ulimit -l'";
+        return "set " + prefix + "TX_MAX_BUFS=inf if it is limited, or else 'ulimit -l unlimited'";
     default:
         return {};
     }
+}
+
+// A sender resends whatever is not acknowledged in time, and cannot know why. Its receivers can, so
+// the figures of a whole job tell more than those of one process. Only ud_mlx4 has settings for it.
+advice explain_resends(const std::string& transport, const figures& f) {
+    const std::string resent = counted(f[packets_resent], "packet was", "packets were") + " resent";
+    const auto cure = [&](const char* setting) {
+        return std::string("give each rank a core of its own") +
+               (transport == "ud_mlx4" ? ", or try " + prefix_of_settings(transport) + setting
+                                       : "");
+    };
+    if (f[duplicate_packets] >= f[packets_resent] * 3 / 4) {
+        return {{},
+                resent + " needlessly, because their receivers answered late",
+                cure("TIMER_TICK=40ms")};
+    }
+    if (f[receive_overflows] > 0) {
+        return {{},
+                resent + ", and receive queues were full " +
+                    counted(f[receive_overflows], "time", "times"),
+                cure("RX_QUEUE_LEN=4096")};
+    }
+    return {{},
+            resent + ", and these figures do not show why",
+            "a receiver may have been stopped or slow; 'uct-mlx4-doctor --fabric DIR' measures "
+            "whether the fabric drops packets"};
 }
 
 void advise_on_lane(const lane& where, const figures& f, std::vector<advice>& all) {
@@ -125,15 +158,20 @@ void advise_on_lane(const lane& where, const figures& f, std::vector<advice>& al
         say(std::string("receive buffers ran low and no more could be added, which delays the "
                         "senders") +
                 (where.first == "xrc_mlx4" ? " and their traffic to the whole node" : ""),
-            "raise 'ulimit -l' if it is limited, or else " + prefix_of_settings(where.first) +
-                "RX_QUEUE_LEN");
+            "set 'ulimit -l unlimited', and " + prefix_of_settings(where.first) +
+                "RX_QUEUE_LEN=16384, which is the adapter's most");
     }
-    if (is_common(packets_resent, 20, 1)) {
-        say(format("%" PRIu64 " packets were resent", f[packets_resent]),
-            "look for a lossy node with uct-mlx4-doctor --fabric");
+    if (is_common(packets_lost, 10, 0.1)) {
+        say(format("at least %" PRIu64 " packets were lost on their way to a receiver with room",
+                   f[packets_lost]),
+            "look for a lossy node with 'uct-mlx4-doctor --fabric DIR'");
+    } else if (is_common(packets_resent, 20, 1)) {
+        const advice item = explain_resends(where.first, f);
+        say(item.observation, item.cure);
     }
     if (f[port_events] > 0) {
-        say("the port's link or address changed during the job",
+        say("the port's link or address changed during the job, with " +
+                counted(f[port_events], "event", "events"),
             "check its cable, and the subnet manager's log");
     }
     if (f[endpoint_failures] > 0) {
@@ -164,6 +202,9 @@ const std::array<const char*, figure_count> figure_names =
                    "waits_for_buffers",
                    "waits_for_order",
                    "packets_resent",
+                   "packets_lost",
+                   "duplicate_packets",
+                   "receive_overflows",
                    "requests_replayed",
                    "fragmented_messages",
                    "port_events",
@@ -187,6 +228,16 @@ uint64_t figures::waits() const {
         sum += (*this)[kind.count];
     }
     return sum;
+}
+
+bool process::has_figures_of(const process& other) const {
+    return lanes == other.lanes && finished == other.finished &&
+           peak_pinned_bytes == other.peak_pinned_bytes &&
+           refused_registrations == other.refused_registrations;
+}
+
+std::string describe_run(const std::string& program, double seconds, const std::string& version) {
+    return format("%s ran for %.1f s, with uct-mlx4 %s", program.c_str(), seconds, version.c_str());
 }
 
 std::string describe_bytes(uint64_t bytes) {
@@ -223,7 +274,7 @@ std::vector<advice> advise(const process& job) {
             {"memory",
              counted(job.refused_registrations, "registration was", "registrations were") +
                  " refused",
-             "raise 'ulimit -l', or mlx4_core's log_mtts_per_seg: uct-mlx4-doctor says "
+             "set 'ulimit -l unlimited', or mlx4_core's log_mtts_per_seg=7: uct-mlx4-doctor says "
              "which"});
     }
     return all;

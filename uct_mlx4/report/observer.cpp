@@ -35,6 +35,9 @@ public:
     // From here on the interface owns the observer.
     void attach() noexcept {
         iface_.observer() = this;
+        iface_.counters().on_trouble = [](bool is_first_failure) noexcept {
+            is_first_failure ? save_now() : note_activity();
+        };
         wrap_life_cycle(iface_.ops());
         wrap_messages(iface_.ops());
         wrap_transfers(iface_.ops());
@@ -53,6 +56,9 @@ public:
         all[figure::waits_for_buffers] = kept.waits_for(wait_reason::buffers).get();
         all[figure::waits_for_order] = kept.waits_for(wait_reason::order).get();
         all[figure::packets_resent] = kept.packets_resent.get();
+        all[figure::packets_lost] = kept.packets_lost.get();
+        all[figure::duplicate_packets] = kept.duplicate_packets.get();
+        all[figure::receive_overflows] = kept.receive_overflows.get();
         all[figure::requests_replayed] = kept.requests_replayed.get();
         all[figure::refused_srq_growths] = kept.refused_srq_growths.get();
         all[figure::port_events] = kept.port_events.get();
@@ -94,6 +100,7 @@ private:
 
     void add(figure which, uint64_t amount = 1) noexcept {
         counts_[static_cast<size_t>(which)].add(amount);
+        note_activity();
     }
 
     // Counts an operation unless it was refused, and passes on its status or length.
@@ -193,6 +200,7 @@ private:
         };
         ops.ep_create = [](const uct_ep_params_t* params, uct_ep_h* created) {
             of(params->iface).displace_new_handlers();
+            note_activity();
             return of(params->iface).inner_.ep_create(params, created);
         };
         ops.iface_close = [](uct_iface_h handle) {

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Gathers the figures of a process's interfaces, and prints or writes them when it exits.
+// Gathers the figures of a process's interfaces, and prints them when it exits, or keeps them
+// current in a file.
 #pragma once
 
 #include "uct_mlx4/report/figures.h"
+#include "uct_mlx4/report/refresher.h"
 
 #include <string_view>
 
@@ -28,5 +30,14 @@ bool is_wanted(std::string_view setting) noexcept;
 void enlist(const figure_source& source, std::string_view setting);
 // Keeps the last figures of a source that is about to go.
 void retire(const figure_source& source) noexcept;
+
+inline constinit refresher file_refresher;
+
+// Says that a figure has changed, so that the file follows within `refresh_period`.
+inline void note_activity() noexcept {
+    file_refresher.wake();
+}
+// Updates the file before it returns, for a process that may be about to die.
+void save_now() noexcept;
 
 } // namespace mlx4::report

@@ -16,6 +16,7 @@ public:
 
     explicit rail_test(const std::string& port);
 
+    const verbs_port& port() const { return port_; }
     rail_port describe() const;
 
     void start(const std::vector<member>& roster, unsigned self, unsigned rail);

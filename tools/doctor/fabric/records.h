@@ -23,7 +23,7 @@ struct member {
     int rank = -1; // the launcher's, if there is one
     trait_list traits;
     std::vector<rail_port> ports;
-    std::vector<finding> faults; // that keep it, or one of its ports, from taking part
+    std::vector<finding> faults; // that it sees by itself, which may keep it from taking part
 };
 
 // What a member saw of its link to one partner. The partner reports the same link from its side.

@@ -52,6 +52,11 @@ public:
                       "UCX_IB_SUBNET_PREFIX excludes every active port");
         }
         card.faults = problems_in(found);
+        for (const rail_test& rail : rails_) {
+            if (const std::optional<finding> errors = check_error_counters(rail.port())) {
+                card.faults.push_back(*errors);
+            }
+        }
     }
 
     member_result run(const std::vector<member>& roster, unsigned self, clock::duration patience) {
