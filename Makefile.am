@@ -62,6 +62,7 @@ include uct_mlx4/Makefile.inc
 include uct_mlx4/loader.inc
 include sim/Makefile.inc
 include tools/Makefile.inc
+include tools/release/Makefile.inc
 include contrib/Makefile.inc
 include bench/Makefile.inc
 include tests/Makefile.inc

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 AC_PREREQ([2.69])
-AC_INIT([uct-mlx4], [0.1.0])
+AC_INIT([uct-mlx4], [0.2.0])
 AC_CONFIG_SRCDIR([uct_mlx4/Makefile.inc])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
@@ -17,6 +17,7 @@ LT_INIT([disable-static])
 AC_LANG([C++])
 PKG_PROG_PKG_CONFIG
 
+MLX4_OPTIONS
 MLX4_CHECK_COMPILER
 MLX4_STATIC_LIBSTDCXX
 MLX4_CHECK_UCX

@@ -1,9 +1,19 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Modules that were written for release 0.1.0 name this file.
 dist_pkgdata_DATA = contrib/forward-loader.tune
-dist_pkgdata_SCRIPTS = contrib/run-osu
-dist_bin_SCRIPTS = contrib/run-osu
-dist_man_MANS += docs/mlx4sim.1 docs/uct-mlx4-doctor.1
+dist_man_MANS += docs/run-osu.1 docs/uct-mlx4-compare.1 docs/uct-mlx4-doctor.1
+
+# The scripts lie beside the module that they share, and bin has links to them. The build tree gets
+# copies, beside its own release.txt.
+scripts = run-osu uct-mlx4-compare
+nodist_pkgdata_SCRIPTS = $(scripts)
+nodist_pkgdata_DATA = uct_mlx4_jobs.py release.txt
+script_files = $(scripts) uct_mlx4_jobs.py
+$(script_files): %: contrib/%
+	$(AM_V_GEN)cp -f $< $@
+CLEANFILES += $(script_files)
+EXTRA_DIST += contrib/run-osu contrib/uct-mlx4-compare contrib/uct_mlx4_jobs.py
+
 examplesdir = $(pkgdatadir)/examples
 dist_examples_DATA = \
 	contrib/examples/job.slurm \
@@ -27,7 +37,20 @@ install-data-local:
 	$(fill_in_folders) $(srcdir)/contrib/modulefile.in >'$(installed_modules)/$(VERSION)'
 	chmod 644 '$(installed_env_sh)' '$(installed_modules)/$(VERSION)'
 
+# Nothing links against the libraries, so libtool's descriptions of them are of no use.
+install-exec-hook:
+	rm -f '$(DESTDIR)$(pkglibdir)'/*.la
+install-data-hook:
+	rm -f '$(DESTDIR)$(transportsdir)'/*.la
+	$(MKDIR_P) '$(DESTDIR)$(bindir)'
+	for script in $(scripts); do \
+		$(LN_S) -fr "$(DESTDIR)$(pkgdatadir)/$$script" '$(DESTDIR)$(bindir)' || exit; \
+	done
+
+# Without those descriptions, libtool does not find the libraries to remove them.
 uninstall-local:
+	rm -f '$(DESTDIR)$(pkglibdir)'/libuct_mlx4.so* '$(DESTDIR)$(transportsdir)'/transports*.so
+	for script in $(scripts); do rm -f "$(DESTDIR)$(bindir)/$$script"; done
 	rm -rf '$(DESTDIR)$(docdir)/docs'
 	rm -f '$(DESTDIR)$(docdir)/README.md' '$(DESTDIR)$(docdir)/CHANGELOG.md'
 	rm -f '$(DESTDIR)$(docdir)/LICENSE'

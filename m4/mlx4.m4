@@ -1,5 +1,20 @@
 # SPDX-License-Identifier: BSD-3-Clause
-# Finds the compiler, UCX and libibverbs, and names whatever is missing.
+# Reads the options, finds the compiler, UCX and libibverbs, and names whatever is missing.
+
+AC_DEFUN([MLX4_OPTIONS], [
+    AC_ARG_ENABLE([emulator],
+        [AS_HELP_STRING([--disable-emulator], [neither build nor install the emulator mlx4sim])])
+    AM_CONDITIONAL([EMULATOR], [test "x$enable_emulator" != xno])
+
+    AC_ARG_WITH([report-address], [AS_HELP_STRING([--with-report-address=ADDRESS],
+        [the mail address or URL to which the doctor asks users to send reports from real cards
+         (default: none)])])
+    # It passes through make, the shell and a C string, so it must need no quoting in any of them.
+    AS_CASE([$with_report_address], [no], [with_report_address=],
+        [yes | *[[!A-Za-z0-9@:/._+~%?=\&-]]*],
+        [AC_MSG_ERROR([--with-report-address needs a mail address or a URL, of letters, digits and @:/._+~%?=&- only])])
+    AC_SUBST([REPORT_ADDRESS], [$with_report_address])
+])
 
 AC_DEFUN([MLX4_CHECK_COMPILER], [
     AC_MSG_CHECKING([whether $CXX compiles C++20])
@@ -90,4 +105,13 @@ AC_DEFUN([MLX4_CHECK_VERBS], [
     MLX4_TRY_LINK([VERBS], [#include <infiniband/mlx4dv.h>],
         [return mlx4dv_init_obj(0, 0) + ibv_fork_init();],
         [libibverbs with mlx4dv not found: install libibverbs-dev or rdma-core-devel, or pass --with-verbs=DIR])
+
+    # base/old_verbs.h stands in for these.
+    mlx4_saved_CPPFLAGS=$CPPFLAGS
+    CPPFLAGS="$VERBS_CPPFLAGS $CPPFLAGS"
+    AC_CHECK_DECL([ibv_query_gid_ex], [], [AC_DEFINE([MLX4_LACKS_IBV_QUERY_GID_EX])],
+        [#include <infiniband/verbs.h>])
+    AC_CHECK_DECL([ibv_is_fork_initialized], [], [AC_DEFINE([MLX4_LACKS_IBV_IS_FORK_INITIALIZED])],
+        [#include <infiniband/verbs.h>])
+    CPPFLAGS=$mlx4_saved_CPPFLAGS
 ])

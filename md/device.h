@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/stock_ib.h"
+#include "base/old_verbs.h"
 #include "engine/blueflame.h"
 #include "engine/cq.h"
 #include "engine/qp.h"

@@ -179,12 +179,9 @@ SIM_LINK_LIBRARY = $(SIM_LINK) -shared -static-libstdc++ -static-libgcc -Wl,-son
 libsimcore_a-%.o libmlx4sim_so-%.o libmlx4sim_guest_so-%.o mlx4sim-%.o: \
 	override CXXFLAGS += -fno-sanitize=all
 
-noinst_LIBRARIES = libsimcore.a
 libsimcore_a_CXXFLAGS = $(SIM_CXXFLAGS)
 nodist_libsimcore_a_SOURCES = sim_card_unit.cpp sim_kernel_unit.cpp
 
-simexecdir = $(libdir)
-simexec_PROGRAMS = libmlx4sim.so libmlx4sim-guest.so
 libmlx4sim_so_CXXFLAGS = $(SIM_CXXFLAGS)
 libmlx4sim_so_LINK = $(SIM_LINK_LIBRARY) -Wl,--version-script=$(srcdir)/sim/preload/versions.map
 libmlx4sim_so_LDADD = libsimcore.a -ldl
@@ -196,14 +193,21 @@ nodist_libmlx4sim_guest_so_SOURCES = sim_guest_unit.cpp
 SIM_PATHS = -DMLX4SIM_BINDIR='"$(bindir)"' -DMLX4SIM_LIBDIR='"$(libdir)"'
 TIDY_CPPFLAGS += $(SIM_PATHS)
 
-bin_PROGRAMS += mlx4sim
 mlx4sim_CPPFLAGS = $(AM_CPPFLAGS) $(SIM_PATHS)
 mlx4sim_LINK = $(SIM_LINK)
 mlx4sim_LDADD = libsimcore.a
 EXTRA_mlx4sim_DEPENDENCIES = libmlx4sim.so libmlx4sim-guest.so
-nodist_mlx4sim_SOURCES = sim_cli_unit.cpp sim_pci_unit.cpp
+nodist_mlx4sim_SOURCES = sim_cli_unit.cpp sim_pci_unit.cpp release.cpp
 
 EXTRA_DIST += sim/preload/versions.map
+
+simexecdir = $(libdir)
+if EMULATOR
+noinst_LIBRARIES = libsimcore.a
+simexec_PROGRAMS = libmlx4sim.so libmlx4sim-guest.so
+bin_PROGRAMS += mlx4sim
 include_HEADERS += sim/mlx4sim.h
+dist_man_MANS += docs/mlx4sim.1
+endif
 
 include tests/sim/Makefile.inc

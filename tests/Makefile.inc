@@ -25,7 +25,8 @@ tests_self_outcomes_SOURCES = tests/self/outcomes.cpp
 tests_self_outcomes_LDADD = $(GTEST_LIBS)
 
 .PHONY: test-programs
-test-programs: all $(check_LTLIBRARIES) $(check_PROGRAMS)
+# The tests need the emulator, even where it is not to be installed.
+test-programs: all mlx4sim$(EXEEXT) $(check_LTLIBRARIES) $(check_PROGRAMS)
 
 check-local: test-programs
 	MLX4_BUILD_DIR=$(abs_builddir) $(PYTHON) -B -m pytest $(srcdir)/tests $(PYTEST_FLAGS)

@@ -41,7 +41,7 @@ doctor_unit.cpp: Makefile
 	$(AM_V_GEN)sources='$(doctor_sources)'; $(write_unit)
 
 bin_PROGRAMS += uct-mlx4-doctor
-nodist_uct_mlx4_doctor_SOURCES = doctor_unit.cpp
+nodist_uct_mlx4_doctor_SOURCES = doctor_unit.cpp release.cpp
 uct_mlx4_doctor_SOURCES = \
 	protocol/port_address.cpp \
 	uct_mlx4/node.c \

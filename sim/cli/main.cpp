@@ -8,6 +8,7 @@
 #include "sim/kernel/process_bus.h"
 #include "sim/kernel/stand_in.h"
 #include "sim/vm/guest_link.h"
+#include "tools/release/release.h"
 
 #include <getopt.h>
 #include <stdexcept>
@@ -180,7 +181,7 @@ int dispatch(int argc, char** argv) {
         return print_help();
     }
     if (verb == "--version") {
-        puts("mlx4sim " PACKAGE_VERSION);
+        printf("mlx4sim %s\n", release::version);
         return 0;
     }
     fputs(usage, stderr);

@@ -83,8 +83,8 @@ lint() {
     lint_paths=("${@:2}")
     files_matching '\.(c|cpp|h)$' | xargs -r clang-format --dry-run --Werror || status=1
     files_matching '(\.sh|\.sh\.in|\.slurm|^dev|^\.ci/run)$' | xargs -r shellcheck -x || status=1
-    files_matching '(\.py|/run-osu)$' | xargs -r flake8 || status=1
-    files_matching '(\.py|/run-osu)$' | xargs -r mypy --no-error-summary || status=1
+    files_matching '(\.py|/run-osu|/uct-mlx4-compare)$' | xargs -r flake8 || status=1
+    files_matching '(\.py|/run-osu|/uct-mlx4-compare)$' | xargs -r mypy --scripts-are-modules --no-error-summary || status=1
     tidy "$build_dir" || status=1
     return $status
 }

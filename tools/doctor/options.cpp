@@ -3,6 +3,7 @@
 #include "tools/doctor/options.h"
 
 #include "base/launcher.h"
+#include "tools/release/release.h"
 
 #include <getopt.h>
 
@@ -34,6 +35,14 @@ The exit status is 0 if it does, and 1 if there is a problem.
   --strict         exit with 1 after a warning too
   --version
 )";
+
+void print_help() {
+    std::fputs(usage, stdout);
+    if (*release::report_address != '\0') {
+        std::printf("\nSend the output of --self-test on a real card to %s\n",
+                    release::report_address);
+    }
+}
 
 [[noreturn]] void refuse(const std::string& why) {
     std::fprintf(stderr, "uct-mlx4-doctor: %s\n", why.c_str());
@@ -111,8 +120,8 @@ options parse_options(int argc, char** argv) {
         case 'S': choose(given, options::task::summarize, optarg); break;
         case 'b': choose(given, options::style::brief); break;
         case 'j': choose(given, options::style::json); break;
-        case 'h': std::fputs(usage, stdout); std::exit(0);
-        case 'v': std::puts(PACKAGE_STRING); std::exit(0);
+        case 'h': print_help(); std::exit(0);
+        case 'v': std::printf(PACKAGE " %s\n", release::version); std::exit(0);
         default: refuse("see --help");
         }
         // clang-format on

@@ -2,6 +2,7 @@
 // The node's software and processor, for a report from hardware.
 #include "base/host_name.h"
 #include "tools/doctor/checks.h"
+#include "tools/release/release.h"
 
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -57,6 +58,11 @@ void describe_platform(report& found) {
               format("%s, kernel %s, rdma-core %s",
                      value_in("/etc/os-release", "PRETTY_NAME").c_str(), system.release,
                      rdma_core_version().c_str()));
+    found.add(level::note, "platform", format("doctor of uct-mlx4 %s", release::version),
+              *release::report_address != '\0'
+                  ? format("if this is a real card, please send this output to %s",
+                           release::report_address)
+                  : "");
 }
 
 } // namespace doctor

@@ -3,6 +3,7 @@
 #include "tools/doctor/verbs_port.h"
 
 #include "base/files.h"
+#include "base/old_verbs.h"
 #include "tools/uct/objects.h"
 
 #include <algorithm>
