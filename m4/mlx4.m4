@@ -80,7 +80,8 @@ AC_DEFUN([MLX4_CHECK_UCX], [
         [AS_IF([test ! -f "$with_ucx/include/uct/api/uct.h"],
             [AC_MSG_ERROR([no UCX in $with_ucx: include/uct/api/uct.h is not there])])])
     MLX4_FLAGS_FOR_PREFIX([UCX], [$with_ucx])
-    UCX_LIBS="$UCX_LIBS -luct -lucs"
+    # UCX's inline locks need libpthread before glibc 2.34, and libtool drops -pthread for a module.
+    UCX_LIBS="$UCX_LIBS -luct -lucs -lpthread"
     MLX4_TRY_LINK([UCX], [#include <uct/api/uct.h>], [return uct_query_components(0, 0);],
         [UCX not found: install libucx-dev or ucx-devel, or pass --with-ucx=DIR])
 

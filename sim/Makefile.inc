@@ -194,7 +194,7 @@ SIM_PATHS = -DMLX4SIM_BINDIR='"$(bindir)"' -DMLX4SIM_LIBDIR='"$(libdir)"'
 TIDY_CPPFLAGS += $(SIM_PATHS)
 
 mlx4sim_CPPFLAGS = $(AM_CPPFLAGS) $(SIM_PATHS)
-mlx4sim_LINK = $(SIM_LINK)
+mlx4sim_LINK = $(SIM_LINK) -static-libstdc++
 mlx4sim_LDADD = libsimcore.a
 EXTRA_mlx4sim_DEPENDENCIES = libmlx4sim.so libmlx4sim-guest.so
 nodist_mlx4sim_SOURCES = sim_cli_unit.cpp sim_pci_unit.cpp release.cpp

@@ -33,4 +33,4 @@ check-local: test-programs
 
 # What the tests themselves build.
 clean-local:
-	rm -rf programs ucx-1.*
+	rm -rf programs ucx-1.* floor

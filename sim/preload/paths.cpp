@@ -6,6 +6,7 @@
 #include "sim/preload/hook.h"
 #include "sim/preload/placement.h"
 
+#include <climits>
 #include <cstring>
 
 namespace mlx4sim {
@@ -143,7 +144,10 @@ MLX4SIM_HOOK(int, __lxstat64, (int, const char* path, void* status)) {
 
 MLX4SIM_HOOK(char*, realpath, (const char* path, char* out)) {
     const redirected there(path);
-    return there.hide_root(MLX4SIM_NEXT(realpath)(there, out));
+    // In glibc 2.28, dlsym() finds realpath()'s oldest version, which does not allocate its result.
+    char own[PATH_MAX];
+    char* const found = there.hide_root(MLX4SIM_NEXT(realpath)(there, out != nullptr ? out : own));
+    return found == own ? strdup(own) : found;
 }
 
 MLX4SIM_HOOK(char*, __realpath_chk, (const char* path, char* out, size_t room)) {

@@ -11,6 +11,7 @@ import pytest
 from harness import BUILD, SOURCE, run
 from harness.installing import make_tarball, require_namespaces
 from harness.jobs import RC, assert_quiet
+from harness.process import VERSION
 from harness.stack import BUILD_TIMEOUT, MPI_ENVIRONMENT, MPIRUN_OPTIONS, QUICK_BUILD, conda_install
 
 NOBODY = 65534
@@ -25,10 +26,11 @@ mlx4sim run --stats shmem.json -- oshrun {" ".join(MPIRUN_OPTIONS)} -n 2 ./shmem
 
 
 def check_extras(prefix):
-    """A command that fails unless the manual and the OSU runner are installed."""
+    """A command that fails unless the manual and the scripts are installed."""
     pages = " ".join(f"docs/{page.name}" for page in (SOURCE / "docs").glob("*.md"))
     return (f"(cd {prefix}/share/doc/uct-mlx4 && ls README.md CHANGELOG.md {pages} && "
-            f"run-osu --help && {prefix}/share/uct-mlx4/run-osu --help) >/dev/null")
+            f"uct-mlx4-compare --version && run-osu --help && "
+            f"{prefix}/share/uct-mlx4/run-osu --help) >/dev/null")
 
 
 def run_examples(public, shared, set_up, inside=()):
@@ -108,20 +110,35 @@ def test_git_clone(public):
 
 
 @pytest.fixture(scope="module")
-def debian_package():
+def debian_packages():
+    """The plug-in's and the emulator's."""
     return run([SOURCE / "dev", "deb"], env={"DEB_CXXFLAGS_SET": QUICK_BUILD["CXXFLAGS"]},
-               timeout=BUILD_TIMEOUT).stdout.strip()
+               timeout=BUILD_TIMEOUT).stdout.split()
 
 
 @pytest.mark.full
-def test_debian_package_takes_only_the_ucx_that_it_was_built_for(debian_package):
-    depends = run(["dpkg-deb", "--field", debian_package, "Depends"]).stdout
+def test_debian_package_takes_only_the_ucx_that_it_was_built_for(debian_packages):
+    depends = run(["dpkg-deb", "--field", debian_packages[0], "Depends"]).stdout
     assert "libucx0 (>= 1.13" in depends and "libucx0 (<< 1.14~)" in depends
+    assert "emulator" not in depends
+
+
+def assert_emulator_is_apart(plug_in, emulator):
+    """Takes the lists of the two packages' files."""
+    assert "transports.so" in plug_in and "mlx4sim" not in plug_in
+    assert "bin/mlx4sim" in emulator and "transports.so" not in emulator
+    assert not re.search(r"\.la$", plug_in + emulator, re.MULTILINE)
+
+
+@pytest.mark.full
+def test_emulator_is_a_debian_package_of_its_own(debian_packages):
+    assert_emulator_is_apart(*(run(["dpkg-deb", "--contents", package]).stdout
+                               for package in debian_packages))
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("system, profile", [("environment-modules", "modules"), ("lmod", "lmod")])
-def test_after_dpkg_the_module_loads_by_its_name(public, debian_package, system, profile):
+def test_after_dpkg_the_module_loads_by_its_name(public, debian_packages, system, profile):
     """The packages go into an overlay that only this test sees, and that ends with it."""
     require_namespaces()
     install = f"""
@@ -132,7 +149,8 @@ def test_after_dpkg_the_module_loads_by_its_name(public, debian_package, system,
         done
         (export PATH=$PATH:/usr/sbin:/sbin DEBIAN_FRONTEND=noninteractive
          apt-get -qq install --no-install-recommends {system} &&
-         dpkg --path-include='/usr/share/*' -i {debian_package}) >$layers/log 2>&1 && exec "$@"
+         dpkg --path-include='/usr/share/*' -i {" ".join(debian_packages)}
+        ) >$layers/log 2>&1 && exec "$@"
         cat $layers/log; exit 1"""
     run_examples(public, "/usr/share/uct-mlx4",
                  f". /etc/profile.d/{profile}.sh; module load uct-mlx4 && {check_extras('/usr')}",
@@ -149,7 +167,11 @@ def test_rpm(public):
     [package] = top.glob("RPMS/*/uct-mlx4-[0-9]*.rpm")
     requires = run(["rpm", *database, "-qp", "--requires", package]).stdout
     assert {"ucx >= 1.13", "ucx < 1.14"} <= set(requires.splitlines())
-    run(["sh", "-c", f"rpm2cpio {package} | cpio -id"], cwd=top)
+    [emulator] = top.glob("RPMS/*/uct-mlx4-emulator-[0-9]*.rpm")
+    assert_emulator_is_apart(*(run(["rpm", *database, "-qpl", each]).stdout
+                               for each in (package, emulator)))
+    for each in (package, emulator):
+        run(["sh", "-c", f"rpm2cpio {each} | cpio -id"], cwd=top)
     module = next((top / "usr/share/modulefiles/uct-mlx4").iterdir())
     module.write_text(module.read_text().replace("/usr/", f"{top}/usr/"))
     run_examples(public, top / "usr/share/uct-mlx4",
@@ -164,13 +186,11 @@ def test_distcheck():
 
 
 def test_recipes_name_the_current_version():
-    [version] = re.findall(r"AC_INIT\(\[uct-mlx4\], \[(.*)\]\)",
-                           (SOURCE / "configure.ac").read_text())
     recipes = SOURCE / "contrib/packaging"
-    assert f"uct-mlx4 ({version})" in (recipes / "debian/changelog").read_text()
-    assert f"Version:        {version}\n" in (recipes / "uct-mlx4.spec").read_text()
-    assert f'version("{version}")' in (recipes / "spack/package.py").read_text()
-    assert f"version = '{version}'" in next(recipes.glob("*.eb")).read_text()
+    assert f"uct-mlx4 ({VERSION})" in (recipes / "debian/changelog").read_text()
+    assert f"Version:        {VERSION}\n" in (recipes / "uct-mlx4.spec").read_text()
+    assert f'version("{VERSION}")' in (recipes / "spack/package.py").read_text()
+    assert f"version = '{VERSION}'" in next(recipes.glob("*.eb")).read_text()
 
 
 @pytest.mark.parametrize("option, phrase", [("--with-ucx", "no UCX in"),
