@@ -3,6 +3,7 @@
 #pragma once
 
 #include "abi/stock_ib.h"
+#include "base/old_verbs.h"
 #include "engine/engine.h"
 #include "md/device_events.h"
 #include "md/locality.h"

@@ -200,7 +200,7 @@ TEST_F(protocol, more_reads_than_the_responder_takes_are_an_invalid_request) {
               statuses(3, IBV_WC_SUCCESS));
     EXPECT_EQ(three_reads(connected({.initiator_depth = 4}, {.responder_depth = 2})),
               (statuses{IBV_WC_SUCCESS, IBV_WC_SUCCESS, IBV_WC_REM_INV_REQ_ERR}));
-    EXPECT_EQ(three_reads(connected({}, {.responder_depth = 0})).at(0), IBV_WC_REM_ACCESS_ERR);
+    EXPECT_EQ(three_reads(connected({}, {.responder_depth = 0})).at(0), IBV_WC_REM_INV_REQ_ERR);
 }
 
 TEST_F(protocol, an_srq_is_not_flushed_and_its_qp_announces_its_last_wqe) {
