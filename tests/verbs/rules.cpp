@@ -26,6 +26,7 @@ struct terms {
     bool has_srq = false;
     unsigned rights = all_rights;
     ibv_mtu mtu = IBV_MTU_1024;
+    uint8_t retries = 3;
     uint8_t rnr_retries = 7;
 };
 
@@ -79,7 +80,7 @@ struct end {
         attr.path_mtu = wanted.mtu;
         attr.dest_qp_num = peer.qp->qp_num;
         attr.timeout = 16; // a quarter of a second
-        attr.retry_cnt = 3;
+        attr.retry_cnt = wanted.retries;
         attr.rnr_retry = wanted.rnr_retries;
         move(IBV_QPS_INIT, attr,
              IBV_QP_PKEY_INDEX | IBV_QP_PORT | (is_ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
@@ -130,9 +131,9 @@ struct end {
         seen += ibv_post_send(qp, &request, &bad) != 0 ? "post refused, " : "";
     }
 
-    // Waits for so many completions, or for five seconds.
+    // Waits for so many completions, or for ten seconds.
     void await(unsigned count) {
-        for (const auto limit = std::chrono::steady_clock::now() + 5s;;) {
+        for (const auto limit = std::chrono::steady_clock::now() + 10s;;) {
             for (ibv_wc entry{}; ibv_poll_cq(cq, 1, &entry) == 1; ++completions) {
                 const bool has_length =
                     entry.status == IBV_WC_SUCCESS && entry.opcode == IBV_WC_RECV;
@@ -239,6 +240,9 @@ void try_transfers() {
         a.post(b, IBV_WR_RDMA_WRITE, 8);
         a.post(b, IBV_WR_RDMA_WRITE, 8);
     });
+    rule("seven retries", 1,
+         [](end& a, end& b) { b.move(IBV_QPS_ERR), a.post(b, IBV_WR_RDMA_WRITE, 8); },
+         {.retries = 7});
 }
 
 void try_messages() {

@@ -21,6 +21,7 @@ DEPARTURES = {
     "wrong local key": [("local protection error", "local QP operation error")],
     "send longer than its buffer": [*NO_LENGTH_ERROR, ("invalid request", "operation")],
     "datagram longer than its buffer": NO_LENGTH_ERROR,
+    "seven retries": [("transport retry counter exceeded, ERR", "RTS")],
     "misaligned atomic": [*NO_REQUEST_EVENT, ("remote invalid request error", "post refused"),
                           ("ERR", "RTS")],
     "datagram above the MTU": [("local length error, SQE", "success, RTS")],

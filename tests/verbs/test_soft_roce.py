@@ -13,8 +13,10 @@ from harness.stack import DEBIAN
 ci, full = pytest.mark.ci, pytest.mark.full
 VERBS = {"UCX_MLX4_ENGINE": "verbs"}
 CLEAN, LOSSY, FAULTY = "loss=0", "loss=0.5%", "loss=0.2%,duplicate=0.2%,reorder=0.2%"
-# Soft-RoCE resends a lost last packet only after the time-out, which by default is a second.
-QUICK_RESENDS = {"UCX_RC_TIMEOUT": "130ms", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+# Soft-RoCE resends a lost last packet only after the time-out, which by default is a second. With
+# the default of 7 retries it would never give up.
+QUICK_RESENDS = {"UCX_RC_TIMEOUT": "130ms", "UCX_RC_RETRY_COUNT": 6,
+                 "UCX_WARN_UNUSED_ENV_VARS": "n"}
 # See tests/jobs/test_shmem.py.
 ARGUMENTS = {"shmem_atomics": ["cswap32", "bits32", "bits64"]}
 # The guest's files end with it, so a process's report is printed as one line.
