@@ -98,6 +98,9 @@ def _launch_once(job: Job, method: str, folder: str) -> Result:
     # UCX and Open MPI patch mmap's code to keep their registration caches right. Unless Valgrind
     # looks for that, UCX finds its hooks dead and registers every buffer again.
     counter = [*callgrind(folder), "--smc-check=all"]
+    if job.setup.card:  # its doorbells are always trapped, and the trap reads the CPU's registers
+        counter.append("--px-default=allregs-at-each-insn")
+        counter.append("--px-file-backed=allregs-at-each-insn")
     is_counted = method == "count"
     result = mpi_stack(job.setup.stack).launch(
         1, [*(counter if is_counted else []), *command, ":", "-n", job.group.ranks - 1, *command],

@@ -142,7 +142,7 @@ TEST_F(protocol, a_bad_key_range_right_or_pd_is_a_remote_access_error) {
 }
 
 TEST_F(protocol, an_operation_that_the_qp_does_not_allow_is_an_invalid_request) {
-    const auto without = [this](unsigned right) {
+    const auto without = [this](int right) {
         return connected({}, {.access = all_rights & ~right});
     };
     EXPECT_EQ(outcome_of_write(without(IBV_ACCESS_REMOTE_WRITE)), IBV_WC_REM_INV_REQ_ERR);
