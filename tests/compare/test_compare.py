@@ -84,8 +84,8 @@ def test_side_that_never_used_the_adapter_is_named(tmp_path, tls, verdict):
 
 
 def test_sides_take_turns_and_their_times_are_set_side_by_side(tmp_path):
-    result = compare_script(tmp_path, 'printf $UCT_MLX4_DISABLE >>turns; [ -z "$stock" ] || sleep 1',
-                            "-n", 2).check()
+    script = 'printf $UCT_MLX4_DISABLE >>turns; [ -z "$stock" ] || sleep 1'
+    result = compare_script(tmp_path, script, "-n", 2).check()
     assert (tmp_path / "turns").read_text() == "ynyn"
     stock, ours = row(result, "median")
     assert 1 <= row(result, "fastest")[0] <= stock <= row(result, "slowest")[0] and ours < stock

@@ -25,14 +25,14 @@ def floor():
     """The old system's prefix, against which all that is installed has been built in TREE."""
     prefix = conda_install("floor", "rdma-core=28.9", "libnl", "sysroot_linux-64=2.28",
                            "gxx_impl_linux-64=12", "ucx=1.14", "nlohmann_json")
-    make(TREE, "all", configure=[f"CC={prefix}/bin/{TRIPLET}-gcc", f"CXX={prefix}/bin/{TRIPLET}-g++",
-                                 f"--with-ucx={prefix}",
-                                 f"PKG_CONFIG_LIBDIR={prefix}/share/pkgconfig"])
+    make(TREE, "all", configure=[
+        f"CC={prefix}/bin/{TRIPLET}-gcc", f"CXX={prefix}/bin/{TRIPLET}-g++", f"--with-ucx={prefix}",
+        f"PKG_CONFIG_LIBDIR={prefix}/share/pkgconfig"])
     return prefix
 
 
 def run_on(floor, command, *, sim=(), **options):
-    """Runs a program under the old glibc's dynamic linker, on the emulator that was built for it."""
+    """Runs a program under the old glibc's dynamic linker, on the emulator built for it."""
     libraries = floor / TRIPLET / "sysroot/lib64"
     linker = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
     return run([TREE / "mlx4sim", "run", *sim, "--",

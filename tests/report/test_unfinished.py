@@ -86,9 +86,11 @@ def test_server_that_sleeps_in_ucp_is_not_disturbed(tmp_path):
     assert max(lane["messages_received"] for lane in summary_of(tmp_path)["interfaces"]) >= 1000
 
 
-@pytest.mark.ci
-def test_idle_process_stops_waking_for_its_report_until_it_sends_again(tmp_path):
-    with running(tmp_path, "am_short", "await_line", "put_short", "await_line") as go_on:
+@pytest.mark.parametrize("step, figure, count", [
+    pytest.param("put_short", "puts", COUNT, marks=pytest.mark.ci),
+    pytest.param("outage", "port_events", 2, marks=pytest.mark.full)])
+def test_idle_process_stops_waking_for_its_report_until_it_has_news(tmp_path, step, figure, count):
+    with running(tmp_path, "am_short", "await_line", step, "await_line") as go_on:
         before = await_report(tmp_path, "messages_sent", COUNT)
         [thread] = [task for task in Path(f"/proc/{before['pid']}/task").iterdir()
                     if (task / "comm").read_text() == "uct-mlx4-report\n"]
@@ -100,5 +102,5 @@ def test_idle_process_stops_waking_for_its_report_until_it_sends_again(tmp_path)
         time.sleep(6)
         assert switches() == at_rest
         go_on()
-        assert await_report(tmp_path, "puts", COUNT)["seconds"] > before["seconds"] + 12
+        assert await_report(tmp_path, figure, count)["seconds"] > before["seconds"] + 12
         go_on()
