@@ -64,6 +64,7 @@ def test_job_that_starts_the_emulator_gets_its_counts_and_predictions(tmp_path):
         pytest.approx([total["flight_ns"] / 1e6 for total in totals], abs=0.001)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
 def test_so_does_a_job_within_the_emulator(tmp_path, version):
     stack = stack_of(version)
@@ -95,6 +96,7 @@ def test_sides_take_turns_and_their_times_are_set_side_by_side(tmp_path):
     assert "2 processes on 2 hosts" in result.stdout
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("runs, script, remark", [
     (1, ":", "shows no spread"),
     (2, 'case $UCX_LOG_FILE in *.2/log/*) sleep 0.5 ;; esac', "times overlap")])
@@ -126,6 +128,7 @@ def test_failed_job_is_neither_repeated_nor_measured(tmp_path, script, verdict):
     assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["stock.1", "uct-mlx4.1"]
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("interrupt, options, status", [
     (":", ["--timeout", 1], 1), ("kill -TERM $PPID", [], 130)], ids=["time_out", "signal"])
 def test_job_is_ended_with_its_children(tmp_path, interrupt, options, status):

@@ -79,6 +79,7 @@ def test_report_is_whole_once_the_interfaces_are_closed_even_without_exit(tmp_pa
     assert (job["unfinished"], job["interfaces"][0]["messages_sent"]) == (0, COUNT)
 
 
+@pytest.mark.ci
 def test_server_that_sleeps_in_ucp_is_not_disturbed(tmp_path):
     result = DEBIAN.run([BUILD / "tests/uct/ucp_sleeper"], timeout=PATIENCE,
                         env={"UCX_TLS": RC.tls, "UCX_MLX4_REPORT": tmp_path})
