@@ -2,6 +2,7 @@
 # What the two engines share, and each one's own: see engine.h.
 engine_sources = \
 	engine/adapter.h \
+	engine/await.h \
 	engine/barrier.h \
 	engine/compiler.h \
 	engine/copy.h \

@@ -6,6 +6,7 @@
 // through post(), which signals and turns the lap; announce() then prepares the next run.
 #pragma once
 
+#include "engine/await.h"
 #include "engine/native/completion.h"
 #include "engine/native/cq.h"
 #include "engine/native/qp_layout.h"
@@ -94,25 +95,8 @@ public:
     // Puts an error of this queue's QP into words, with its request and what to check.
     std::string describe_error(completion entry, ibv_qp_type type) const;
 
-    // Whether the signalled request `index` is done, or the QP has failed, before `patience` runs
-    // out. Each of the QP's completions renews that. They stay in the CQ.
     bool await(const cq_reader& reader, uint16_t index, auto patience) const noexcept {
-        const uint16_t distance = index - tail();
-        for (unsigned seen = 0; is_outstanding(index);) {
-            const cqe* const entry = reader.look_ahead(seen);
-            if (entry == nullptr && !patience.nap()) {
-                return false;
-            }
-            seen += entry != nullptr ? 1 : 0;
-            if (entry != nullptr && entry->is_send() && entry->qpn() == wq_.qpn()) {
-                if (entry->is_error() ||
-                    static_cast<uint16_t>(entry->wqe_index.host() - tail()) >= distance) {
-                    break;
-                }
-                patience.renew();
-            }
-        }
-        return true;
+        return await_request<completion>(*this, wq_.qpn(), reader, index, patience);
     }
 
 private:

@@ -16,6 +16,7 @@ public:
     static constexpr uint64_t send_side = uint64_t{1} << 32;
 
     explicit completion(const ibv_wc& polled) noexcept;
+    completion get() const noexcept { return *this; } // as a saved_completion
 
     // A send with immediate data has been received.
     bool is_message() const noexcept { return kind_ == kind::message; }
@@ -56,15 +57,7 @@ private:
     kind kind_;
 };
 
-// A completion of this engine is a copy already.
-class saved_completion {
-public:
-    explicit saved_completion(completion original) noexcept : entry_(original) {}
-    completion get() const noexcept { return entry_; }
-
-private:
-    completion entry_;
-};
+using saved_completion = completion; // which is a copy already
 
 std::string describe(completion entry);
 

@@ -5,6 +5,7 @@
 // that is being written, and of the others a few words for error messages.
 #pragma once
 
+#include "engine/await.h"
 #include "engine/verbs/cq.h"
 #include "engine/verbs/request_writer.h"
 
@@ -71,22 +72,7 @@ public:
     std::string describe_error(completion entry, ibv_qp_type type) const;
 
     bool await(const cq_reader& reader, uint16_t index, auto patience) const noexcept {
-        const uint16_t distance = index - tail_;
-        for (unsigned seen = 0; is_outstanding(index);) {
-            const std::optional<completion> entry = reader.look_ahead(seen);
-            if (!entry && !patience.nap()) {
-                return false;
-            }
-            seen += entry ? 1 : 0;
-            if (entry && entry->is_send() && entry->qpn() == qp_->qp_num) {
-                if (entry->is_error() ||
-                    static_cast<uint16_t>(entry->request_index() - tail_) >= distance) {
-                    break;
-                }
-                patience.renew();
-            }
-        }
-        return true;
+        return await_request<completion>(*this, qp_->qp_num, reader, index, patience);
     }
 
 private:
