@@ -169,9 +169,9 @@ void channel::handle_error(engine::completion entry) noexcept {
 
 void channel::end_poll(unsigned packets) noexcept {
     const bool reads_clock = schedule_.restart();
-    room_for_burst_ = burst_ == 0 ? queue_.posted() : room_for_burst_;
     burst_ = packets >= full_poll_ ? burst_ + packets : 0;
     if (burst_ > 0) {
+        room_for_burst_ = burst_ == packets ? queue_.posted() : room_for_burst_;
         // The adapter does not count the datagrams that found no buffer. But a queue that ran empty
         // yields all its buffers in one run, less those that the poll before had yet to repost.
         if (burst_ + full_poll_ > room_for_burst_) {
