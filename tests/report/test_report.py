@@ -86,7 +86,8 @@ def test_atomics(observe, transport):
 @pytest.mark.parametrize("ending", [[], ["am_bcopy"]], ids=["short", "mixed"])
 def test_ring_messages_are_the_adapters_rdma_writes(observe, tmp_path_factory, transport, ending):
     trace = tmp_path_factory.mktemp("trace") / "trace"
-    seen = observe(transport, "am_short", *ending, sim=["--trace", trace])
+    # The offer of a ring comes through another thread, for which the pause leaves time.
+    seen = observe(transport, "am_short", "pause", "am_short", *ending, sim=["--trace", trace])
     # From the first message on, since start-up writes too. A probe of the peer writes no bytes.
     posted = re.findall(r"node0 .*RC QP \S+ WQE \d+ (SEND|RDMA_WRITE)\S* size=\d+ length=[1-9]",
                         trace.read_text())
@@ -104,7 +105,7 @@ def test_without_rings_every_message_takes_a_receive_wqe(observe, transport):
 
 @reliable
 def test_share_of_the_ring_is_printed_though_the_interface_is_never_closed(transport):
-    traffic, *_ = printed(transport, "am_short", "exit", count=1000)
+    traffic, *_ = printed(transport, "am_short", "pause", *["am_short"] * 9, "exit", count=100)
     assert re.search(r"received 1000 \(31.2 KiB, 9\d% by eager ring\)", traffic)
 
 

@@ -170,6 +170,7 @@ private:
 
     const std::map<std::string, std::function<void()>> events_{
         {"burst", [this] { keeps_up_ = false; }},
+        {"pause", [this] { idle(); }},
         {"flood", [this] { flood(); }},
         {"compute", [this] { send_to_computing_receiver(); }},
         {"await_line", [] { std::cin.ignore(INT32_MAX, '\n'); }},
