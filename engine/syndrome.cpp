@@ -3,6 +3,7 @@
 #include "engine/syndrome.h"
 
 #include <algorithm>
+#include <iterator>
 
 namespace mlx4::engine {
 namespace {

@@ -4,6 +4,8 @@
 
 #include "engine/error.h"
 
+#include <infiniband/mlx4dv.h>
+
 namespace mlx4::engine {
 
 shared_receive_queue::shared_receive_queue(const ibv_device_attr& limits, const srq_spec& spec)

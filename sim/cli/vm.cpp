@@ -2,6 +2,7 @@
 // `mlx4sim vm`: runs a command in a guest whose own kernel drives the adapters.
 #include "sim/cli/run.h"
 #include "sim/cli/setup.h"
+#include "sim/fabric/os.h"
 #include "sim/vm/boot_files.h"
 #include "sim/vm/machine.h"
 
