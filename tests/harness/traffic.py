@@ -16,6 +16,9 @@ SHORT_TIMEOUTS = {"UCX_RC_TIMEOUT": "100ms", "UCX_MLX4_CHANNEL_TIMEOUT": "5s",
                   "UCX_UD_TIMEOUT": "5s", "UCX_KEEPALIVE_INTERVAL": "1s"}
 # What UCP says of the requests that it loses with an endpoint, on stock too.
 LOST_REQUEST = re.compile(r".*was not returned to mpool ucp_requests\n")
+# UCP 1.22 does not tell us whether the program handles a time-out, so there we always print one:
+# see docs/dev/guarantees.md.
+TIME_OUT = re.compile(r".*ERROR .*: connection to process (\d+) .*no answer from the peer.*\n")
 
 
 def options_for(transport: Transport, mode: str, env: Environment) -> list[str]:
@@ -48,6 +51,9 @@ def run_traffic(folder: Path, transport: Transport, seed: int, mode: str, *, sec
         env={"UCX_TLS": transport.tls, "UCX_WARN_UNUSED_ENV_VARS": "n",
              "UCX_MLX4_XRC_DOMAIN": folder, **(SHORT_TIMEOUTS if mode == "kills" else {}),
              **(env or {})})
+    if mode == "kills" and stack is not DEBIAN:
+        assert len(set(TIME_OUT.findall(result.stdout))) <= 1, f"a live rank timed out: {result}"
+        result.stdout = TIME_OUT.sub("", result.stdout)
     counts = counts_of(result, mode)
     assert result.total[transport.counter] > counts["chains"], str(result)
     return counts
