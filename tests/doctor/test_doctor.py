@@ -245,7 +245,9 @@ def test_self_test_counts_loss_and_ends(loss, least, most):
 
 
 def test_self_test_sees_damaged_messages():
-    assert_found(diagnose("bad_byte=2000", options=["--self-test"]), "problem rc_mlx4", "damaged")
+    lines = diagnose("bad_byte=2000", options=["--self-test"])
+    for transport in ("rc_mlx4", "xrc_mlx4"):
+        assert_found(lines, f"problem {transport}", "damaged")
 
 
 def self_test_where_the_last_byte_lands_first(env):

@@ -100,6 +100,20 @@ void test_messages(loopback& l) {
     });
 }
 
+// A zero-copy message never takes an eager ring, so this fills a receive buffer to its end.
+void test_long_message(loopback& l, const node& home) {
+    std::string sent(l.near.attr.cap.am.max_zcopy, ++l.fill);
+    const registration memory(home, sent.data(), sent.size());
+    const uct_iov_t iov{sent.data(), sent.size(), memory.handle(), 0, 1};
+    l.message.clear();
+    l.run("am_zcopy",
+          [&] { return uct_ep_am_zcopy(l.ep, data_id, nullptr, 0, &iov, 1, 0, &l.done); });
+    l.wait_until("am_zcopy", [&] { return !l.message.empty(); });
+    if (l.message != sent) {
+        throw std::runtime_error(format("a message of %zu bytes was damaged", iov.length));
+    }
+}
+
 void test_puts_and_gets(loopback& l) {
     const auto here = [&] { return l.local.data(); };
     const auto there = [&] { return l.remote.data(); };
@@ -162,6 +176,7 @@ void test_wake_up(loopback& l) {
 void test_operations(const node& home) {
     loopback l(home);
     test_messages(l);
+    test_long_message(l, home);
     if (l.near.attr.cap.flags & UCT_IFACE_FLAG_GET_ZCOPY) {
         test_puts_and_gets(l);
     }
