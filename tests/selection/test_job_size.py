@@ -22,9 +22,11 @@ def test_max_num_eps_is_the_switch_and_both_sides_have_device_atomics(limit, cho
     assert result.total[other] <= self_tests < result.total["atomics"] <= result.total[chosen]
 
 
-@pytest.mark.parametrize("program, workers", [("mpi_collectives", 1), ("shmem_rma", 2)])
-def test_ranks_of_a_node_share_the_launchers_domain(program, workers):
+@pytest.mark.parametrize("program, workers, loopbacks",
+                         [("mpi_collectives", 1, 0), ("shmem_rma", 2, 1)])
+def test_ranks_of_a_node_share_the_launchers_domain(program, workers, loopbacks):
+    """An atomic that comes before its endpoint is connected runs on the target's loopback QP."""
     nodes = RANKS // XRC.ranks_per_node
     result = run_checks(XRC, program, ranks=RANKS)
     for node in result.stats["nodes"][:nodes]:
-        assert node["peak_qps"] <= XRC.ranks_per_node * workers * (2 * nodes + 1)
+        assert node["peak_qps"] <= XRC.ranks_per_node * workers * (2 * nodes + 1 + loopbacks)
