@@ -16,7 +16,8 @@ def random_test(model, seed, seeds):
                        env={**VERBS, "MODEL_SEED": seed, "MODEL_SEEDS": seeds})
 
 
-test_stepped = gtest_cases(UCT, sim=["--stepped"], filter="-live*:*xrc*", env=VERBS, timeout=400)
+test_stepped = ci(
+    gtest_cases(UCT, sim=["--stepped"], filter="-live*:*xrc*", env=VERBS, timeout=400))
 test_live = ci(gtest_cases(UCT, sim=[], filter="live*-*xrc*", env=VERBS, timeout=200))
 
 test_few_seeds = gtest_cases(MODEL, sim=["--stepped"], filter="-*xrc*", env=VERBS)
