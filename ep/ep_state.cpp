@@ -2,6 +2,8 @@
 // Changes an endpoint's phase, and keeps its gate in step with that and with its pending requests.
 #include "ep/ep_state.h"
 
+#include "iface/interface.h"
+
 namespace mlx4 {
 
 void ep_state::lose_peer(const uct_ep_t& ep, const failure& cause) noexcept {
@@ -55,6 +57,24 @@ bool ep_state::dispatch_pending() noexcept {
     is_dispatching_ = false;
     gate_.set(gate::has_pending, !pending_.empty());
     return status == UCS_OK || status == UCS_INPROGRESS;
+}
+
+bool ep_state::loses_atomics_of(const interface& iface) const noexcept {
+    return phase_ == phase::failing && iface.ucp();
+}
+
+std::optional<ssize_t> ep_state::lose_software_atomic(const interface& iface,
+                                                      uint8_t id) const noexcept {
+    return id == abi::raw::ucp_am_id_atomic_req && loses_atomics_of(iface)
+               ? std::optional<ssize_t>(sizeof(abi::raw::ucp_atomic_req_hdr))
+               : std::nullopt;
+}
+
+void ep_state::lose_pending_atomics(const interface& iface) noexcept {
+    if (loses_atomics_of(iface)) {
+        pending_.dispatch_each();
+        gate_.set(gate::has_pending, !pending_.empty());
+    }
 }
 
 } // namespace mlx4

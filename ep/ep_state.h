@@ -11,7 +11,11 @@
 #include "ep/pending_queue.h"
 #include "iface/failure.h"
 
+#include <optional>
+
 namespace mlx4 {
+
+class interface;
 
 class ep_state {
 public:
@@ -54,6 +58,15 @@ public:
     void discard_pending(const char* iface_name) noexcept;
     // Calls the oldest pending request. Returns whether that has sent anything.
     bool dispatch_pending() noexcept;
+
+    // UCP cannot take back an atomic that waits when its endpoint fails: one that fetches never
+    // completes, and UCP 1.13 aborts for any other. It does know how to fail one that was sent. So
+    // a failing endpoint takes UCP's atomics, which are lost with the peer, and refuses the rest.
+    bool loses_atomics_of(const interface& iface) const noexcept;
+    // What am_bcopy returns for such an atomic if UCP sends it as a message, and else nothing.
+    std::optional<ssize_t> lose_software_atomic(const interface& iface, uint8_t id) const noexcept;
+    // Before the failure is reported, this takes the atomics from among the pending requests.
+    void lose_pending_atomics(const interface& iface) noexcept;
 
 private:
     mlx4::gate gate_;

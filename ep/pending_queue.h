@@ -36,6 +36,16 @@ public:
         return status;
     }
 
+    // Calls each request once. Those that do not answer UCS_OK stay, in their order. A callback may
+    // purge the rest.
+    void dispatch_each() noexcept {
+        for (size_t left = size(); left > 0 && !empty(); --left) {
+            if (dispatch_one() != UCS_OK) {
+                last_ = hook_of(*last_).next;
+            }
+        }
+    }
+
     // Returns how many requests there were.
     unsigned purge(uct_pending_purge_callback_t callback, void* arg) noexcept {
         // A callback may queue its request again.
@@ -60,6 +70,14 @@ private:
 
     static hook& hook_of(uct_pending_req_t& request) noexcept {
         return *std::launder(reinterpret_cast<hook*>(request.priv));
+    }
+
+    size_t size() const noexcept {
+        size_t count = 0;
+        for (uct_pending_req_t* request = last_; request != nullptr; ++count) {
+            request = hook_of(*request).next != last_ ? hook_of(*request).next : nullptr;
+        }
+        return count;
     }
 
     void push_front(uct_pending_req_t& request, unsigned flags) noexcept {

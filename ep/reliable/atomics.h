@@ -46,8 +46,8 @@ struct atomic {
         if (ep.state().has(gate::has_pending)) [[unlikely]] {
             ep.clear_way_for_atomic();
         }
-        if (fetched == nullptr && ep.drops_posted_atomic()) [[unlikely]] {
-            return UCS_OK;
+        if (const auto lost = ep.lose_atomic(fetched, completion)) [[unlikely]] {
+            return lost;
         }
         const atomic_way way = ep.way_of(wanted);
         if (way == atomic_way::target ||

@@ -187,6 +187,11 @@ struct am_bcopy {
         return check_am_id(verdict, id);
     }
 
+    static std::optional<result> detour(auto& ep, uint8_t id, auto...) noexcept {
+        ep.fail_if_peer_gone();
+        return ep.state().lose_software_atomic(ep.owner(), id);
+    }
+
     MLX4_INLINE static result run(const auto& slot, uint8_t id, uct_pack_callback_t pack, void* arg,
                                   [[maybe_unused]] unsigned flags) noexcept {
         const auto length = post_packed<result>(slot, id, pack(slot.iface.tx().next_buffer(), arg));

@@ -327,6 +327,25 @@ bool reliable_ep<Qp>::diverts_atomic(bool fetches) noexcept {
            (!fetches && state_.has(gate::unconnected) && !qp_.has_backlog());
 }
 
+template <typename Qp>
+std::optional<ucs_status_t> reliable_ep<Qp>::lose_atomic(const void* result,
+                                                         uct_completion_t* completion) noexcept {
+    fail_if_peer_gone();
+    if (!state_.loses_atomics_of(owner())) {
+        return std::nullopt;
+    }
+    if (result == nullptr) {
+        return UCS_OK;
+    }
+    tx_op* const fetch = owner().tx().records().get();
+    if (fetch == nullptr) {
+        return state_.cause().status();
+    }
+    fetch->begin(*this, tx_op::role::plain, completion);
+    abandon(*fetch);
+    return UCS_INPROGRESS;
+}
+
 // Returns false if the write is needed and cannot be posted now.
 template <typename Qp>
 bool reliable_ep<Qp>::write_order_count() noexcept {
@@ -380,7 +399,7 @@ ucs_status_t reliable_ep<Qp>::send_to_target(const engine::atomic_operation& wan
     channel_.poll(unanswered_before_polling);
     if (state_.has(unusual) || attached_link() == nullptr || link_news_.lost_data) [[unlikely]] {
         if (const ucs_status_t status = open_channel(guard)) {
-            return result == nullptr && drops_posted_atomic() ? UCS_OK : status;
+            return lose_atomic(result, completion).value_or(status);
         }
     }
     if (!channel_.has_room() || (result != nullptr && !tx.records().ensure_free()) ||
@@ -503,6 +522,7 @@ unsigned reliable_ep<Qp>::wind_down() noexcept {
         qp_.disconnect(guard);
         detach(guard);
     }
+    state_.lose_pending_atomics(owner());
     unsigned callbacks = finish_abandoned();
     const bool must_report = state_.current() == phase::failing;
     state_.advance(*this, phase::closed);

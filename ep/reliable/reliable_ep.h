@@ -54,12 +54,9 @@ public:
         ring_.admit(*this);
         return ring().has_room();
     }
-    // UCP 1.13 aborts if an endpoint fails while such an atomic is queued. So one that comes just
-    // before the error handler is lost with the peer, as it is on stock.
-    bool drops_posted_atomic() noexcept {
-        fail_if_peer_gone();
-        return state_.current() == ep_state::phase::failing && owner().ucp();
-    }
+    // What to answer for an atomic that is lost with the peer (see ep_state), and else nothing.
+    std::optional<ucs_status_t> lose_atomic(const void* result,
+                                            uct_completion_t* completion) noexcept;
     // Before an atomic that finds requests pending.
     void clear_way_for_atomic() noexcept;
     // Whether an atomic for the adapter has to take the channel: behind earlier ones, or for want

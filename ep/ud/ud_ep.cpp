@@ -104,7 +104,7 @@ ssize_t ud_ep::am_bcopy(uct_ep_h handle, uint8_t id, uct_pack_callback_t pack, v
     ucs_status_t status = UCS_OK;
     packet* item = ep.admit(held, id, packet::large, status);
     if (item == nullptr) [[unlikely]] {
-        return status;
+        return ep.state_.lose_software_atomic(ep.owner(), id).value_or(status);
     }
     channel& links = ep.owner().links(held);
     link& to = *ep.attached_link();
@@ -263,6 +263,7 @@ unsigned ud_ep::serve() noexcept {
         // Completions come before the report, and those of packets that the adapter holds, too.
         home.links(held).cancel(*this, cause.status());
         home.complete_now(held, *this);
+        state_.lose_pending_atomics(home);
     }
     if (state_.current() == phase::failing) {
         state_.advance(*this, phase::closed);

@@ -23,10 +23,11 @@ TIME_OUT = re.compile(r".*ERROR .*: connection to process (\d+) .*no answer from
 
 def options_for(transport: Transport, mode: str, env: Environment) -> list[str]:
     """`mode` is calm, jitter, kills or threads. UCP leaves atomics to a transport only if that has
-    them all."""
+    them all. Over stock transports it can lose one that waits for a dead peer."""
     has_atomics = transport in (RC, XRC) and (env or {}).get("UCX_MLX4_ENGINE") != "verbs"
     return [mode] * (mode in ("kills", "threads")) + ["queued-atomics"] * (not has_atomics) \
-        + ["over-ud"] * (transport in (UD, STOCK_UD))
+        + ["over-ud"] * (transport in (UD, STOCK_UD)) \
+        + ["no-atomics"] * (mode == "kills" and transport not in OURS)
 
 
 def counts_of(result: Result, mode: str) -> dict[str, int]:

@@ -52,14 +52,13 @@ struct plan {
     bool threads = false;        // the ranks are threads of one process
     bool queued_atomics = false; // they are UCP's messages, which may wait for their sender
     bool over_ud = false;
+    bool no_atomics = false;
 
     unsigned ranks() const { return 3 + seed % 3; }
-    // UCX 1.13 aborts if an endpoint fails while it has queued an atomic that fetches nothing.
-    bool must_fetch() const {
-        return kills && queued_atomics && UCP_API_VERSION < UCP_VERSION(1, 14);
-    }
     // From 1.16, UCP has no atomics on an endpoint that handles failures, over any transport.
-    bool has_atomics() const { return !kills || UCP_API_VERSION < UCP_VERSION(1, 16); }
+    bool has_atomics() const {
+        return !no_atomics && (!kills || UCP_API_VERSION < UCP_VERSION(1, 16));
+    }
     // Otherwise all endpoints are connected at the start, and stay.
     bool closes() const { return seed % 2 == 0; }
     // Rank 0 never sleeps, and so keeps the others busy. Successive seeds turn the rest.

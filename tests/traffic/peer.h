@@ -62,7 +62,8 @@ public:
 
     // Adds to the words that all ranks share.
     void contend() {
-        for (size_t left = plan_.has_atomics() ? 1 + dice_.below(12) : 0; left > 0; --left) {
+        const bool adds = plan_.has_atomics() && finish_wire_up();
+        for (size_t left = adds ? 1 + dice_.below(12) : 0; left > 0; --left) {
             if (dice_.one_in(2)) {
                 ++entry_.added32.at(from_);
                 add<uint32_t>(&remote_.counter32, nullptr);
@@ -94,7 +95,7 @@ public:
     // Posts a few operations with fences between them, and then computes: it makes no call into
     // UCX until it sees in the peer's memory that all have landed, and in their order.
     void post_chain_and_compute() {
-        if (!flush()) { // so that the connection stands, and the queues have room
+        if (!finish_wire_up() || !flush()) { // so that the queues have room
             return;
         }
         std::vector<posted> chain;
@@ -151,6 +152,18 @@ private:
         check(ucp_ep_rkey_unpack(ep_, entry_.key, &key_) == UCS_OK, "unpack a key");
         ++connection_;
         next_message_ = 0;
+        is_wired_up_ = false;
+    }
+
+    // UCP keeps an atomic in a queue of its own during wire-up, and loses it or aborts if the peer
+    // dies then, over any transport. A get needs the same wire-up. False if the peer has died.
+    bool finish_wire_up() {
+        if (char byte = 0; plan_.kills && plan_.has_atomics() && !is_wired_up_) {
+            const uint64_t any = address_of(remote_.places[from_][0].data);
+            is_wired_up_ = finish("a get", ucp_get_nbx(ep_, &byte, 1, any, key_, &plain));
+            return is_wired_up_;
+        }
+        return true;
     }
 
     void on_error() {
@@ -213,8 +226,6 @@ private:
     template <typename Word>
     bool add(const void* remote, Word* old) {
         static constexpr Word one = 1;
-        Word unwanted = 0;
-        old = old == nullptr && plan_.must_fetch() ? &unwanted : old;
         ucp_request_param_t how{};
         how.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
         how.op_attr_mask |= old != nullptr ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : 0;
@@ -273,6 +284,7 @@ private:
     ucp_ep_h ep_ = nullptr;
     ucp_rkey_h key_ = nullptr;
     std::atomic<bool> has_failed_{false};
+    bool is_wired_up_ = false;
     uint16_t connection_ = 0;
     uint32_t next_message_ = 0;
     uint64_t puts_ = 0;

@@ -27,6 +27,8 @@ CASES = [(1, "calm"), (2, "calm"), ci(3, "jitter"), ci(4, "jitter"), ci(5, "kill
 @pytest.mark.parametrize("seed, mode", CASES)
 @pytest.mark.parametrize("transport", [*OURS, ci(STOCK_RC), ci(STOCK_UD)], ids=str)
 def test_nothing_hangs_or_goes_wrong(tmp_path, transport, seed, mode):
+    if transport is STOCK_RC and mode == "kills" and seed % 2 == 0:
+        pytest.skip("over rc_verbs, UCP 1.13 fails an assertion if a peer dies during wire-up")
     counts = run_traffic(tmp_path, transport, seed, mode)
     assert counts["sleeps"] > 0 and counts["computations"] > 0
 

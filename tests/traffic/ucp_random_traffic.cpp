@@ -4,8 +4,8 @@
 //
 //   ucp_random_traffic SEED SECONDS PATIENCE [OPTION...]
 //
-// The options are kills, threads, queued-atomics and over-ud: see `plan`; and soft-roce, in that
-// guest. A rank that waits for one thing for PATIENCE seconds hangs.
+// The options are kills, threads, queued-atomics, over-ud and no-atomics: see `plan`; and
+// soft-roce, in that guest. A rank that waits for one thing for PATIENCE seconds hangs.
 #include "sim/mlx4sim.h"
 #include "tests/traffic/peer.h"
 #include "uct_mlx4/component.h"
@@ -320,7 +320,8 @@ int main(int count, char** arguments) {
                      .kills = words.erase("kills") > 0,
                      .threads = words.erase("threads") > 0,
                      .queued_atomics = words.erase("queued-atomics") > 0,
-                     .over_ud = words.erase("over-ud") > 0};
+                     .over_ud = words.erase("over-ud") > 0,
+                     .no_atomics = words.erase("no-atomics") > 0};
     check(words.empty() && !(drawn.kills && drawn.threads), "understand the options");
     job(drawn, std::stoi(arguments[3]) * 1s).run(std::stoi(arguments[2]) * 1s);
 }

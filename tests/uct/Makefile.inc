@@ -55,11 +55,15 @@ tests_uct_ucp_workers_SOURCES = tests/uct/ucp_workers.cpp tests/uct/ucp_side.h
 tests_uct_ucp_workers_LDADD = $(UCX_LIBS) -lucp
 
 check_PROGRAMS += tests/uct/ucp_survivors
-tests_uct_ucp_survivors_SOURCES = tests/uct/ucp_survivors.cpp tests/uct/ucp_side.h
+tests_uct_ucp_survivors_SOURCES = tests/uct/ucp_survivors.cpp tests/uct/ucp_child.h
 tests_uct_ucp_survivors_LDADD = $(UCX_LIBS) -lucp
 
+check_PROGRAMS += tests/uct/ucp_dead_target
+tests_uct_ucp_dead_target_SOURCES = tests/uct/ucp_dead_target.cpp tests/uct/ucp_child.h
+tests_uct_ucp_dead_target_LDADD = $(UCX_LIBS) -lucp
+
 check_PROGRAMS += tests/uct/ucp_wire_up
-tests_uct_ucp_wire_up_SOURCES = tests/uct/ucp_wire_up.cpp tests/uct/ucp_side.h
+tests_uct_ucp_wire_up_SOURCES = tests/uct/ucp_wire_up.cpp tests/uct/ucp_child.h
 tests_uct_ucp_wire_up_LDADD = $(UCX_LIBS) -lucp
 
 check_PROGRAMS += tests/uct/failing_allocations

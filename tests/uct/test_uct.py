@@ -52,6 +52,20 @@ def test_with_ucps_error_handling_the_survivors_go_on(transport, tmp_path):
     assert result.total[transport.counter] >= 80
 
 
+# The last two endings are noticed outside progress: by a time-out, and by the peer's goodbye.
+@pytest.mark.parametrize("ending, messages, pause_ms", [
+    ("dies", 3000, 0), *(pytest.param(*case, marks=pytest.mark.ci) for case in [
+        ("dies", 0, 0), ("dies", 8, 200), ("dies", 1, 2000)]), ("exits", 0, 100)])
+@pytest.mark.parametrize("transport, engine", [*((each, "native") for each in OURS), (RC, "verbs")],
+                         ids=str)
+def test_ucps_atomics_on_a_dead_peer_end(transport, engine, ending, messages, pause_ms):
+    result = DEBIAN.run([BUILD / "tests/uct/ucp_dead_target", ending, messages, pause_ms], env={
+        "UCX_TLS": transport.tls, "UCX_MLX4_ENGINE": engine, "UCX_KEEPALIVE_INTERVAL": "1s",
+        "UCX_RC_TIMEOUT": "100ms", "UCX_MLX4_CHANNEL_TIMEOUT": "1500ms",
+        "UCX_UD_MLX4_TIMEOUT": "1500ms"}, timeout=40)
+    assert result.total[transport.counter] > 0
+
+
 @pytest.mark.parametrize("ending", ["dies", "exits", "answers"])
 def test_a_peer_that_ends_during_ucps_wire_up_over_xrc_fails_only_what_needs_it(ending):
     result = DEBIAN.run([BUILD / "tests/uct/ucp_wire_up", ending], timeout=30, env={

@@ -5,6 +5,7 @@
 #include <ucp/api/ucp.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -65,6 +66,13 @@ struct side {
 
     void finish(ucs_status_ptr_t request) {
         check(await(request) == UCS_OK, "finish an operation");
+    }
+
+    void progress_until(auto&& is_done) const {
+        while (!is_done()) {
+            ucp_worker_progress(worker);
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        }
     }
 
     bool sleeps;
