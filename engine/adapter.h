@@ -32,7 +32,7 @@ struct queue_memory {
 // Returns an errno value.
 int offer_queue_memory(ibv_context* context, queue_memory source) noexcept;
 
-// The rest is for the code that the engines share.
+// The rest is for the code that the engines share, and for the doctor.
 
 // The PCI driver of the adapter that has this folder in sysfs, or nothing.
 inline std::string driver_of(const std::filesystem::path& folder) {

@@ -1,23 +1,15 @@
 // SPDX-License-Identifier: BSD-3-Clause
 // The node's adapters: what they are, where they sit, and which of their ports are up.
+#include "engine/adapter.h"
 #include "engine/native/blueflame.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/verbs_port.h"
 #include "tools/uct/objects.h"
 
-#include <filesystem>
-
 namespace doctor {
 namespace {
 
 constexpr const char* check_the_cables = "check the cables, and that a subnet manager runs";
-
-std::string driver_of(const ibv_device& adapter) {
-    std::error_code no_link;
-    return std::filesystem::read_symlink(std::string(adapter.ibdev_path) + "/device/driver",
-                                         no_link)
-        .filename();
-}
 
 // A virtual function's link reads as 0 or "Unknown", and so falls short in nothing.
 bool pcie_falls_short(const ibv_device& adapter, const std::string& quantity) {
@@ -79,7 +71,7 @@ std::vector<std::string> check_adapters(report& found, bool may_pin) {
     bool any = false;
     for (int i = 0; list && i < count; ++i) {
         ibv_device& adapter = *list.get()[i];
-        const std::string driver = driver_of(adapter);
+        const std::string driver = engine::driver_of(adapter.ibdev_path);
         if (driver == "mlx4_core") {
             any = true;
             found.examine(adapter.name, [&] { check_adapter(found, adapter, may_pin, ports); });
