@@ -50,8 +50,9 @@ const char* name_of(syndrome cause) noexcept {
     return text_of(cause).name;
 }
 
-const char* advice_for(syndrome cause) noexcept {
-    return text_of(cause).advice;
+std::string with_advice(const std::string& description, syndrome cause) {
+    const std::string advice = text_of(cause).advice;
+    return advice.empty() ? description : description + "; " + advice;
 }
 
 } // namespace mlx4::engine

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace mlx4::engine {
 
@@ -24,7 +25,7 @@ enum class syndrome : uint8_t {
 
 const char* name_of(syndrome cause) noexcept;
 
-// What to check, where the syndrome points at something; otherwise empty.
-const char* advice_for(syndrome cause) noexcept;
+// Adds to a description what to check, where the syndrome points at something.
+std::string with_advice(const std::string& description, syndrome cause);
 
 } // namespace mlx4::engine

@@ -92,8 +92,7 @@ std::string request_queue::describe_error(completion entry, ibv_qp_type type) co
     if (entry.is_send()) {
         text += ", in " + describe_wqe(wq_.slot(entry.request_index()), type);
     }
-    const std::string advice = advice_for(entry.cause());
-    return advice.empty() ? text : text + "; " + advice;
+    return with_advice(text, entry.cause());
 }
 
 } // namespace mlx4::engine

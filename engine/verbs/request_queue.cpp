@@ -100,8 +100,7 @@ std::string request_queue::describe_error(completion entry, ibv_qp_type) const {
         return text +
                format("; ibv_post_send() said \"%s\"; please report this", std::strerror(refusal_));
     }
-    const std::string advice = advice_for(entry.cause());
-    return advice.empty() ? text : text + "; " + advice;
+    return with_advice(text, entry.cause());
 }
 
 } // namespace mlx4::engine
