@@ -8,6 +8,10 @@
 
 namespace mlx4::engine {
 
+// libmlx4 adds so many slots to a send queue of our longest requests, and then rounds it up to a
+// power of two.
+inline constexpr unsigned send_headroom = 9;
+
 struct qp_spec {
     ibv_qp_type type = IBV_QPT_RC;
     ibv_pd* pd = nullptr;

@@ -19,7 +19,8 @@ bool saved_request::writes_to(uint64_t address) const noexcept {
 // libmlx4 derives the stride from the longest gather list.
 qp_spec request_queue::sized(qp_spec spec, unsigned slots) noexcept {
     const unsigned header = spec.type == IBV_QPT_UD ? datagram_offset : atomic_offset;
-    spec.send_depth = slots - headroom_for(request_stride);
+    static_assert(send_headroom == headroom_for(request_stride));
+    spec.send_depth = slots - send_headroom;
     spec.send_segments = (request_stride - header) / sizeof(data_seg);
     return spec;
 }

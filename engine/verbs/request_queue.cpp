@@ -9,9 +9,6 @@
 namespace mlx4::engine {
 namespace {
 
-// libmlx4 adds so many slots to a queue, and then rounds it up to a power of two.
-constexpr unsigned headroom = 9;
-
 const char* name_of(ibv_wr_opcode op) noexcept {
     return op == IBV_WR_RDMA_WRITE             ? "RDMA write"
            : op == IBV_WR_RDMA_READ            ? "RDMA read"
@@ -24,15 +21,15 @@ const char* name_of(ibv_wr_opcode op) noexcept {
 
 // Every QP asks for the most, so that an adapter which offers less fails the start-up test.
 qp_spec request_queue::sized(qp_spec spec, unsigned slots) noexcept {
-    spec.send_depth = slots - headroom;
+    spec.send_depth = slots - send_headroom;
     spec.send_segments = request_body::most_pieces;
     spec.inline_bytes = sizeof(request_body::bytes);
     return spec;
 }
 
 request_queue::request_queue(ibv_qp* qp, unsigned slots, unsigned signal_period, unsigned reserve)
-    : qp_(qp), capacity_(slots - headroom), signal_period_(std::min(signal_period, capacity_ / 2)),
-      reserve_(reserve), posted_(slots) {}
+    : qp_(qp), capacity_(slots - send_headroom),
+      signal_period_(std::min(signal_period, capacity_ / 2)), reserve_(reserve), posted_(slots) {}
 
 void request_queue::post_next(request_shape shape, request_route route,
                               request_flags flags) noexcept {
