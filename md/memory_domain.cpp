@@ -32,16 +32,6 @@ const char* after_fork_init(const char* name, const md_settings& settings) {
     return name;
 }
 
-// The loader has chosen this binary by the environment, and cannot see UCX's other sources.
-void check_engine(const md_settings& settings) {
-    if (*settings.engine != '\0' && strcasestr(settings.engine, engine::name) == nullptr &&
-        getenv("UCX_MLX4_ENGINE") == nullptr) {
-        warn_once(format("UCX_MLX4_ENGINE=%s counts only in the environment, not in a file or a "
-                         "program's own settings; the %s engine is used",
-                         settings.engine, engine::name));
-    }
-}
-
 bool wants_cache(const md_settings& settings) noexcept {
     const ucs_config_names_array_t& methods = settings.ib.registration_methods;
     for (const char* method : std::span(methods.names, methods.count)) {
@@ -86,7 +76,6 @@ memory_domain::memory_domain(const char* name, const md_settings& settings,
                              ucs_config_field_t* table)
     : abi::md(abi::make_md_ops<memory_domain>()), settings_(settings, table),
       device_(after_fork_init(name, settings), settings.blueflame != 0) {
-    check_engine(settings);
     start_cache();
 }
 
@@ -94,7 +83,6 @@ memory_domain::memory_domain(const abi::stock_domain& stock, const md_settings& 
                              ucs_config_field_t* table)
     : abi::md(abi::make_md_ops<memory_domain>()), settings_(settings, table),
       device_(stock, settings.blueflame != 0), has_gpudirect_(stock.has_gpudirect()) {
-    check_engine(settings);
     start_cache();
     adopt(stock.handle());
 }

@@ -34,6 +34,7 @@ struct component {
     static ucs_status_t md_open(const char* adapter, const uct_md_config_t* config,
                                 uct_md_h* opened) {
         const auto& chosen = *reinterpret_cast<const md_settings*>(config);
+        warn_of_ignored_engine(chosen.engine);
         // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): closing the handle deletes it
         *opened = (new memory_domain(adapter, chosen, settings().fields))->handle();
         return UCS_OK;

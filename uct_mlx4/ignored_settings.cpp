@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
-// Warns of the stock settings that we do not honour. docs/stock-settings.md accounts for the
-// others.
+// Warns of the settings that we do not honour. docs/stock-settings.md accounts for stock's others.
 #include "uct_mlx4/ignored_settings.h"
 
+#include "engine/adapter.h"
 #include "engine/error.h"
 #include "md/settings.h"
+#include "uct_mlx4/engine_choice.h"
 #include "uct_mlx4/setting_types.h"
+#include "uct_mlx4/typed_word.h"
 
 namespace mlx4 {
 namespace {
@@ -42,6 +44,15 @@ void warn_of_ignored_settings(std::string_view family) {
         if (const auto value = abi::read_variable(name); value && has_effect(*value)) {
             warn_once(format("the mlx4 transports ignore UCX_%s; %s", name, instead));
         }
+    }
+}
+
+void warn_of_ignored_engine(const char* wanted) {
+    const char* const granted[] = {"", engine::name, nullptr};
+    if (!is_one_of(wanted, granted) && getenv(ENGINE_VARIABLE) == nullptr) {
+        warn_once(format(ENGINE_VARIABLE "=%s counts only in the environment, not in a file or a "
+                                         "program's own settings; the %s engine is used",
+                         wanted, engine::name));
     }
 }
 

@@ -5,6 +5,7 @@
 #include "abi/stock_ib.h"
 #include "engine/error.h"
 #include "md/memory_domain.h"
+#include "uct_mlx4/ignored_settings.h"
 #include "uct_mlx4/settings.h"
 #include "uct_mlx4/stock_settings.h"
 
@@ -57,6 +58,7 @@ ucs_status_t open_and_adopt(uct_component_h stock, const char* name, const uct_m
                     fail(EINVAL, "a UCX_MLX4_* or UCX_IB_* setting is invalid");
                 }
                 auto& settings = *reinterpret_cast<md_settings*>(ours.get());
+                warn_of_ignored_engine(settings.engine);
                 inherit_changes(ib_md_fields(), theirs.get(), config, &settings.ib);
                 new memory_domain(abi::stock_domain(*opened), settings, md_settings_table().fields);
             }

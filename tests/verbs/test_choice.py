@@ -40,11 +40,12 @@ def test_the_off_switch_outranks_it():
     assert listing("arbel", "verbs", UCT_MLX4_DISABLE="y")[0] == STOCK
 
 
-def test_a_choice_in_ucxs_configuration_file_is_not_ignored_in_silence(tmp_path):
-    (tmp_path / "ucx.conf").write_text("UCX_MLX4_ENGINE=verbs\n")
+@pytest.mark.parametrize("value, warns", [("verbs", True), ("non-native", True), ("Native", False)])
+def test_a_choice_in_ucxs_configuration_file_is_not_ignored_in_silence(tmp_path, value, warns):
+    (tmp_path / "ucx.conf").write_text(f"UCX_MLX4_ENGINE={value}\n")
     found, result = listing("cx3", UCX_CONFIG_DIR=tmp_path)
     assert found == NATIVE
-    assert "UCX_MLX4_ENGINE=verbs counts only in the environment" in result.output
+    assert (f"UCX_MLX4_ENGINE={value} counts only in the environment" in result.output) == warns
 
 
 def test_only_the_native_binary_needs_libmlx4():
