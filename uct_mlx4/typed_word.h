@@ -10,7 +10,7 @@
 static inline bool is_one_of(const char* value, const char* const* words) {
     static const char padding[] = " \t\r\n\"'";
     value += strspn(value, padding);
-    for (; *words != NULL; ++words) {
+    for (; *words; ++words) {
         const size_t length = strlen(*words);
         if (strncasecmp(value, *words, length) == 0 &&
             value[length + strspn(value + length, padding)] == '\0') {

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <functional>
 
 namespace ucp_test {
 
@@ -36,7 +37,7 @@ struct line {
 
 struct child : line {
     // Before this process has opened anything. The child must first send its worker's address.
-    explicit child(auto&& run) {
+    explicit child(const std::function<void(line)>& run) {
         std::array<int, 2> ends{};
         check(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0, "make a socket pair");
         if ((pid = fork()) == 0) {
