@@ -49,6 +49,7 @@ def test_without_a_port_it_blames_neither_the_plug_in_nor_open_mpi(settings):
         ["problem adapters"]
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("settings, start, phrases", [
     ("adapters=0", "problem adapters", ["no mlx4 adapter", "mlx4_ib"]),
     ("adapters=0 infinihost=on", "note mthca0", ["InfiniHost", "UCX_MLX4_ENGINE=verbs"]),

@@ -106,6 +106,7 @@ def test_ranks_choose_by_their_own_nodes_and_not_by_mpiruns(tmp_path, version, s
     assert_quiet(result)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("version", OLDEST_AND_NEWEST)
 @pytest.mark.parametrize("settings, rank_1_has", [
     ("node2.adapters=0", "one"), ("node3.adapters=0", "none"),

@@ -22,6 +22,7 @@ def test_ucx_info_lists_the_transport_and_its_settings(transport):
     assert f"\nUCX_{transport.name.upper()}_" in DEBIAN.run(["ucx_info", "-c"]).stdout
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("transport, test", [
     *((transport, test) for transport in (RC, XRC) for test in MESSAGES + MEMORY),
     *((UD, test) for test in MESSAGES)], ids=str)

@@ -86,6 +86,7 @@ ODD_VALUES = {
               "IB_PKEY=0x7fff; RC_VERBS_RX_MAX_BUFS=-2"}
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("kind", ODD_VALUES)
 @pytest.mark.parametrize("ours, stock", [
     (RC, STOCK_RC), (UD, STOCK_UD), pytest.param(XRC, STOCK_RC, marks=pytest.mark.ci)], ids=str)

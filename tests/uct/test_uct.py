@@ -26,6 +26,7 @@ def test_ucp_worker_wait_sleeps_and_wakes_a_receiver_and_a_blocked_sender(transp
     assert result.total[transport.counter] >= 3000
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("descriptor", ["ucps", "own-epoll"])
 @pytest.mark.parametrize("transport", OURS, ids=str)
 def test_a_server_is_quiet_a_second_after_a_burst_and_wakes_for_each_message(transport, descriptor):
@@ -44,6 +45,7 @@ def test_each_allocation_of_start_up_connection_and_growth_may_fail(transport):
     assert int(re.findall(r"tried (\d+) allocations", result.stdout)[0]) > 50
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("transport", OURS, ids=str)
 def test_with_ucps_error_handling_the_survivors_go_on(transport, tmp_path):
     result = DEBIAN.run([BUILD / "tests/uct/ucp_survivors"], env={
