@@ -225,14 +225,7 @@ private:
     // Adds 1, and with `old` fetches too.
     template <typename Word>
     bool add(const void* remote, Word* old) {
-        static constexpr Word one = 1;
-        ucp_request_param_t how{};
-        how.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
-        how.op_attr_mask |= old != nullptr ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : 0;
-        how.datatype = ucp_dt_make_contig(sizeof one);
-        how.reply_buffer = old;
-        return finish("an atomic", ucp_atomic_op_nbx(ep_, UCP_ATOMIC_OP_ADD, &one, 1,
-                                                     address_of(remote), key_, &how));
+        return finish("an atomic", ucp_test::add_one(ep_, remote, key_, sizeof(Word), old));
     }
 
     posted post(size_t step) {

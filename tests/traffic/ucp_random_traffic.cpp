@@ -77,18 +77,11 @@ public:
 
 private:
     void publish(window& own) {
-        ucp_mem_map_params_t params{};
-        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-        params.address = &own;
-        params.length = sizeof own;
-        void* key = nullptr;
+        auto [handle, key] = ucp_test::register_memory(context_, &own, sizeof own);
+        check(key.size() <= sizeof entry_.key, "publish the window's key");
+        window_ = handle;
+        key.copy(entry_.key, key.size());
         size_t length = 0;
-        check(ucp_mem_map(context_, &params, &window_) == UCS_OK &&
-                  ucp_rkey_pack(context_, window_, &key, &length) == UCS_OK &&
-                  length <= sizeof entry_.key,
-              "register the window");
-        std::memcpy(entry_.key, key, length);
-        ucp_rkey_buffer_release(key);
         ucp_address_t* address = nullptr;
         check(ucp_worker_get_address(worker_.handle(), &address, &length) == UCS_OK &&
                   length <= sizeof entry_.address,

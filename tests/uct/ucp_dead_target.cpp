@@ -19,32 +19,11 @@ uint64_t counter = 0;
 void be_target(line parent) {
     ucp_context_h context = open_context(features);
     const side self(context, false);
-    ucp_mem_map_params_t params{};
-    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-    params.address = &counter;
-    params.length = sizeof counter;
-    ucp_mem_h region = nullptr;
-    void* key = nullptr;
-    size_t length = 0;
-    check(ucp_mem_map(context, &params, &region) == UCS_OK &&
-              ucp_rkey_pack(context, region, &key, &length) == UCS_OK,
-          "register the counter");
+    const region registered = register_memory(context, &counter, sizeof counter);
     parent.send(self.address());
-    parent.send({static_cast<char*>(key), length});
+    parent.send(registered.key);
     self.progress_until([&] { return parent.has_message(); });
     ucp_worker_destroy(self.worker);
-}
-
-// Adds 1 to the counter's first `bytes`, and fetches them unless `old` is null.
-ucs_status_ptr_t add(ucp_ep_h ep, ucp_rkey_h key, size_t bytes, uint64_t* old) {
-    static constexpr uint64_t one = 1;
-    ucp_request_param_t how{};
-    how.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
-    how.op_attr_mask |= old != nullptr ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : 0;
-    how.datatype = ucp_dt_make_contig(bytes);
-    how.reply_buffer = old;
-    return ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &one, 1, reinterpret_cast<uintptr_t>(&counter),
-                             key, &how);
 }
 
 } // namespace
@@ -57,8 +36,8 @@ int main(int argc, char** argv) {
     ucp_rkey_h key = nullptr;
     check(ucp_ep_rkey_unpack(target.ep, target.receive().data(), &key) == UCS_OK, "unpack a key");
     uint64_t old = 0;
-    self.finish(add(target.ep, key, sizeof(uint32_t), &old));
-    self.finish(add(target.ep, key, sizeof(uint64_t), &old));
+    self.finish(add_one(target.ep, &counter, key, sizeof(uint32_t), &old));
+    self.finish(add_one(target.ep, &counter, key, sizeof(uint64_t), &old));
     check(old == 1, "add to a living peer");
 
     const bool dies = std::strcmp(argv[1], "dies") == 0;
@@ -72,8 +51,8 @@ int main(int argc, char** argv) {
     std::this_thread::sleep_for(std::stoi(argv[3]) * 1ms);
     std::vector<ucs_status_ptr_t> fetches;
     for (const size_t bytes : {sizeof(uint64_t), sizeof(uint32_t)}) {
-        fetches.push_back(add(target.ep, key, bytes, &old));
-        others.push_back(add(target.ep, key, bytes, nullptr));
+        fetches.push_back(add_one(target.ep, &counter, key, bytes, &old));
+        others.push_back(add_one(target.ep, &counter, key, bytes, nullptr));
     }
 
     self.progress_until([&] { return target.failures > 0; });

@@ -32,6 +32,43 @@ inline ucp_context_h open_context(uint64_t features) {
     return context;
 }
 
+// Registered memory, and its key as a peer unpacks it.
+struct region {
+    ucp_mem_h handle = nullptr;
+    std::string key;
+};
+
+inline region register_memory(ucp_context_h context, void* address, size_t bytes) {
+    ucp_mem_map_params_t params{};
+    params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+    params.address = address;
+    params.length = bytes;
+    region made;
+    void* key = nullptr;
+    size_t length = 0;
+    check(ucp_mem_map(context, &params, &made.handle) == UCS_OK &&
+              ucp_rkey_pack(context, made.handle, &key, &length) == UCS_OK,
+          "register memory");
+    made.key.assign(static_cast<char*>(key), length);
+    ucp_rkey_buffer_release(key);
+    return made;
+}
+
+// Adds 1 to a remote word of so many `bytes`, and fetches it unless `old` is null.
+inline ucs_status_ptr_t add_one(ucp_ep_h ep, const void* remote, ucp_rkey_h key, size_t bytes,
+                                void* old) {
+    static constexpr uint64_t one = 1;
+    static constexpr uint32_t one32 = 1;
+    ucp_request_param_t how{};
+    how.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE;
+    how.op_attr_mask |= old != nullptr ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : 0;
+    how.datatype = ucp_dt_make_contig(bytes);
+    how.reply_buffer = old;
+    const void* operand = bytes == sizeof one32 ? static_cast<const void*>(&one32) : &one;
+    return ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, operand, 1, reinterpret_cast<uintptr_t>(remote),
+                             key, &how);
+}
+
 struct side {
     side(ucp_context_h context, bool waits_asleep, const ucp_worker_params_t& params = {})
         : sleeps(waits_asleep) {
